@@ -69,16 +69,16 @@ support.each_device("The accuracy promise", function(device)
         local picks = gpu.range(0, lines - 1):mul(step):fmod(k):view(lines, 1):expand(lines, k)
         return gpu.eq(picks, gpu.range(0, k - 1):view(1, k):expand(lines, k)):to "float32"
       end
-      for _, family in ipairs {
-        "normal",
-        "constant",
-        "scaled along k",
-        "subnormal",
-        "near the largest",
-      } do
-        local a, b = inputs.families[family](m, n, k)
-        for _, step in ipairs { 1, 7 } do
-          local left, right = one_hot(m, step), one_hot(n, step):t()
+      for _, step in ipairs(support.sanitized and { 7 } or { 1, 7 }) do
+        local left, right = one_hot(m, step), one_hot(n, step):t()
+        for _, family in ipairs {
+          "normal",
+          "constant",
+          "scaled along k",
+          "subnormal",
+          "near the largest",
+        } do
+          local a, b = inputs.families[family](m, n, k)
           assert_identical(exactly(a, right), multiply(a, right), label(a, right, family))
           assert_identical(exactly(left, b), multiply(left, b), label(left, b, family))
         end
@@ -128,7 +128,7 @@ support.each_device("The accuracy promise", function(device)
       for _, family in ipairs { "normal", "heavy-tailed" } do
         local a, b = inputs.families[family](sizes(shape))
         local first = a * b
-        for _ = 1, 3 do
+        for _ = 1, support.sanitized and 1 or 3 do
           assert_identical(first, a * b, label(a, b, family))
         end
       end
@@ -163,15 +163,15 @@ support.each_gpu("Products", function(device)
   -- Without LuaJIT's FFI there is no peer, and the bound is that of any float32 sum.
   local function allowed_error(a, b, reference)
     if not pcall(require, "ffi") then return math.max(FLOOR, a:size(a:dim()) * 2 ^ -23) end
-    local c = a * b
+    local c = gpu.empty(a:size(1), b:size(2))
     require("bench.peer").multiply(c, a, b)
     return math.max(FLOOR, 2 * inputs.error(c, reference))
   end
 
   local function assert_accurate(a, b, note, c)
     local reference = inputs.reference(a, b)
-    local found, allowed =
-      inputs.error(c or multiply(a, b), reference), allowed_error(a, b, reference)
+    local found = inputs.error(c or multiply(a, b), reference)
+    local allowed = found <= FLOOR and FLOOR or allowed_error(a, b, reference)
     assert.is_true(
       found <= allowed and found < INFINITY,
       label(a, b, ("%s: %.3g against %.3g"):format(note, found, allowed))
@@ -193,6 +193,7 @@ support.each_gpu("Products", function(device)
       for _, shape in ipairs(GPU_SHAPES) do
         try(sizes(shape))
       end
+      if support.sanitized and name ~= "normal" then return end
       for _, k in ipairs { 1, 2, 17, 128, 4096 } do
         try(3000, 3000, k)
       end
@@ -228,12 +229,13 @@ support.each_gpu("Products", function(device)
         row:narrow(2, 1, k * n):view(k, n)
       )
     end
+    local names = support.sanitized and { "normal" } or { "normal", "positive", "heavy-tailed" }
     local changes = 0
     for _, path in ipairs(paths) do
       for size = 2, 2048 do
         if kernel(path(size - 1)) ~= kernel(path(size)) then
           changes = changes + 1
-          for _, name in ipairs { "normal", "positive", "heavy-tailed" } do
+          for _, name in ipairs(names) do
             for side = size - 1, size do
               local a, b = inputs.families[name](path(side))
               assert_accurate(a, b, name)

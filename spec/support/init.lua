@@ -9,6 +9,8 @@ local support = {
   dtypes = { "float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8" },
   -- The spacing of each floating dtype's numbers at 1.
   epsilon = { float32 = 2 ^ -23, float64 = 2 ^ -52, float16 = 2 ^ -10, bfloat16 = 2 ^ -7 },
+  -- Under a sanitizer all is far slower, so specs leave out what only repeats the same accesses.
+  sanitized = os.getenv "SANITIZE" ~= nil,
   unpack = table.unpack or unpack,
   load = loadstring or load,
   random = require "spec.support.random",
@@ -108,7 +110,7 @@ end
 -- An `it` for specs that need much memory on the selected device.
 function support.it_with_room(bytes, title, body)
   busted.it(title, function()
-    if os.getenv "SANITIZE" then return busted.pending "it takes minutes under the sanitizers" end
+    if support.sanitized then return busted.pending "it takes minutes under the sanitizers" end
     gpu.trim()
     if gpu.memory().free < 1.3 * bytes then
       return busted.pending "the device has too little free memory"
