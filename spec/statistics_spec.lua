@@ -50,6 +50,40 @@ support.each_device("statistics:", function()
     fails(function() x:histc(2, 3, 1) end, "from 3 to 1")
   end)
 
+  it("histc puts a number on an edge into the bin that it starts", function()
+    for _, dtype in ipairs(support.dtypes) do
+      same(gpu.ones(100), gpu.range(0, 99):to(dtype):histc(100, 0, 100), 0, dtype)
+    end
+    same(gpu.ones(9999), gpu.range(0, 9998):histc(9999, 0, 9999))
+    same(
+      gpu.ones(10),
+      gpu.tensor({ 0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9 }):histc(10, 0, 1)
+    )
+    for _, dtype in ipairs(support.floats) do
+      same({ 1, 0, 1 }, gpu.tensor({ 0.1, 0.7 }, { dtype = dtype }):histc(3, 0.1, 0.7), 0, dtype)
+    end
+  end)
+
+  it("histc takes any magnitude", function()
+    local float64 = { dtype = "float64" }
+    same({ 0, 3, 0 }, gpu.tensor({ -1, 1, 5, math.huge }):histc(3, -1e300, 1e300))
+    same({ 1, 0, 0, 1, 1 }, gpu.tensor({ -1.7e308, 6e307, 1.7e308 }, float64):histc(5))
+    same({ 0, 2, 0 }, gpu.tensor({ 1e20, 1e20 }, float64):histc(3))
+  end)
+
+  it("multinomial takes weights of any magnitude", function()
+    gpu.manualSeed(1)
+    for _, weight in ipairs { 5e-324, 1e308 } do
+      local weights = gpu.tensor(
+        { { 0, weight, weight, 0 }, { 0, 1, 1, 0 } },
+        { dtype = "float64" }
+      )
+      local drawn = weights:multinomial(100, true)
+      same({ { 2 }, { 2 } }, (drawn:min(2)))
+      same({ { 3 }, { 3 } }, (drawn:max(2)))
+    end
+  end)
+
   it("multinomial draws in proportion to the weights", function()
     gpu.manualSeed(1)
     local weights, draws = gpu.tensor { 0, 1, 0, 3, 6, 0 }, 20000

@@ -51,15 +51,33 @@ function statistics.mode(...)
     deliver(indices, origins:gather(dimension, last))
 end
 
---- The least and greatest finite elements, moved apart if they are equal.
----@param x gpu.Tensor
----@return gpu.Tensor, gpu.Tensor
-local function finite_range(x)
-  local finite = gpu.abs(x):lt(math.huge)
-  local lowest = gpu.where(finite, x, math.huge):min(1)
-  local highest = gpu.where(finite, x, -math.huge):max(1)
-  local margin = lowest:eq(highest):typeAs(x)
-  return lowest:csub(margin), highest:add(margin)
+--- The bin of each element, from 1, or one more than the last for those that are not counted.
+---@param elements gpu.Tensor a vector
+---@param bins integer
+---@param from number
+---@param to number if equal to `from`, the range is that of the finite elements
+---@return gpu.Tensor
+local function bins_of(elements, bins, from, to)
+  local x = elements:double()
+  local counted = gpu.abs(x):lt(math.huge)
+  local lowest, highest
+  if from == to then
+    lowest, highest =
+      gpu.where(counted, x, math.huge):min(1), gpu.where(counted, x, -math.huge):max(1)
+  else
+    lowest, highest = x.new(1):fill(from), x.new(1):fill(to)
+    -- In its own dtype, an element that was set to a bound equals it.
+    local compared = elements:dtype():find "float" and elements or x
+    counted:cmul(compared:ge(from)):cmul(compared:le(to))
+  end
+  -- Dividing last keeps whole numbers exact. Halves, and a factor of at most 1, cannot overflow.
+  local scale = 2 ^ math.ceil(math.log(bins) / math.log(2))
+  local place = (x / 2):csub(lowest / 2):mul(bins / scale):cdiv(highest / 2 - lowest / 2):mul(scale)
+  -- Equal elements span no range, and go in the middle.
+  place:maskedFill(place:ne(place), bins / 2)
+  -- As a float32, 0.7 is a little less, but still starts the bin from 0.7.
+  if elements:dtype() == "float32" then place = place:float() end
+  return place:long():clamp(0, bins - 1):add(1):maskedFill(counted:eq(0), bins + 1)
 end
 
 function statistics.histc(...)
@@ -71,20 +89,9 @@ function statistics.histc(...)
   end
   if result then check_result(result, result:dtype(), tensor) end
 
-  -- One more bin takes whatever is out of range.
   local counts = int64_zeros({ bins + 1 }, tensor)
   if tensor:nElement() > 0 then
-    local single = tensor:dtype():find "float" and tensor:dtype() ~= "float64"
-    local x = tensor:contiguous():view(-1):to(single and "float32" or "float64")
-    local lowest, highest = x.new(1):fill(from), x.new(1):fill(to)
-    if from == to then
-      lowest, highest = finite_range(x)
-    end
-    local outside = x:ge(lowest):cmul(x:le(highest)):eq(0)
-    -- Halves cannot overflow when they are subtracted.
-    local bin = (x / 2):csub(lowest / 2):cdiv(highest / 2 - lowest / 2):mul(bins):long()
-    bin:clamp(0, bins - 1):add(1):maskedFill(outside, bins + 1)
-    counts:indexAdd(1, bin, counts.new(1):fill(1))
+    counts:indexAdd(1, bins_of(tensor:contiguous():view(-1), bins, from, to), counts.new(1):fill(1))
   end
   counts = counts:narrow(1, 1, bins)
   if result then return deliver(result, counts) end
@@ -117,15 +124,16 @@ function statistics.multinomial(...)
   if needed > weights:size(2) then
     fail("cannot draw %d of %d without replacement", count, weights:size(2))
   end
-  local valid = weights:gt(0):long():sum(2):ge(needed)
-  valid:cmul(weights:min(2):ge(0)):cmul(weights:sum(2):lt(math.huge))
+  local valid, largest = weights:gt(0):sum(2):ge(needed), weights:max(2)
+  valid:cmul(weights:min(2):ge(0)):cmul(largest:lt(math.huge))
   if not common.isRecording() and valid:min() == 0 then
     fail("each row's weights must be finite and not negative, with at least %d above 0", needed)
   end
 
   local drawn
   if replaces and count > 1 then
-    local totals = gpu.cumsum(weights, 2)
+    -- Scaled, the totals neither overflow nor are too small to draw below.
+    local totals = gpu.cdiv(weights, largest):cumsum(2)
     local draws = weights.new(weights:size(1), count):uniform()
     drawn = search(totals, draws:cmul(totals:narrow(2, -1, 1):expandAs(draws)))
   else
