@@ -18,7 +18,7 @@ function common.fail(format, ...) error(format:format(...), 0) end
 ---@param tensor gpu.Tensor
 ---@return string text such as "2x3"
 function common.shape(tensor)
-  return tensor:dim() == 0 and "empty" or table.concat(tensor:size(), "x")
+  return tensor:dim() == 0 and "0-dimensional" or table.concat(tensor:size(), "x")
 end
 
 --- A view of the tensor's storage that starts `skip` elements after the tensor does.

@@ -39,16 +39,13 @@ function joining.cat(...)
   local parts, rank = {}, 0
   for _, tensor in ipairs(tensors) do
     rank = math.max(rank, tensor:dim())
-  end
-  -- An empty tensor or vector, from which a loop may start, joins anything.
-  for _, tensor in ipairs(tensors) do
-    local counts = tensor:dim() > 1 or tensor:nElement() > 0 or (tensor:dim() == 1 and rank == 1)
-    if counts then parts[#parts + 1] = tensor end
+    -- An empty tensor or vector, from which a loop may start, joins anything.
+    if tensor:dim() > 1 or tensor:nElement() > 0 then parts[#parts + 1] = tensor end
   end
   dimension = dimension or -1
   dimension = common.dimension(dimension, dimension < 0 and math.max(rank, 1) or common.MAX_RANK)
 
-  local sizes = {}
+  local sizes = { rank > 0 and 0 or nil }
   for d = 1, #parts > 0 and math.max(rank, dimension) or 0 do
     sizes[d] = d == dimension and 0 or size_in(parts[1], d)
     for _, part in ipairs(parts) do
