@@ -4,6 +4,20 @@ local WIDEST = 12 -- columns
 local EDGE = 3 -- positions shown at each end of a long dimension
 local GAP = "..."
 
+--- A vector's elements. An int64 that a float would round comes as its digits.
+---@param vector gpu.Tensor
+---@return (number|string)[]
+local function elements(vector)
+  local values = vector:totable()
+  for i, value in ipairs(vector:dtype() == "int64" and values or {}) do
+    if math.abs(value + 0.0) >= 2 ^ 53 then
+      local element = vector:narrow(1, i, 1):cpu()
+      values[i] = ("%.0f%09.0f"):format((element / 1e9)[1], element:clone():fmod(1e9):abs()[1])
+    end
+  end
+  return values
+end
+
 --- Nested tables of the shown elements, with GAP where some are left out.
 ---@param tensor gpu.Tensor
 ---@param limits integer[] for each dimension, the most positions to show
@@ -17,7 +31,7 @@ local function fetch(tensor, limits, depth)
   for i, span in ipairs(spans) do
     if i == 2 then shown[#shown + 1] = GAP end
     local part = tensor:narrow(1, span[1], span[2])
-    local values = tensor:dim() == 1 and part:totable()
+    local values = tensor:dim() == 1 and elements(part)
     for j = 1, span[2] do
       shown[#shown + 1] = values and values[j] or fetch(part[j], limits, depth + 1)
       if not values then shown[#shown].position = span[1] + j - 1 end
@@ -60,7 +74,7 @@ end
 ---@param dtype string
 ---@return string
 local function choose_format(shown, dtype)
-  if dtype:find "int" then return "%d" end
+  if dtype:find "int" then return "%.0f" end
   local largest, whole = 0, true
   each_number(shown, function(row, i)
     local magnitude = math.abs(row[i])
@@ -80,9 +94,7 @@ local function format_numbers(shown, format)
   local width = 1
   each_number(shown, function(row, i)
     local value = row[i]
-    -- LuaJIT's "%d" cannot take the largest int64, which it holds as 2^63.
-    row[i] = value ~= value and "nan"
-      or (format == "%d" and _VERSION < "Lua 5.3" and "%.0f" or format):format(value)
+    if type(value) == "number" then row[i] = value ~= value and "nan" or format:format(value) end
     width = math.max(width, #row[i])
   end)
   return width
@@ -131,13 +143,8 @@ return function(tensor)
   end
   if tensor:nElement() > 0 then
     local shown = fetch(tensor, choose_limits(tensor), 1)
-    append(
-      lines,
-      shown,
-      tensor:dim(),
-      format_numbers(shown, choose_format(shown, tensor:dtype())),
-      ""
-    )
+    local width = format_numbers(shown, choose_format(shown, tensor:dtype()))
+    append(lines, shown, tensor:dim(), width, "")
   end
   lines[#lines + 1] = ("[%s %s tensor on %s%s]"):format(
     #sizes > 0 and table.concat(sizes, "x") or "empty",
