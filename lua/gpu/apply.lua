@@ -1,4 +1,5 @@
 -- Torch7's apply, map and map2: a Lua function called for each element, on the host.
+local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local gpu, Tensor = native.functions, native.types.Tensor
@@ -50,9 +51,7 @@ local function transform(fn, part, values)
   end
   if not any then return false end
   local fits, results = pcall(part.new, x)
-  if not fits then
-    return nil, (tostring(results):gsub("^.*tensor:new: ", ""):gsub("^entry %b[]: ", ""))
-  end
+  if not fits then return nil, (cause(results):gsub("^entry %b[]: ", "")) end
   -- The others stay as they are: a Lua number may have rounded an int64.
   gpu.where(part, part.new(returned), results, part)
   return true
@@ -81,7 +80,9 @@ local function each(name, fn, ...)
     end
     changed = check(transform(fn, result:narrow(1, first, length), values)) or changed
   end
-  if changed then target:copy(result) end
+  if not changed then return end
+  local copied, problem = pcall(target.copy, target, result)
+  if not copied then check(nil, cause(problem)) end
 end
 
 function Tensor:apply(fn)

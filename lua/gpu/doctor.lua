@@ -32,7 +32,7 @@ end
 
 ---@param number integer? 130100 for cuBLAS 13.1.0
 ---@return string?
-local function blasVersion(number)
+local function blas_version(number)
   if not number then return nil end
   return ("%d.%d.%d"):format(math.floor(number / 1e4), math.floor(number / 100) % 100, number % 100)
 end
@@ -169,7 +169,7 @@ return function()
       path = found.driverPath,
     },
     runtime = { version = cuda_version(found.runtimeVersion), path = found.runtimePath },
-    cublas = { version = blasVersion(found.blasVersion), path = found.blasPath },
+    cublas = { version = blas_version(found.blasVersion), path = found.blasPath },
     visibleDevices = os.getenv "CUDA_VISIBLE_DEVICES",
   }
   for index, device in ipairs(gpu.devices()) do

@@ -1,4 +1,5 @@
 -- The functions that are built from views, copies and other operations, each loaded at first use.
+local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local homes = {
@@ -12,8 +13,7 @@ local homes = {
 ---@param succeeded boolean
 local function finish(title, succeeded, ...)
   if succeeded then return ... end
-  local cause = tostring((...)):gsub("^.-:%d+: ([%a.:]+: )", "%1"):gsub("^%a+[.:][%a.]+: ", "")
-  error(title .. ": " .. cause, 3)
+  error(title .. ": " .. cause(...), 3)
 end
 
 ---@param title string

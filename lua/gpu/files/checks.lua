@@ -1,4 +1,5 @@
 -- How the formats refuse a file or a value, and the checks that they share.
+local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local checks = {}
@@ -13,13 +14,12 @@ local MAX_WHOLE = 2 ^ 53
 ---@return any # never, which lets `value or fail(...)` keep its type
 function checks.fail(format, ...) error({ cause = format:format(...) }, 0) end
 
---- The cause in an error from `fail` or from a native function, which names itself first.
+--- The cause in an error from `fail` or from a native function.
 ---@param problem any
 ---@return string
 function checks.cause(problem)
   if type(problem) == "table" and problem.cause then return problem.cause end
-  local message = tostring(problem):gsub("^[^\n]-:%d+: ", "", 1)
-  return (message:gsub("^%l+[.:]%a+: ", "", 1))
+  return cause(problem)
 end
 
 --- A value for a message: short, and safe to print even if it comes from a damaged file.
