@@ -58,6 +58,16 @@ describe("gpu.distributed", function()
     end
   end)
 
+  it("refuses a launcher's variables that are wrong or incomplete", function()
+    for expected, env in pairs {
+      ['gpu.distributed.init: RANK is "x"'] = { RANK = "x", LOCAL_RANK = "0" },
+      ["but not LOCAL_RANK"] = { RANK = "1", WORLD_SIZE = "2", MASTER_PORT = "29500" },
+    } do
+      local message = simulator.realMachine():call(sum_of, { args = { 1 }, env = env })
+      assert.matches(expected, tostring(message), 1, true)
+    end
+  end)
+
   it("says that several ranks need GPUs", function()
     local message = nccl
       .rank(simulator.realMachine(), 1, 2, function(gpu)

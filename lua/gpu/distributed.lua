@@ -1,4 +1,5 @@
 -- Joins the processes that mpiexec, srun or torchrun started into a group.
+local cause = require "gpu.cause"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
 
@@ -83,7 +84,13 @@ end
 ---@return gpu.Group?
 ---@return string? complaint
 local function join(options)
-  local launcher, timeout = internal.launcher(), options.timeout or DEFAULT_TIMEOUT
+  local readable, launcher = pcall(internal.launcher)
+  if not readable then return nil, cause(launcher) end
+  -- Otherwise each rank would train alone, and take itself for the first.
+  if not launcher.name and variable "RANK" and (tonumber(variable "WORLD_SIZE") or 1) > 1 then
+    return nil, "RANK and WORLD_SIZE are set, but not LOCAL_RANK. Set it too, or unset them"
+  end
+  local timeout = options.timeout or DEFAULT_TIMEOUT
   if launcher.size == 1 then return internal.joinGroup(1, 1, timeout) end
   if not launcher.size then
     return nil,
