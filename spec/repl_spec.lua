@@ -37,6 +37,17 @@ describe("gpu repl", function()
     )
   end)
 
+  it("outlives an error that cannot print itself", function()
+    local result =
+      session "error(setmetatable({}, { __tostring = function() error 'worse' end }))\n7\n"
+    assert.same({ status = 1, stdout = "7\n", stderr = "repl:1: worse\n" }, result)
+  end)
+
+  it(
+    "reads a script that starts with a byte order mark",
+    function() assert.equal("1\n", session("\239\187\191print(1)\r\n").stdout) end
+  )
+
   local has_editor = #simulator
     .realMachine()
     :run({ simulator.interpreter, "-e", "require 'readline'" }).stderr == 0

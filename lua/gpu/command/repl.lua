@@ -5,6 +5,8 @@ local internal = require("gpu.native").internal
 local show = require "gpu.command.show"
 local status = require "gpu.command.status"
 
+local BYTE_ORDER_MARK = "\239\187\191"
+
 local compile = rawget(_G, "loadstring") or load
 
 ---@param prompt string
@@ -16,7 +18,7 @@ local function read_plainly(prompt)
 end
 
 ---Line editing, history and completion, where the `readline` rock is installed.
----@return (fun(prompt: string): string?)? read, function? saveHistory
+---@return (fun(prompt: string): string?)? read, function? save_history
 local function open_editor()
   local installed, readline = pcall(require, "readline")
   if not installed then return nil end
@@ -45,7 +47,7 @@ local function is_unfinished(complaint) return tostring(complaint):find "near '?
 local function read_chunk(read)
   local source = read "gpu> "
   if not source then return nil end
-  source = source:gsub("^%s*=", "")
+  source = source:gsub("^" .. BYTE_ORDER_MARK, ""):gsub("^%s*=", "")
   while true do
     local expression, as_expression = compile("return " .. source, "=repl")
     -- As a tail call, `f()` would have its errors blamed on this file.
@@ -75,10 +77,10 @@ return function(options)
   rawset(_G, "gpu", gpu)
   if options.device then gpu.use(options.device) end
   local interactive = internal.terminalWidth(0) ~= nil
-  local read, saveHistory = function() return io.read() end, nil
+  local read, save_history = function() return io.read() end, nil
   if interactive then
     local edit
-    edit, saveHistory = open_editor()
+    edit, save_history = open_editor()
     read = edit or read_plainly
     print(
       ("gpu %s. Try gpu.devices(), gpu.use(1) or gpu.doctor(); Ctrl-D leaves."):format(gpu._VERSION)
@@ -101,11 +103,12 @@ return function(options)
     if not succeeded then
       if not interactive and status.isInterruption(failure) then return status.INTERRUPTED end
       io.stdout:flush()
-      io.stderr:write(show(failure), "\n")
+      -- An error that cannot print itself must not end the session.
+      io.stderr:write(tostring(select(2, pcall(show, failure))), "\n")
       outcome = interactive and status.OK or status.FAILED
     end
   end
-  if saveHistory then saveHistory() end
+  if save_history then save_history() end
   if interactive then print() end
   return outcome
 end

@@ -20,6 +20,8 @@ end
 
 ---@param failure any
 ---@return boolean
-function status.isInterruption(failure) return tostring(failure):match "interrupted!$" ~= nil end
+function status.isInterruption(failure)
+  return type(failure) == "string" and failure:match "interrupted!$" ~= nil
+end
 
 return status
