@@ -61,6 +61,7 @@ $(MODULE): $(OBJECTS)
 	@$(CC) -shared -Wl,-z,nodelete $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 $(BUILD)/src/binding/%.c.o: src/binding/%.c
+	$(if $(LUA_NAME),,$(error $(LUA_INCDIR) has no lua.h. Install the headers of $(LUA), or set LUA_INCDIR))
 	@mkdir -p $(@D)
 	@echo "cc   $<"
 	@$(CC) $(C_OPTIONS) -isystem "$(LUA_INCDIR)" $(CFLAGS) -MMD -MP -c $< -o $@
@@ -96,6 +97,7 @@ env:
 	@$(IN_BUILD) sh -c 'export -p' | grep -E ' (LUA_PATH|LUA_CPATH|GPU_BUILD)='
 
 install: all
+	$(if $(and $(LIBDIR),$(LUADIR)),,$(error Install with `luarocks make`, or set LIBDIR and LUADIR))
 	install -D $(MODULE) "$(LIBDIR)/gpu/native.so"
 	mkdir -p "$(LUADIR)"
 	cp -R lua/gpu "$(LUADIR)"

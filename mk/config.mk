@@ -1,8 +1,8 @@
 # What to build for: which Lua, whether CUDA, and which GPUs.
 
 LUA ?= luajit
-LUA_INCDIR ?= $(firstword $(wildcard $(foreach folder,/usr/include /usr/local/include,\
-  $(folder)/$(notdir $(LUA))-2.1 $(folder)/$(notdir $(LUA)))) /usr/include/luajit-2.1)
+HEADER_FOLDERS := $(addsuffix /$(patsubst luajit,luajit-2.1,$(notdir $(LUA))),/usr/include /usr/local/include)
+LUA_INCDIR ?= $(firstword $(wildcard $(HEADER_FOLDERS)) $(HEADER_FOLDERS))
 # By the headers, since interpreters of several versions may all be called "lua".
 LUA_NAME := $(shell cd "$(LUA_INCDIR)" 2>/dev/null && { test -f luajit.h && echo luajit || \
   sed -n 's/^.define LUA_VERSION_NUM[^0-9]*\(.\)0\(.\)$$/lua\1.\2/p' lua.h; })
