@@ -281,4 +281,39 @@ support.each_device("a freed tensor", function(device)
     fails(function() return view[1] end, "freed")
     assert.equal("[freed tensor]", tostring(view))
   end)
+
+  local function free_at_next_collection(object)
+    local owner = newproxy and newproxy(true) or setmetatable({}, { __gc = true })
+    getmetatable(owner).__gc = function() object:free() end
+  end
+
+  it("is not used after a finaliser has freed it in the middle of a call", function()
+    for _, name in ipairs { "clone", "sort", "cumsum", "nonzero", "totable", "bytes", "read" } do
+      for size = 1000, 1020 do
+        local object = name == "read" and gpu.buffer(size) or gpu.ones(size)
+        local expected, returned, result = object[name](object), nil, nil
+        free_at_next_collection(object)
+        repeat
+          returned, result = pcall(object[name], object)
+        until object:isFreed()
+        if returned then
+          same(expected, result)
+        else
+          assert.matches("has been freed", result)
+        end
+      end
+    end
+  end)
+
+  it("is an error when the collection that makes room frees it", function()
+    local tensor = gpu.ones(1000)
+    support.with_limit(device, 100, function()
+      collectgarbage "stop"
+      free_at_next_collection(tensor)
+      local returned, message = pcall(tensor.clone, tensor)
+      collectgarbage "restart"
+      assert.is_false(returned)
+      assert.matches("1000 float32 tensor has been freed", message)
+    end)
+  end)
 end)

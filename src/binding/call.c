@@ -6,6 +6,7 @@
 
 #include "binding/arguments.h"
 #include "binding/memory.h"
+#include "binding/tensor.h"
 
 typedef struct {
   Session session;         // first, so that a session leads to its module
@@ -236,7 +237,10 @@ void check_status(lua_State *L, Status status) {
 bool should_retry(lua_State *L, Status status, int attempt) {
   Session *session = &callee_of(L)->module->session;
   session->short_of_memory = false;
-  if (status == STATUS_OUT_OF_MEMORY && make_room(L, attempt)) return true;
+  if (status == STATUS_OUT_OF_MEMORY && make_room(L, attempt)) {
+    refuse_freed_arguments(L);
+    return true;
+  }
   check_status(L, status);
   return false;
 }

@@ -18,7 +18,7 @@ typedef struct {
   int64_t position[MAX_RANK];
 } Cursor;
 
-static size_t packed_size(lua_State *L, const Shape *shape, Dtype dtype) {
+static void check_fits_tables(lua_State *L, const Shape *shape) {
   int64_t entries = 1;
   for (int d = 0; d < shape->rank && shape->size[d] > 0; d++) {
     if (shape->size[d] > MAX_ENTRIES / entries)
@@ -28,7 +28,6 @@ static size_t packed_size(lua_State *L, const Shape *shape, Dtype dtype) {
                   shape_text(shape).text);
     entries *= shape->size[d];
   }
-  return shape_count(shape) * dtype_size(dtype);
 }
 
 // By the first entry at each depth.
@@ -88,7 +87,9 @@ static int push_from_table(lua_State *L, int index, const Placement *placement) 
     raise_expected(L, index, "the values", "a table, such as {1, 2} or {{1, 2}, {3, 4}}");
   luaL_checkstack(L, MAX_RANK + LUA_MINSTACK, "nested table");
   Cursor cursor = {measure_table(L, index), placement->dtype};
-  char *packed = cursor.next = lua_newuserdata(L, packed_size(L, &cursor.shape, cursor.dtype));
+  check_fits_tables(L, &cursor.shape);
+  char *packed = lua_newuserdata(L, shape_count(&cursor.shape) * dtype_size(cursor.dtype));
+  cursor.next = packed;
   lua_pushvalue(L, index);
   pack(L, &cursor, 0);
   Tensor *tensor = push_placed(L, placement, &cursor.shape);
@@ -141,9 +142,9 @@ static int to_table(lua_State *L) {
   Tensor *tensor = check_tensor(L, 1);
   check_no_more(L, 1);
   luaL_checkstack(L, MAX_RANK + LUA_MINSTACK, "nested table");
+  check_fits_tables(L, &tensor->shape);
   Cursor cursor = {tensor->shape, tensor->dtype};
-  cursor.next = lua_newuserdata(L, packed_size(L, &cursor.shape, cursor.dtype));
-  RUN(L, tensor_read(tensor, cursor.next));
+  cursor.next = push_packed(L, tensor);
   unpack(L, &cursor, 0);
   return 1;
 }

@@ -39,11 +39,25 @@ Tensor *test_tensor(lua_State *L, int index) {
   return tensor ? refuse_if_freed(L, index, tensor) : NULL;
 }
 
-Tensor *push_result(lua_State *L, int index) {
-  if (index == 0) {
-    collect_if_due(L);
-    return push_object(L, TYPE_TENSOR, sizeof(Tensor));
+void refuse_freed_arguments(lua_State *L) {
+  for (int index = lua_gettop(L); index > 0; index--) {
+    Tensor *tensor = test_object(L, index, TYPE_TENSOR);
+    if (!tensor) tensor = test_object(L, index, TYPE_BUFFER);
+    if (tensor && tensor->storage) refuse_if_freed(L, index, tensor);
   }
+}
+
+static Tensor *push_new(lua_State *L) {
+  const Session *session = session_of(L);
+  unsigned frees = session->frees;
+  collect_if_due(L);
+  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof *tensor);
+  if (session->frees != frees) refuse_freed_arguments(L);
+  return tensor;
+}
+
+Tensor *push_result(lua_State *L, int index) {
+  if (index == 0) return push_new(L);
   Tensor *tensor = check_tensor(L, index);
   lua_pushvalue(L, index);
   return tensor;
@@ -131,14 +145,19 @@ int push_is_pinned(lua_State *L) {
   return 1;
 }
 
+void *push_packed(lua_State *L, const Tensor *tensor) {
+  void *packed = lua_newuserdata(L, tensor_bytes(tensor));
+  refuse_freed_arguments(L);
+  RUN(L, tensor_read(tensor, packed));
+  return packed;
+}
+
 int push_bytes(lua_State *L, const Tensor *tensor) {
   const size_t longest = 0x7fff0000; // LuaJIT's strings end just below 2 GiB
-  size_t bytes = tensor_count(tensor) * dtype_size(tensor->dtype);
+  size_t bytes = tensor_bytes(tensor);
   if (bytes > longest)
     raise_error(L, "%s is too much for one string. Read parts below 2 GiB", bytes_text(bytes).text);
-  void *packed = lua_newuserdata(L, bytes);
-  RUN(L, tensor_read(tensor, packed));
-  lua_pushlstring(L, packed, bytes);
+  lua_pushlstring(L, push_packed(L, tensor), bytes);
   return 1;
 }
 

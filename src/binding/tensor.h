@@ -7,6 +7,9 @@
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.
 Tensor *test_tensor(lua_State *L, int index);
 Tensor *check_tensor(lua_State *L, int index);
+// Whatever allocates Lua memory may run a finaliser, which may free an argument that has been
+// checked already. `push_result`, `push_packed` and RUN look again.
+void refuse_freed_arguments(lua_State *L);
 
 // Pushes the tensor at `index`, or with 0 a new one that has no storage yet: see core/result.h.
 Tensor *push_result(lua_State *L, int index);
@@ -30,5 +33,7 @@ int push_pointer(lua_State *L);
 int push_owning_device(lua_State *L);
 int push_is_pinned(lua_State *L);
 int push_is_freed(lua_State *L);
-// Pushes all the elements as a string.
+// Pushes a userdata with all the elements in row-major order, and returns their address.
+void *push_packed(lua_State *L, const Tensor *tensor);
+// Pushes them as a string.
 int push_bytes(lua_State *L, const Tensor *tensor);

@@ -6,10 +6,6 @@
 #include "core/view.h"
 #include "core/walk.h"
 
-static size_t packed_bytes(const Tensor *tensor) {
-  return tensor_count(tensor) * dtype_size(tensor->dtype);
-}
-
 static Status check_conforms(const Tensor *operand, const Shape *shape) {
   Tensor view = *operand;
   if (tensor_count(operand) == shape_count(shape) || view_expand(&view, shape)) return STATUS_OK;
@@ -44,7 +40,7 @@ static Status copy_within_place(const Tensor *to, const Tensor *from) {
 
 static Status transfer_packed(const Tensor *to, const Tensor *from) {
   return memory_transfer(to->storage->memory, tensor_byte_offset(to), from->storage->memory,
-                         tensor_byte_offset(from), packed_bytes(from));
+                         tensor_byte_offset(from), tensor_bytes(from));
 }
 
 // Only packed bytes travel. Converting is left to a GPU, at whichever end that is.
@@ -95,13 +91,13 @@ Status tensor_read(const Tensor *tensor, void *target) {
   OWNED Tensor packed = {0};
   TRY(tensor_contiguous(&packed, tensor));
   return memory_read(packed.storage->memory, tensor_byte_offset(&packed), target,
-                     packed_bytes(&packed));
+                     tensor_bytes(&packed));
 }
 
 Status tensor_write(const Tensor *contiguous, const void *source) {
   if (tensor_count(contiguous) == 0) return STATUS_OK;
   return memory_write(contiguous->storage->memory, tensor_byte_offset(contiguous), source,
-                      packed_bytes(contiguous));
+                      tensor_bytes(contiguous));
 }
 
 Status tensor_read_scalar(const Tensor *tensor, Scalar *value) {

@@ -52,6 +52,8 @@ Status storage_grow(Storage *storage, size_t bytes) {
 }
 
 void storage_free(Storage *storage) {
+  Session *session = storage->place->session;
+  if (session) session->frees++;
   storage->freed = true;
   abandon_memory(storage);
 }

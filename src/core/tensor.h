@@ -31,6 +31,10 @@ Status tensor_resize(Tensor *tensor, const Shape *shape);
 
 static inline Place *tensor_place(const Tensor *tensor) { return tensor->storage->place; }
 static inline int64_t tensor_count(const Tensor *tensor) { return shape_count(&tensor->shape); }
+// Of its elements, were they packed.
+static inline size_t tensor_bytes(const Tensor *tensor) {
+  return tensor_count(tensor) * dtype_size(tensor->dtype);
+}
 static inline size_t tensor_byte_offset(const Tensor *tensor) {
   return tensor->offset * dtype_size(tensor->dtype);
 }
