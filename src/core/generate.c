@@ -50,6 +50,18 @@ static double next_inside(double bound, double toward, Dtype dtype) {
   return inside;
 }
 
+// Beyond 2^24 a float32 skips whole numbers, and rounding must not carry a sample past a bound.
+static Status fit_integer_bounds(GeneratePlan *plan) {
+  double p = plan->p.real, q = plan->q.real;
+  if (scalar_round(plan->p, plan->dtype).real < p)
+    plan->p = scalar_from_real(next_inside(p, INFINITY, plan->dtype));
+  if (scalar_round(plan->q, plan->dtype).real > q)
+    plan->q = scalar_from_real(next_inside(q, -INFINITY, plan->dtype));
+  if (plan->p.real <= q && plan->q.real >= p) return STATUS_OK;
+  return INVALID("%s holds no number from %s to %s. Use a wider dtype", dtype_name(plan->dtype),
+                 number_text(p).text, number_text(q).text);
+}
+
 static void set_uniform_bounds(GeneratePlan *plan) {
   double p = plan->p.real, q = plan->q.real;
   double first = scalar_round(plan->p, plan->dtype).real,
@@ -65,6 +77,7 @@ Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p
   TRY(check_writable(tensor));
   if (plan.count == 0) return STATUS_OK;
   if (distribution == GENERATE_UNIFORM) set_uniform_bounds(&plan);
+  if (distribution == GENERATE_INTEGER) TRY(fit_integer_bounds(&plan));
 
   bool random = is_random(distribution);
   Generator *generator = &place->session->generators[place->device->index];
