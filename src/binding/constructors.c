@@ -45,7 +45,7 @@ static int eye(lua_State *L) {
   check_no_more(L, first + 1);
   int64_t rows = check_count(L, first, "the number of rows");
   int64_t columns =
-      lua_isnone(L, first + 1) ? rows : check_count(L, first + 1, "the number of columns");
+      lua_isnoneornil(L, first + 1) ? rows : check_count(L, first + 1, "the number of columns");
   Tensor *matrix = push_placed(L, &placement, &(Shape){2, {rows, columns}});
   check_status(L, check_writable(matrix));
   RUN(L, tensor_fill(matrix, scalar_from_integer(0)));
@@ -67,14 +67,15 @@ static int range(lua_State *L) {
   int first = placement.first;
   check_no_more(L, first + 2);
   Scalar start = check_finite(L, first, "the start"), end = check_finite(L, first + 1, "the end");
-  Scalar step =
-      lua_isnone(L, first + 2) ? scalar_from_integer(1) : check_finite(L, first + 2, "the step");
+  Scalar step = lua_isnoneornil(L, first + 2) ? scalar_from_integer(1)
+                                              : check_finite(L, first + 2, "the step");
   bool exact = lua_isinteger(L, first) && lua_isinteger(L, first + 1); // also beyond 2^53
   double span = exact ? (double)((__int128)end.integer - start.integer) : end.real - start.real;
   double count = floor(span / step.real + 1);
   if (!(count >= 0 && count <= (double)MAX_ELEMENTS))
-    raise_error(L, "steps of %s do not lead from %s to %s", number_text(step.real).text,
-                number_text(start.real).text, number_text(end.real).text);
+    raise_error(L, "steps of %s do not lead from %s to %s%s", number_text(step.real).text,
+                number_text(start.real).text, number_text(end.real).text,
+                count > 0 && step.real != 0 ? " within the limit of 2^59 elements" : "");
   if (count > 0 && !dtype_is_float(placement.dtype)) {
     check_status(L, scalar_check(step, DTYPE_INT64));
     check_status(L, scalar_check(start, placement.dtype));
@@ -92,7 +93,7 @@ static int spaced(lua_State *L) {
   check_no_more(L, first + 2);
   Scalar start = check_finite(L, first, "the start"), end = check_finite(L, first + 1, "the end");
   int64_t count =
-      lua_isnone(L, first + 2) ? 100 : check_count(L, first + 2, "the number of points");
+      lua_isnoneornil(L, first + 2) ? 100 : check_count(L, first + 2, "the number of points");
   check_floating_placement(L, &placement);
   if (!isfinite((end.real - start.real) * (double)count))
     raise_error(L, "%s and %s are too far apart", number_text(start.real).text,
