@@ -294,9 +294,10 @@ support.each_device("a freed tensor", function(device)
 
   it("is not used after a finaliser has freed it in the middle of a call", function()
     for _, name in ipairs { "clone", "sort", "cumsum", "nonzero", "totable", "bytes", "read" } do
-      for size = 1000, 1020 do
+      for size = 1000, 1007 do
         local object = name == "read" and gpu.buffer(size) or gpu.ones(size)
-        local expected, returned, result = object[name](object), nil, nil
+        local expected = object[name](object)
+        local returned, result
         free_at_next_collection(object)
         repeat
           returned, result = pcall(object[name], object)

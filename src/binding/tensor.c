@@ -14,11 +14,10 @@
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 
 static Tensor *refuse_if_freed(lua_State *L, int index, Tensor *tensor) {
-  session_of(L);
-  if (is_freed(tensor))
-    raise_error(L, "the memory of this %s %s has been freed", tensor_text(tensor).text,
-                type_noun(L, index));
-  return tensor;
+  if (!is_freed(tensor) && tensor_place(tensor)->session) return tensor;
+  session_of(L); // which has its own error for a state that is closing
+  raise_error(L, "the memory of this %s %s has been freed", tensor_text(tensor).text,
+              type_noun(L, index));
 }
 
 Tensor *check_alive(lua_State *L, int index, Type type) {
