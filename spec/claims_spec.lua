@@ -138,6 +138,17 @@ simulator.describe('gpu.use("auto")', function()
     assert.same({ 3, 2, 4, 2 }, chosen)
   end)
 
+  it("forgets a GPU that a state chose only inside stream:run", function()
+    local chosen = simulator.machine():call(function(gpu, probe)
+      gpu.use "cpu"
+      gpu.stream():run(gpu.use, "auto")
+      local chosen = probe.inState(1, "return require('gpu').use('auto').index")
+      probe.inState(1)
+      return chosen
+    end)
+    assert.equal(3, chosen)
+  end)
+
   it(
     "puts 8 jobs that start in the same instant 2 on each of 4 GPUs",
     function() assert.same({ 2, 2, 2, 2 }, stampede(simulator.machine(), 8)) end

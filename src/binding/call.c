@@ -174,8 +174,8 @@ void *push_object(lua_State *L, Type type, size_t size) {
 // TYPE_COUNT for a value that is not one of the module's objects.
 static Type type_of(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return TYPE_COUNT;
-  const void *metatable = lua_topointer(L, -1), *const *known =
-                                                    callee_of(L)->module->metatable_address;
+  const void *metatable = lua_topointer(L, -1);
+  const void *const *known = callee_of(L)->module->metatable_address;
   lua_pop(L, 1);
   int type = 0;
   while (type < TYPE_COUNT && known[type] != metatable) type++;
@@ -232,6 +232,16 @@ void check_status(lua_State *L, Status status) {
     lua_call(L, 0, 0);
   }
   raise_error(L, "%s", failure_message());
+}
+
+bool call_protected(lua_State *L, int index) {
+  return lua_pcall(L, lua_gettop(L) - index, LUA_MULTRET, 0) == 0;
+}
+
+void check_outcome(lua_State *L, bool returned, Status status) {
+  if (!returned) lua_error(L);
+  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  check_status(L, status);
 }
 
 bool should_retry(lua_State *L, Status status, int attempt) {

@@ -58,6 +58,11 @@ _Noreturn void raise_error(lua_State *L, const char *format, ...)
 // Raises the message of a status that is not STATUS_OK.
 void check_status(lua_State *L, Status status);
 
+// Calls the user's function at `index` with the values above it. False if it raised an error.
+bool call_protected(lua_State *L, int index);
+// After the clean-up that follows: raises that error, or else the status.
+void check_outcome(lua_State *L, bool returned, Status status);
+
 // Evaluates a core call and raises its failure. When memory runs out it collects, then trims, and
 // evaluates the call again.
 #define RUN(L, call) \

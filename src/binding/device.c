@@ -9,34 +9,11 @@
 #include "core/gpus.h"
 #include "core/selection.h"
 
-// Their addresses are keys in the registry.
-static const char device_values = 0, seat_value = 0;
-
-static void push_registered(lua_State *L, const char *key) {
-  lua_pushlightuserdata(L, (void *)key);
-  lua_rawget(L, LUA_REGISTRYINDEX);
-}
-
-static void register_top(lua_State *L, const char *key) {
-  lua_pushlightuserdata(L, (void *)key);
-  lua_insert(L, -2);
-  lua_rawset(L, LUA_REGISTRYINDEX);
-}
-
-static Device **seat_of(lua_State *L) {
-  push_registered(L, &seat_value);
-  Device **seat = lua_touserdata(L, -1);
-  lua_pop(L, 1);
-  return seat;
-}
-
-static int leave_seat(lua_State *L) {
-  selection_move_seat(lua_touserdata(L, 1), NULL);
-  return 0;
-}
+// In the registry: each device's Lua value, by its index.
+static const char device_values[] = "gpu.devices";
 
 void push_device(lua_State *L, Device *device) {
-  push_registered(L, &device_values);
+  lua_getfield(L, LUA_REGISTRYINDEX, device_values);
   lua_rawgeti(L, -1, device->index);
   if (lua_isnil(L, -1)) {
     lua_pop(L, 1);
@@ -61,7 +38,7 @@ static Status read_which(lua_State *L, int index, Which *which) {
 }
 
 static Status choose(lua_State *L, const Request *request, Commitment commitment, Device **device) {
-  return selection_choose(session_of(L), request, commitment, seat_of(L), device);
+  return selection_choose(session_of(L), request, commitment, device);
 }
 
 // Raises "gpu.use(0): …", for the calls whose first argument is a `which`.
@@ -170,13 +147,8 @@ static int with(lua_State *L) {
   check_choice(L, "with", choose(L, &request, CHOICE_START, &device));
 
   session->selected = device;
-  bool failed = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0) != 0;
-  session->selected = previous;
-  luaL_checkstack(L, LUA_MINSTACK, "too many results");
-  selection_move_seat(seat_of(L), previous);
-  Status status = previous ? previous->backend->select(previous) : STATUS_OK;
-  if (failed) return lua_error(L);
-  check_status(L, status);
+  bool returned = call_protected(L, 2);
+  check_outcome(L, returned, session_reselect(session, previous));
   return lua_gettop(L) - 1;
 }
 
@@ -235,15 +207,7 @@ void open_device(lua_State *L) {
                                        {"current", current}, {"count", count}, {NULL}};
   static const Function internals[] = {{"claim", claim}, {NULL}};
   lua_newtable(L);
-  register_top(L, &device_values);
-
-  *(Device **)lua_newuserdata(L, sizeof(Device *)) = NULL;
-  lua_newtable(L);
-  lua_pushcfunction(L, leave_seat);
-  lua_setfield(L, -2, "__gc");
-  lua_setmetatable(L, -2);
-  register_top(L, &seat_value);
-
+  lua_setfield(L, LUA_REGISTRYINDEX, device_values);
   define_functions(L, functions);
   define_internals(L, internals);
   open_device_facts(L);

@@ -13,14 +13,13 @@ static int capture(lua_State *L) {
   Graph **box = push_object(L, TYPE_GRAPH, sizeof(Graph *));
   lua_insert(L, 1);
   RUN(L, graph_begin(place, box));
-  bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0) == 0;
+  bool returned = call_protected(L, 2);
   Status status = graph_end(*box);
   if (!returned || status != STATUS_OK) {
     graph_destroy(*box);
     *box = NULL;
   }
-  if (!returned) return lua_error(L);
-  check_status(L, status);
+  check_outcome(L, returned, status);
   return lua_gettop(L);
 }
 

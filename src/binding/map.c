@@ -48,7 +48,7 @@ static int map(lua_State *L) {
   MapCall call = {call_variant(L), .scale = UNIT_SCALE};
   const MapDefinition *definition = &map_definitions[call.op];
   const char *letters = definition->signature;
-  char signature[MAX_PARAMETERS] = "t";
+  char signature[MAX_LETTERS] = "t";
   for (int i = 0; letters[i]; i++)
     signature[i + 1] = (char)(letters[i] == 's' ? 'n' : letters[i] == 'M' ? 'T' : letters[i]);
   Match match;

@@ -32,10 +32,10 @@ static int argument_count(lua_State *L) {
 }
 
 bool match_arguments(lua_State *L, const char *signature, Match *match) {
-  char given[MAX_PARAMETERS + 1] = "";
+  char given[MAX_LETTERS + 1] = "";
   int count = argument_count(L);
   *match = (Match){0};
-  if (count > MAX_PARAMETERS) return false;
+  if (count > MAX_LETTERS) return false;
   for (int i = 0; i < count; i++) given[i] = letter_of(L, i + 1, &match->tensor[i + 1]);
   return match_rest(signature, given, 1, match->at);
 }
@@ -43,7 +43,7 @@ bool match_arguments(lua_State *L, const char *signature, Match *match) {
 void raise_overload(lua_State *L, const char *expected) {
   if (called_as_method(L)) check_tensor(L, 1);
   Text given = {""};
-  for (int index = 1; index <= argument_count(L) && index <= MAX_PARAMETERS + 1; index++)
+  for (int index = 1; index <= argument_count(L) && index <= MAX_LETTERS + 1; index++)
     given = format_text("%s%s%s", given.text, index > 1 ? ", " : "", value_text(L, index).text);
   raise_error(L, "expected %s, but got (%s)%s", expected, given.text,
               called_as_method(L) ? ", counting self" : "");

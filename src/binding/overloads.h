@@ -8,11 +8,11 @@
 #include "binding/call.h"
 #include "core/tensor.h"
 
-enum { MAX_PARAMETERS = 8 };
+enum { MAX_LETTERS = 8 }; // in a signature
 
 typedef struct {
-  int at[MAX_PARAMETERS];             // each parameter's place on the stack, or 0 if it is left out
-  Tensor *tensor[MAX_PARAMETERS + 1]; // by place on the stack: each that is one, and not freed
+  int at[MAX_LETTERS];             // each parameter's place on the stack, or 0 if it is left out
+  Tensor *tensor[MAX_LETTERS + 1]; // by place on the stack: each that is one, and not freed
 } Match;
 
 bool match_arguments(lua_State *L, const char *signature, Match *match);

@@ -7,7 +7,6 @@
 #include "binding/arguments.h"
 #include "binding/device_facts.h"
 #include "core/claim.h"
-#include "core/selection.h"
 
 #define FENCE "CUDA_VISIBLE_DEVICES="
 

@@ -7,17 +7,17 @@
 // (expected, signature, ...) returns a value or nil for each parameter.
 static int match(lua_State *L) {
   Text expected = format_text("%s", check_string(L, 1, "the usage")),
-       signature = format_text("%.*s", MAX_PARAMETERS, check_string(L, 2, "the signature"));
+       signature = format_text("%.*s", MAX_LETTERS, check_string(L, 2, "the signature"));
   lua_remove(L, 1);
   lua_remove(L, 1);
   Match found = check_arguments(L, signature.text, expected.text);
-  for (int i = 0; i < MAX_PARAMETERS; i++) {
+  for (int i = 0; i < MAX_LETTERS; i++) {
     if (found.at[i])
       lua_pushvalue(L, found.at[i]);
     else
       lua_pushnil(L);
   }
-  return MAX_PARAMETERS;
+  return MAX_LETTERS;
 }
 
 // (value, rank)

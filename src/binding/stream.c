@@ -38,13 +38,9 @@ static int run(lua_State *L) {
 
   place->current = stream;
   session->selected = place->device;
-  bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0) == 0;
+  bool returned = call_protected(L, 2);
   place->current = previous_stream;
-  session->selected = previous_device;
-  Status restored = previous_device ? previous_device->backend->select(previous_device) : STATUS_OK;
-  if (!returned) return lua_error(L);
-  luaL_checkstack(L, LUA_MINSTACK, "too many results");
-  check_status(L, restored);
+  check_outcome(L, returned, session_reselect(session, previous_device));
   return lua_gettop(L) - 1;
 }
 
@@ -152,12 +148,10 @@ static int time_function(lua_State *L) {
   Stopwatch stopwatch = {0};
   double seconds = 0;
   Status status = stopwatch_start(&stopwatch, session);
-  bool raised = status == STATUS_OK && lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) != 0;
+  bool raised = status == STATUS_OK && !call_protected(L, 1);
   if (status == STATUS_OK && !raised) status = stopwatch_stop(&stopwatch, session, &seconds);
   stopwatch_release(&stopwatch);
-  if (raised) return lua_error(L);
-  luaL_checkstack(L, LUA_MINSTACK, "too many results");
-  check_status(L, status);
+  check_outcome(L, !raised, status);
   lua_pushnumber(L, seconds);
   lua_insert(L, 1);
   return lua_gettop(L);

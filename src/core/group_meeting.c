@@ -10,8 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/selection.h"
-
 #define ELSEWHERE                                                                              \
   "The ranks meet in %s; if they cannot all use it, give init a 'folder' that they share, or " \
   "set NCCL_COMM_ID to a host:port of rank 1"

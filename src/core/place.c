@@ -3,14 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/bytes.h"
 #include "core/pinned.h"
 #include "core/text.h"
 
 // Half of what the documentation promises, which leaves a margin for fragmentation.
 enum { HOST_FLOOR = 256 << 20, FLOORS_PER_GPU = 32 };
-
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-static size_t excess(size_t a, size_t b) { return a > b ? a - b : 0; }
 
 Status place_create(Session *session, Device *device, Place **created) {
   Place *place = malloc(sizeof *place);
@@ -57,7 +55,7 @@ Status place_charge(Place *place, size_t bytes) {
   } while (!atomic_compare_exchange_weak(&device->used, &used, used + bytes));
 
   place->used += bytes;
-  size_t allowance = smaller(place->live > place->floor ? place->live : place->floor, place->room);
+  size_t allowance = smaller(larger(place->live, place->floor), place->room);
   if (place->used - place->live > allowance) place->session->collection_due = true;
   return STATUS_OK;
 }

@@ -25,6 +25,7 @@ typedef struct {
 
 // One look at the GPUs that a request may get.
 typedef struct {
+  Session *session;
   const Request *request;
   Commitment commitment;
   int gpus, count;
@@ -103,10 +104,10 @@ static void judge_activity(const Request *request, Candidate *candidate) {
   }
 }
 
-static void judge_claims(Survey *survey, Candidate *candidate, const Device *seat) {
+static void judge_claims(Survey *survey, Candidate *candidate) {
   const Request *request = survey->request;
   const Device *device = candidate->device;
-  candidate->rivals = device->states - (seat == device);
+  candidate->rivals = device->states - (survey->session->seat == device);
   for (int i = 0; i < survey->claims.count && candidate->verdict == SUITABLE; i++) {
     const Claim *claim = &survey->claims.list[i];
     if (claim->index != device->index || claim->own) continue;
@@ -172,19 +173,13 @@ static Status look(Survey *survey) {
   return STATUS_OK;
 }
 
-static Candidate *find_best(Survey *survey, const Device *seat) {
+static Candidate *find_best(Survey *survey) {
   Candidate *best = NULL;
   for (Candidate *next = survey->candidates; next < survey->candidates + survey->count; next++) {
-    judge_claims(survey, next, seat);
+    judge_claims(survey, next);
     if (next->verdict == SUITABLE && (!best || is_better(next, best))) best = next;
   }
   return best;
-}
-
-void selection_move_seat(Device **seat, Device *device) {
-  if (device) device->states++;
-  if (*seat) (*seat)->states--;
-  *seat = device;
 }
 
 static bool minds_claims(const Request *request) {
@@ -192,13 +187,13 @@ static bool minds_claims(const Request *request) {
 }
 
 // Where claims cannot be made or read, as in some sandboxes, only `exclusive` has to fail.
-static Status claim_best(Survey *survey, Device **seat, Candidate **best, ClaimLevel *previous) {
+static Status claim_best(Survey *survey, Candidate **best, ClaimLevel *previous) {
   bool exclusive = survey->request->exclusive;
   survey->claims.count = 0;
   Status status =
       minds_claims(survey->request) ? claims_read(survey->gpus, &survey->claims) : STATUS_OK;
   if (exclusive) TRY(status);
-  *best = find_best(survey, *seat);
+  *best = find_best(survey);
   if (!*best || survey->commitment == CHOICE_LOOK) return STATUS_OK;
   Device *device = (*best)->device;
   *previous = claim_level(device);
@@ -207,7 +202,7 @@ static Status claim_best(Survey *survey, Device **seat, Candidate **best, ClaimL
     claim_lower(device, *previous);
     return status;
   }
-  if (survey->commitment == CHOICE_START) selection_move_seat(seat, device);
+  if (survey->commitment == CHOICE_START) session_move_seat(survey->session, device);
   return STATUS_OK;
 }
 
@@ -228,22 +223,22 @@ static bool start(const Request *request, Candidate *candidate, ClaimLevel previ
 }
 
 // Leaves `chosen` NULL if no GPU will do at present.
-static Status choose_now(Survey *survey, Device **seat, Device **chosen) {
+static Status choose_now(Survey *survey, Device **chosen) {
   TRY(look(survey));
   for (;;) {
-    Device *old_seat = *seat;
+    Device *old_seat = survey->session->seat;
     Candidate *best = NULL;
     ClaimLevel previous = CLAIM_NONE;
     bool has_turn =
         survey->commitment != CHOICE_LOOK && minds_claims(survey->request) && claims_take_turn();
-    Status status = claim_best(survey, seat, &best, &previous);
+    Status status = claim_best(survey, &best, &previous);
     if (has_turn) claims_end_turn();
     if (status != STATUS_OK || !best) return status;
     if (survey->commitment != CHOICE_START || start(survey->request, best, previous)) {
       *chosen = best->device;
       return STATUS_OK;
     }
-    selection_move_seat(seat, old_seat);
+    session_move_seat(survey->session, old_seat);
     pass_over(best, false);
     TRY(gpus_start_driver()); // if the driver is at fault, no other GPU would start either
   }
@@ -269,17 +264,7 @@ static Status refuse(const Survey *survey, bool waited) {
   return STATUS_UNAVAILABLE;
 }
 
-static Status is_past(void *moment, bool *done) {
-  *done = monotonic_seconds() >= *(double *)moment;
-  return STATUS_OK;
-}
-
-Status session_sleep(Session *session, double seconds) {
-  double moment = monotonic_seconds() + seconds;
-  return session_wait(session, is_past, &moment);
-}
-
-static Status choose_gpu(Session *session, Survey *survey, Device **seat, Device **chosen) {
+static Status choose_gpu(Survey *survey, Device **chosen) {
   TRY(require_gpus(&survey->gpus));
   const Which *which = &survey->request->which;
   if (which->kind == WHICH_DEVICE && which->device->index > survey->gpus)
@@ -287,31 +272,32 @@ static Status choose_gpu(Session *session, Survey *survey, Device **seat, Device
                    which->device->label);
   double deadline = monotonic_seconds() + survey->request->wait;
   for (bool waited = false;; waited = true) {
-    TRY(choose_now(survey, seat, chosen));
+    TRY(choose_now(survey, chosen));
     if (*chosen) return STATUS_OK;
     double left = deadline - monotonic_seconds();
     if (left <= 0 || !could_change(survey)) return refuse(survey, waited && left <= 0);
-    TRY(session_sleep(session, left < LOOK_AGAIN_SECONDS ? left : LOOK_AGAIN_SECONDS));
+    TRY(session_sleep(survey->session, left < LOOK_AGAIN_SECONDS ? left : LOOK_AGAIN_SECONDS));
   }
 }
 
 Status selection_choose(Session *session, const Request *request, Commitment commitment,
-                        Device **seat, Device **chosen) {
+                        Device **chosen) {
   Device *named = request->which.kind == WHICH_DEVICE ? request->which.device : NULL;
   *chosen = NULL;
   if (named && (named == device_cpu() || commitment == CHOICE_LOOK)) {
     if (commitment == CHOICE_START) {
       TRY(named->backend->select(named));
-      selection_move_seat(seat, named);
+      session_move_seat(session, named);
     }
     *chosen = named;
     return STATUS_OK;
   }
   Survey *survey = malloc(sizeof *survey);
   if (!survey) return NO_HOST_MEMORY();
+  survey->session = session;
   survey->request = request;
   survey->commitment = commitment;
-  Status status = choose_gpu(session, survey, seat, chosen);
+  Status status = choose_gpu(survey, chosen);
   free(survey);
   return status;
 }

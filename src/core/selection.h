@@ -16,13 +16,7 @@ typedef struct {
 // How far a choice goes.
 typedef enum { CHOICE_LOOK, CHOICE_CLAIM, CHOICE_START } Commitment;
 
-// A failure changes nothing, and says why each GPU was passed over.
-//
-// `seat` is the device that counts the calling state among its `states`, so that the states of one
-// process spread out as processes do. CHOICE_START moves it.
+// A failure changes nothing, and says why each GPU was passed over. CHOICE_START moves the
+// session's seat.
 Status selection_choose(Session *session, const Request *request, Commitment commitment,
-                        Device **seat, Device **chosen);
-void selection_move_seat(Device **seat, Device *device);
-
-// Ends early, with STATUS_INTERRUPTED, if the user interrupts.
-Status session_sleep(Session *session, double seconds);
+                        Device **chosen);

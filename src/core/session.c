@@ -14,6 +14,7 @@ void session_open(Session *session, bool (*interrupted)(Session *session)) {
 
 void session_close(Session *session) {
   session->closed = true;
+  session_move_seat(session, NULL);
   memory_return_loans(session);
   for (int i = 0; i <= MAX_GPUS; i++) {
     Place *place = session->places[i];
@@ -22,6 +23,19 @@ void session_close(Session *session) {
     place->session = NULL;
     place_release(place);
   }
+}
+
+void session_move_seat(Session *session, Device *device) {
+  if (device == session->seat) return;
+  if (device) device->states++;
+  if (session->seat) session->seat->states--;
+  session->seat = device;
+}
+
+Status session_reselect(Session *session, Device *device) {
+  session->selected = device;
+  session_move_seat(session, device);
+  return device ? device->backend->select(device) : STATUS_OK;
 }
 
 void session_seed(Session *session, uint64_t seed) {
@@ -63,6 +77,16 @@ Status session_wait(Session *session, Status (*poll)(void *subject, bool *done),
     double nap = waited / 100 < longest_nap ? waited / 100 : longest_nap;
     nanosleep(&(struct timespec){.tv_nsec = (long)(nap * 1e9)}, NULL);
   }
+}
+
+static Status is_past(void *moment, bool *done) {
+  *done = monotonic_seconds() >= *(double *)moment;
+  return STATUS_OK;
+}
+
+Status session_sleep(Session *session, double seconds) {
+  double moment = monotonic_seconds() + seconds;
+  return session_wait(session, is_past, &moment);
 }
 
 double monotonic_seconds(void) {

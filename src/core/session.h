@@ -10,6 +10,7 @@ typedef struct Place Place;
 
 typedef struct Session {
   Device *selected;            // NULL before any selection
+  Device *seat;                // the device that counts this session among its `states`
   Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
   Generator generators[MAX_GPUS + 1];
   Graph *recording;            // inside gpu.capture
@@ -25,6 +26,11 @@ typedef struct Session {
 void session_open(Session *session, bool (*interrupted)(Session *session));
 void session_close(Session *session);
 
+// By their seats, the states of one process spread over the GPUs as processes do. NULL is none.
+void session_move_seat(Session *session, Device *device);
+// Goes back to an earlier selection, which may be none.
+Status session_reselect(Session *session, Device *device);
+
 // Restarts the random numbers of every device.
 void session_seed(Session *session, uint64_t seed);
 uint64_t unpredictable_seed(void);
@@ -39,5 +45,7 @@ unsigned interruption_count(void); // of calls, in the whole process
 // sleeps, so that short waits are prompt and long ones leave the core free. With no session
 // it cannot be interrupted.
 Status session_wait(Session *session, Status (*poll)(void *subject, bool *done), void *subject);
+// Ends early, with STATUS_INTERRUPTED, if the user interrupts.
+Status session_sleep(Session *session, double seconds);
 
 double monotonic_seconds(void);

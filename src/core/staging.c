@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/bytes.h"
 #include "core/pinned.h"
 #include "core/plans/transfer.h"
 #include "core/task.h"
@@ -44,8 +45,6 @@ typedef struct {
   Pinned *block;
   pthread_t thread;
 } Lane;
-
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 static TransferPlan crossing(const Route *route, size_t offset, void *pinned, size_t bytes) {
   Endpoint gpu = {route->place->device, route->on_gpu + offset}, host = {device_cpu(), pinned};

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/bytes.h"
 #include "core/peer.h"
 #include "core/plans/transfer.h"
 #include "core/staging.h"
@@ -77,13 +78,13 @@ static Status upload(Memory *to, size_t offset, const void *source, size_t bytes
 // Two pinned blocks take turns. The GPUs order the steps between themselves, and the host goes on.
 static Status transfer_through_host(Memory *to, size_t to_offset, Memory *from, size_t from_offset,
                                     size_t bytes) {
-  size_t chunk = bytes / MOST_BOUNCES > BOUNCE_CHUNK ? bytes / MOST_BOUNCES : BOUNCE_CHUNK;
+  size_t chunk = larger(bytes / MOST_BOUNCES, BOUNCE_CHUNK);
   Place *host = NULL;
   OWNED_MEMORY even = NULL;
   OWNED_MEMORY odd = NULL;
   TRY(session_place(to->place->session, device_cpu(), &host));
   for (size_t moved = 0; moved < bytes; moved += chunk) {
-    size_t length = bytes - moved < chunk ? bytes - moved : chunk;
+    size_t length = smaller(bytes - moved, chunk);
     Memory **bounce = moved / chunk % 2 ? &odd : &even;
     if (!*bounce) TRY(memory_create(host, length, to->place->device, bounce));
     TRY(memory_transfer_directly(*bounce, 0, from, from_offset + moved, length));
