@@ -50,9 +50,11 @@ template <int Operands> struct Indexer {
 
 constexpr int WALK_THREADS = 256;
 
-// One block for every WALK_THREADS × `per_thread` items. That covers 2^39 items or more.
+// One block for every WALK_THREADS × `per_thread` items. That covers 2^39 items or more; beyond,
+// CUDA refuses the launch, as long as the count does not wrap.
 inline Grid walk_grid(int64_t items, int per_thread = 1) {
-  return {static_cast<unsigned>(ceil_div(items, int64_t{WALK_THREADS} * per_thread)), WALK_THREADS};
+  int64_t blocks = ceil_div(items, int64_t{WALK_THREADS} * per_thread);
+  return {static_cast<unsigned>(std::min<int64_t>(blocks, UINT32_MAX)), WALK_THREADS};
 }
 
 // This thread's `nth` item, in a grid from `walk_grid`.

@@ -1,7 +1,7 @@
 -- Sizes that plain Lua is too slow to check: a GPU is held to the CPU, or to what must be true.
 local gpu = require "gpu"
 local support = require "spec.support"
-local same = support.same
+local fails, same = support.fails, support.same
 
 local HUGE = 2 ^ 31 + 4099
 
@@ -46,7 +46,13 @@ support.each_gpu("large indexing and sorting", function(device)
   end)
 
   it("refuses a row of 2^32 elements before it allocates", function()
-    support.fails(function() gpu.zeros(1):expand(2 ^ 32):sort() end, "fewer than 2^32")
+    fails(function() gpu.zeros(1):expand(2 ^ 32):sort() end, "fewer than 2^32")
+  end)
+
+  it("refuses more indices than a launch can take, and does not stop short", function()
+    local x, index = gpu.zeros(1), long({ 1 }):expand(2 ^ 40 + 1)
+    fails(function() x:indexFill(1, index, 7) end, "failed while indexing")
+    same({ 0 }, x)
   end)
 
   it("sorts as the CPU does", function()
