@@ -68,6 +68,7 @@ struct Transposition {
 template <typename T>
 __global__ void __launch_bounds__(WALK_THREADS)
     copy_transposed(T *to, const T *from, Transposition t, Indexer<2> batches) {
+  await_earlier_work();
   __shared__ T tile[TILE][TILE + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
   uint64_t strip = t.column_tiles.divide(blockIdx.x), batch = t.row_tiles.divide(strip);
   int64_t column = (blockIdx.x - strip * t.column_tiles.value) * TILE,
@@ -119,9 +120,9 @@ template <typename T> cudaError_t launch_move(const Walk &walk, cudaStream_t str
   batches.size[d] = 1;
   batches.rank--;
   uint64_t tiles = walk.count / (t.rows * t.columns) * t.row_tiles.value * t.column_tiles.value;
-  return launch(copy_transposed<T>, {static_cast<unsigned>(tiles), WALK_THREADS}, stream,
-                static_cast<T *>(walk.data[0]), static_cast<const T *>(walk.data[1]), t,
-                Indexer<2>(batches));
+  return launch_early(copy_transposed<T>, {static_cast<unsigned>(tiles), WALK_THREADS}, stream,
+                      static_cast<T *>(walk.data[0]), static_cast<const T *>(walk.data[1]), t,
+                      Indexer<2>(batches));
 }
 
 template <typename T>

@@ -76,6 +76,30 @@ support.each_device("a stream", function(device)
     same({ 2, 1, 6 }, { doubled[1000], copied[1000], last[1000] })
   end)
 
+  -- A few threads add all of these terms, so the next kernel has started long before they write.
+  it("keeps each kind of kernel behind a slow one", function()
+    local rows, terms = gpu.ones(20000, { dtype = "int64" }), gpu.rand(20000, 32)
+    local first = rows:narrow(1, 1, 1)
+    local function late() return gpu.zeros(32, 32):indexAdd(1, rows, terms) end
+    for name, follow in pairs {
+      add = function(x) return x:add(1) end,
+      clone = function(x) return x:clone() end,
+      transpose = function(x) return x:t():contiguous() end,
+      random = function(x) return x:random(7, 7) end,
+      sum = function(x) return x:sum(1) end,
+      dot = function(x) return x:dot(x) end,
+      cumsum = function(x) return x:cumsum(1) end,
+      rowSoftmax = function(x) return x:softmax(2) end,
+      columnSoftmax = function(x) return x:softmax(1) end,
+      index = function(x) return x:index(1, first) end,
+      indexAdd = function(x) return x:indexAdd(1, first, terms[1]) end,
+    } do
+      local settled = late()
+      gpu.synchronize()
+      same(follow(settled), follow(late()), 0, name)
+    end
+  end)
+
   it("finishes its work after it has been collected", function()
     local x, delay = gpu.zeros(10), delayer(device)
     for _ = 1, 20 do
@@ -102,7 +126,7 @@ support.each_device("a stream", function(device)
     -- One size for each way that a copy from ordinary memory can go.
     for seed, size in ipairs(on_gpu and { 500, 500, 50000, 50000, 2500000 } or { 100, 1000 }) do
       local plan = { seed = seed, size = size, devices = { device }, streams = 0 }
-      plan.steps = size > 1e6 and 200 or 1000
+      plan.steps = (size > 1e6 or on_gpu and support.sanitized) and 200 or 1000
       local expected = shuffle(plan)
       plan.streams, plan.delay = 4, delayer(device)
       local actual = shuffle(plan)

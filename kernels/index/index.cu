@@ -42,9 +42,8 @@ struct Line {
     return start[operand] + at * job.step[operand];
   }
   __device__ int64_t index_at(int64_t at) const {
-    return job.wide_indices
-               ? __ldg(static_cast<const int64_t *>(job.indices) + offset(AT_INDEX, at))
-               : __ldg(static_cast<const int32_t *>(job.indices) + offset(AT_INDEX, at));
+    return job.wide_indices ? static_cast<const int64_t *>(job.indices)[offset(AT_INDEX, at)]
+                            : static_cast<const int32_t *>(job.indices)[offset(AT_INDEX, at)];
   }
   template <typename T> __device__ T &target(int64_t at, int64_t aside = 0) const {
     return static_cast<T *>(job.target)[offset(AT_TARGET, at) + aside];
@@ -53,9 +52,7 @@ struct Line {
     return static_cast<const T *>(job.source)[offset(AT_SOURCE, at) + aside];
   }
   // The position that a sorted index came from.
-  __device__ int64_t origin(int64_t at) const {
-    return __ldg(job.origin + offset(AT_INDEX, at)) - 1;
-  }
+  __device__ int64_t origin(int64_t at) const { return job.origin[offset(AT_INDEX, at)] - 1; }
 
   __device__ bool check_range() const {
     bool in_range = index >= 1 && index <= job.size;
@@ -68,7 +65,7 @@ struct Line {
     const Index *next = static_cast<const Index *>(job.indices) + offset(AT_INDEX, begin);
     bool found = false;
 #pragma unroll 8
-    for (; count > 0; count--, next += job.step[AT_INDEX]) found |= __ldg(next) == index;
+    for (; count > 0; count--, next += job.step[AT_INDEX]) found |= *next == index;
     return found;
   }
   __device__ bool repeats_in(int64_t begin, int64_t end) const {
@@ -105,6 +102,7 @@ struct Burst {
 template <typename Unit, bool Scatters>
 __global__ void __launch_bounds__(WALK_THREADS)
     move(const __grid_constant__ Indexing job, Burst burst, Unit value) {
+  await_earlier_work();
   if (walk_item() >= job.count) return;
   Line line(job);
   bool in_range = line.check_range();
@@ -130,6 +128,7 @@ __device__ void prefetch(const void *address) { asm volatile("prefetch.L2 [%0];"
 
 template <typename T, int Lanes>
 __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_constant__ Indexing job) {
+  await_earlier_work();
   using Unit = Pack<T, Lanes>;
   if (walk_item() >= job.count) return;
   Line line(job);
@@ -168,6 +167,7 @@ __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_consta
 template <typename Unsigned>
 __global__ void __launch_bounds__(WALK_THREADS)
     add_atomically(const __grid_constant__ Indexing job) {
+  await_earlier_work();
   if (walk_item() >= job.count) return;
   Line line(job);
   if (line.check_range())
@@ -221,7 +221,7 @@ cudaError_t launch_move(IndexPlan &plan, Fault *fault, cudaStream_t stream) {
     for (size_t at = 0; at < sizeof value; at += element_size)
       memcpy(reinterpret_cast<char *>(&value) + at, &plan.value, element_size);
     auto kernel = plan.op == INDEX_SCATTER ? move<Unit, true> : move<Unit, false>;
-    return launch(kernel, walk_grid(plan.walk.count), stream, {plan, fault}, burst, value);
+    return launch_early(kernel, walk_grid(plan.walk.count), stream, {plan, fault}, burst, value);
   };
   return unit_size == WIDEST ? launch_units(Tag<uint4>{}) : with_bits(unit_size, launch_units);
 }
@@ -243,5 +243,5 @@ cudaError_t launch_index(const IndexPlan *given, Fault *fault, cudaStream_t stre
   if (plan.op != INDEX_ADD) return launch_move(plan, fault, stream);
   auto kernel = with_dtype(
       plan.dtype, [&](auto tag) { return add_kernel<typename decltype(tag)::Type>(plan); });
-  return launch(kernel, walk_grid(plan.walk.count), stream, {plan, fault});
+  return launch_early(kernel, walk_grid(plan.walk.count), stream, {plan, fault});
 }

@@ -77,6 +77,7 @@ __device__ auto fold_share(const Folder &folder, const Work &work, const Team &t
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     fold_lines(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
+  await_earlier_work();
   Team team(work.division);
   Part part(work, team);
   conclude(folder, fold_share<T>(folder, work, team, part), work, outlet, team, part);
@@ -85,6 +86,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     fold_abreast(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
+  await_earlier_work();
   Team team(work.division);
   Part part(work, team, ABREAST);
   typename Folder::State states[ABREAST];
@@ -111,6 +113,7 @@ template <typename Element> struct Both { Element x, y; };
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     fold_pairs(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
+  await_earlier_work();
   Team team(work.division);
   Part part(work, team);
   auto state = folder.empty();
@@ -144,6 +147,7 @@ __device__ auto merge_stored(const Folder &folder, const Team &team,
 template <typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     merge_parts(Folder folder, const __grid_constant__ Work work, Outlet outlet, int64_t each) {
+  await_earlier_work();
   Team team(work.division);
   Part part(work, team);
   auto *partials = static_cast<const typename Folder::State *>(outlet.partials);
@@ -158,8 +162,8 @@ template <typename T, typename Folder>
 cudaError_t launch_partials(Folder folder, const Lines &lines, Dtype dtype,
                             const Division &division, void *scratch, cudaStream_t stream) {
   Work work(lines, divide_alike(division, lines, dtype));
-  return launch(fold_lines<T, Folder>, grid_of(work.division, work.count), stream, folder, work,
-                Outlet{scratch});
+  return launch_early(fold_lines<T, Folder>, grid_of(work.division, work.count), stream, folder,
+                      work, Outlet{scratch});
 }
 
 template <typename T, Fold Kind, typename Folder>
@@ -175,13 +179,13 @@ cudaError_t launch_fold(const ReducePlan &plan, void *scratch, cudaStream_t stre
   if constexpr (Kind == FOLD_SUM || Kind == FOLD_SQUARES || Kind == FOLD_POWERS)
     if (reduces_pairs(&plan)) kernel = fold_pairs<T, Folder>;
   cudaError_t error =
-      launch(kernel, grid_of(work.division, work.count), stream, folder, work, outlet);
+      launch_early(kernel, grid_of(work.division, work.count), stream, folder, work, outlet);
   if (error != cudaSuccess || partials == 0) return error;
 
   if (plan.whole) work.count = 1;
   work.division = divide_merge(work.count, partials / work.count);
-  return launch(merge_parts<Folder>, grid_of(work.division, work.count), stream, folder, work,
-                outlet, partials / work.count);
+  return launch_early(merge_parts<Folder>, grid_of(work.division, work.count), stream, folder, work,
+                      outlet, partials / work.count);
 }
 
 template <typename T>

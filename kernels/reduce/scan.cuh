@@ -7,6 +7,7 @@
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     scan_lines(const __grid_constant__ Work work, const typename Folder::State *partials) {
+  await_earlier_work();
   using Result = std::conditional_t<is_integer<T>, int64_t, T>;
   const Folder folder{};
   Team team(work.division);
@@ -74,8 +75,8 @@ cudaError_t launch_scan_with(const ScanPlan &plan, void *scratch, cudaStream_t s
         launch_partials<T>(Folder{}, plan.lines, plan.dtype, work.division, scratch, stream);
     if (error != cudaSuccess) return error;
   }
-  return launch(scan_lines<T, Folder>, grid_of(work.division, work.count), stream, work,
-                static_cast<const typename Folder::State *>(scratch));
+  return launch_early(scan_lines<T, Folder>, grid_of(work.division, work.count), stream, work,
+                      static_cast<const typename Folder::State *>(scratch));
 }
 
 template <typename T>

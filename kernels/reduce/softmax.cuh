@@ -54,6 +54,7 @@ template <typename T>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     softmax_streamed(const __grid_constant__ Work work, bool logarithm,
                      const Exponentials<Compute<T>> *partials) {
+  await_earlier_work();
   using V = Compute<T>;
   const ExponentialsFold<V> folder;
   Team team(work.division);
@@ -95,6 +96,7 @@ template <typename V> struct Total {
 template <typename T, int Held, int Count>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     softmax_held(const __grid_constant__ Work work, bool logarithm) {
+  await_earlier_work();
   using V = Compute<T>;
   constexpr int loads = Held / Count;
   Team team(work.division);
@@ -151,16 +153,16 @@ cudaError_t launch_softmax_of(const SoftmaxPlan &plan, void *scratch, cudaStream
   const Division &division = work.division;
   Grid grid = grid_of(division, work.count);
   if (division.held > 0)
-    return launch(!division.packed ? softmax_held<T, FEW_HELD, 1>
-                  : division.held == FEW_HELD
-                      ? softmax_held<T, FEW_HELD, PACK_LANES<T>>
-                      : softmax_held<T, many_held(sizeof(T)), PACK_LANES<T>>,
-                  grid, stream, work, plan.logarithm);
+    return launch_early(!division.packed ? softmax_held<T, FEW_HELD, 1>
+                        : division.held == FEW_HELD
+                            ? softmax_held<T, FEW_HELD, PACK_LANES<T>>
+                            : softmax_held<T, many_held(sizeof(T)), PACK_LANES<T>>,
+                        grid, stream, work, plan.logarithm);
   if (division.parts > 1) {
     cudaError_t error = launch_partials<T>(ExponentialsFold<V>{}, plan.lines, plan.dtype, division,
                                            scratch, stream);
     if (error != cudaSuccess) return error;
   }
-  return launch(softmax_streamed<T>, grid, stream, work, plan.logarithm,
-                static_cast<const Exponentials<V> *>(scratch));
+  return launch_early(softmax_streamed<T>, grid, stream, work, plan.logarithm,
+                      static_cast<const Exponentials<V> *>(scratch));
 }
