@@ -28,10 +28,13 @@ local function layouts(x)
   return { { x, 2 }, { shifted, 2 }, { x:t():contiguous(), 1 } }
 end
 
--- The largest error, relative to `floor` or more.
-local function largest_error(expected, actual, floor)
-  expected = expected:double()
-  return (actual:double() - expected):abs():cdiv(gpu.abs(expected):cmax(floor)):max()
+-- Returns a function that gives a result's largest error, relative to `floor` or more. Small
+-- results are compared on the CPU, as launches would cost far more.
+local function error_against(expected, floor, device)
+  local where = expected:nElement() > 2 ^ 18 and device or "cpu"
+  expected = expected:to(where):double()
+  local scale = gpu.abs(expected):cmax(floor)
+  return function(actual) return (actual:to(where):double() - expected):abs():cdiv(scale):max() end
 end
 
 local TOLERANCE = { float16 = 2 ^ -10, bfloat16 = 2 ^ -7, float32 = 1e-6, float64 = 1e-13 }
@@ -62,11 +65,12 @@ support.each_gpu("reduction kernels", function(device)
         local on_cpu, arranged = x:cpu(), layouts(x)
         for _, operations in ipairs { EVERY_DTYPE, epsilon and FLOATS } do
           for name, operation in pairs(operations) do
-            local expected = operation(on_cpu, 2):to(device)
+            local expected = operation(on_cpu, 2)
             local floor = name == "softmax" and (dtype == "float16" and 2 ^ -14 or 1e-30) or 1
+            local largest_error = error_against(expected, floor, device)
             for i, layout in ipairs(arranged) do
               local actual = operation(layout[1], layout[2])
-              local found = largest_error(expected, i == 3 and actual:t() or actual, floor)
+              local found = largest_error(i == 3 and actual:t() or actual)
               local label = ("%s of %dx%d, layout %d"):format(name, sizes[1], sizes[2], i)
               same(0, found, TOLERANCE[expected:dtype()] or 0, label)
             end
