@@ -1,4 +1,5 @@
 local gpu = require "gpu"
+local lfs = require "lfs"
 local support = require "spec.support"
 
 local function read_all(pattern)
@@ -21,16 +22,32 @@ end
 
 local pages = read_all "README.md docs/*.md"
 
+local snippets = {}
+for _, page in ipairs(pages) do
+  for position, source in page.text:gmatch "()```lua\n(.-)```" do
+    local line = 1 + select(2, page.text:sub(1, position):gsub("\n", ""))
+    snippets[#snippets + 1] = { place = page.path .. ":" .. line, source = source }
+  end
+end
+
 -- Each runs in a process and a folder of its own, since some select devices or write files.
-support.each_device("the snippet", function(device)
-  for _, page in ipairs(pages) do
-    for position, snippet in page.text:gmatch "()```lua\n(.-)```" do
-      local line = 1 + select(2, page.text:sub(1, position):gsub("\n", ""))
-      it(("at %s:%d runs"):format(page.path, line), function()
-        local output, status = support.run_lua(snippet, device, support.scratch_folder(finally))
-        assert.equal(0, status, output)
-      end)
-    end
+-- Starting a GPU takes most of the time, so several run at once.
+support.each_device("the snippets", function(device)
+  local AT_ONCE = 4
+  for first = 1, #snippets, AT_ONCE do
+    local last = math.min(first + AT_ONCE - 1, #snippets)
+    it(("from %s to %s run"):format(snippets[first].place, snippets[last].place), function()
+      local folder, waits, failures = support.scratch_folder(finally), {}, {}
+      for i = first, last do
+        assert(lfs.mkdir(folder .. "/" .. i))
+        waits[i] = support.start_lua(snippets[i].source, device, folder .. "/" .. i)
+      end
+      for i = first, last do
+        local output, status = waits[i]()
+        if status ~= 0 then failures[snippets[i].place] = output end
+      end
+      assert.same({}, failures)
+    end)
   end
 end)
 

@@ -44,7 +44,7 @@ function support.each_gpu(title, body)
   end
   if count > 0 then return end
   if os.getenv "GPU_REQUIRED" == "1" then
-    busted.it(title .. " on a GPU", function() error("GPU_REQUIRED=1, but " .. reason, 0) end)
+    busted.it(title .. " on GPU 1", function() error("GPU_REQUIRED=1, but " .. reason, 0) end)
   else
     busted.pending(title .. " on a GPU: " .. reason)
   end
@@ -110,7 +110,9 @@ end
 -- An `it` for specs that need much memory on the selected device.
 function support.it_with_room(bytes, title, body)
   busted.it(title, function()
-    if support.sanitized then return busted.pending "it takes minutes under the sanitizers" end
+    if support.sanitized and gpu.current().kind == "cpu" then
+      return busted.pending "it takes minutes under the sanitizers"
+    end
     gpu.trim()
     if gpu.memory().free < 1.3 * bytes then
       return busted.pending "the device has too little free memory"
@@ -128,13 +130,17 @@ while arg[first - 1] do
 end
 support.interpreter = arg[first]
 
--- Runs a shell command, and returns all that it printed and its exit status.
-function support.shell(command)
+-- Starts a shell command. Calling the result waits, and gives all that it printed and its status.
+local function start(command)
   local pipe = assert(io.popen("(" .. command .. ') 2>&1 </dev/null; echo "[$?]"'))
-  local output, status = pipe:read "*a":match "^(.*)%[(%d+)%]\n$"
-  pipe:close()
-  return output, tonumber(status)
+  return function()
+    local output, status = pipe:read "*a":match "^(.*)%[(%d+)%]\n$"
+    pipe:close()
+    return output, tonumber(status)
+  end
 end
+
+function support.shell(command) return start(command)() end
 
 -- A new folder, which goes when the spec ends. `finally` is busted's.
 function support.scratch_folder(finally)
@@ -143,11 +149,11 @@ function support.scratch_folder(finally)
   return folder
 end
 
--- Runs Lua source in a new process, with `gpu` loaded and the device, if given, selected.
-function support.run_lua(source, device, folder)
+-- Starts Lua source in a new process, with `gpu` loaded and the device, if given, selected.
+function support.start_lua(source, device, folder)
   local use = device and ("gpu.use %q "):format(device.uuid or "cpu") or ""
   local script = support.quote('local gpu = require "gpu" ' .. use .. source)
-  return support.shell(
+  return start(
     ("cd %s && %s -e %s"):format(
       support.quote(folder or "."),
       support.quote(support.interpreter),
@@ -155,5 +161,7 @@ function support.run_lua(source, device, folder)
     )
   )
 end
+
+function support.run_lua(...) return support.start_lua(...)() end
 
 return support
