@@ -20,9 +20,11 @@ $(BUILD)/lua: mk/sanitize.mk
 	@patchelf --add-needed $(shell $(CC) -print-file-name=libasan.so) --output $@ "$$(command -v $(LUA))"
 endif
 
-# make memcheck   runs the specs of a real GPU under compute-sanitizer. Some make CUDA calls fail,
-# or start a process that writes out of bounds, on purpose.
+# make memcheck   runs under compute-sanitizer the specs that use a real GPU, and the processes that
+# they start. Some make CUDA calls fail on purpose. Of NCCL's, it leaves out those that race a
+# timeout. A backtrace of the host would be taken at every launch.
 .PHONY: memcheck
 memcheck: all spec-programs
 	@$(IN_BUILD) SANITIZE=1 GPU_REQUIRED=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
-	  --target-processes application-only $(LUA) spec/support/run.lua --filter "on GPU" $(SPECS)
+	  --target-processes all --max-connections 64 --show-backtrace device --kernel-name-exclude kns=nccl \
+	  $(LUA) spec/support/run.lua --filter "on GPU" --filter "real NCCL.*#memcheck" $(SPECS)

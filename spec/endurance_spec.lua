@@ -11,7 +11,7 @@ end
 
 support.each_device("a long run", function()
   it("holds host and device memory flat over 100,000 training steps", function()
-    if support.sanitized then return pending "the sanitizer holds freed memory back" end
+    if support.sanitized then return pending "sanitizers hold memory of their own" end
     gpu.manualSeed(1)
     local network, batch, targets = Network.new(6, 5, 3), gpu.randn(3, 6), gpu.eye(3)
     local function train(steps)

@@ -11,14 +11,14 @@ end
 
 describe("the demo", function()
   it(
-    "multiplies on whatever there is",
+    "multiplies on GPUs if there are any, and else on the CPU",
     function() assert.matches("multiplied two", run "demo.lua") end
   )
 end)
 
 support.each_device("with Fashion-MNIST, the example", function(device)
   local use = " --useDevice " .. (device.uuid or "cpu")
-  local on_gpu = device.kind == "cuda"
+  local is_fast = device.kind == "cuda" and not support.sanitized
 
   local function with_data(title, body)
     if not jit then return pending(title .. ": it reads the data through LuaJIT's FFI") end
@@ -39,16 +39,16 @@ support.each_device("with Fashion-MNIST, the example", function(device)
   )
 
   with_data("nearest.lua finds the exact neighbours", function()
-    local images, right = on_gpu and 10000 or 500, on_gpu and 8497 or 426
+    local images, right = is_fast and 10000 or 500, is_fast and 8497 or 426
     assert.matches(right .. " of " .. images, run("nearest.lua --images " .. images .. use))
   end)
 
-  with_data(
-    "train.lua reaches 88%",
-    function()
-      assert.is_true(tonumber(run("train.lua" .. use):match "test accuracy ([%d.]+)") >= 88)
+  with_data("train.lua reaches 88%", function()
+    if support.sanitized then
+      return pending "the spec of resuming takes the same steps, but fewer"
     end
-  )
+    assert.is_true(tonumber(run("train.lua" .. use):match "test accuracy ([%d.]+)") >= 88)
+  end)
 
   with_data("train.lua refuses bad options before it trains", function()
     for options, cause in pairs {

@@ -44,7 +44,7 @@ support.each_device("a group of one", function()
 end)
 
 nccl.describe("a group", function(new_machine, is_real)
-  it("reduces, broadcasts and gathers every dtype", function()
+  it("reduces, broadcasts and gathers every dtype #memcheck", function()
     local size = is_real and 2 or 3
     local ranks = nccl.job(
       new_machine(),
@@ -95,7 +95,7 @@ nccl.describe("a group", function(new_machine, is_real)
   end)
 
   if is_real then
-    it("takes any strides, on any stream and in a graph", function()
+    it("takes any strides, on any stream and in a graph #memcheck", function()
       for _, process in
         ipairs(nccl.job(new_machine(), 2, function(gpu) -- luacheck: ignore 431
           local group, found = require("gpu.distributed").init { timeout = 30 }, {}

@@ -363,6 +363,7 @@ support.each_gpu("a kernel", function(device)
   end)
 
   it("that writes out of bounds ends the GPU's use, but not the CPU's", function()
+    if support.sanitized then return pending "compute-sanitizer would report it" end
     local output, status = support.run_lua(
       [[
       local x = gpu.zeros(4)
