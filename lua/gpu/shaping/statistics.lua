@@ -80,6 +80,10 @@ local function bins_of(elements, bins, from, to)
   return place:long():clamp(0, bins - 1):add(1):maskedFill(counted:eq(0), bins + 1)
 end
 
+---@param tensor gpu.Tensor
+---@return boolean
+local function holds_counts(tensor) return tensor:elementSize() >= 4 end
+
 function statistics.histc(...)
   local result, tensor, bins, from, to =
     match("([result,] tensor [, bins [, min, max]])", "tTnnn", ...)
@@ -88,6 +92,9 @@ function statistics.histc(...)
     fail("the range from %s to %s must be finite and must not run backwards", from, to)
   end
   if result then check_result(result, result:dtype(), tensor) end
+  if result and not holds_counts(result) then
+    fail("a %s result cannot hold the counts. Give an int64 one", result:dtype())
+  end
 
   local counts = int64_zeros({ bins + 1 }, tensor)
   if tensor:nElement() > 0 then
@@ -95,7 +102,7 @@ function statistics.histc(...)
   end
   counts = counts:narrow(1, 1, bins)
   if result then return deliver(result, counts) end
-  return tensor:elementSize() < 4 and counts or counts:typeAs(tensor)
+  return holds_counts(tensor) and counts:typeAs(tensor) or counts
 end
 
 --- For each draw, the first position in its row whose total is above it.
