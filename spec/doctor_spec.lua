@@ -233,6 +233,18 @@ simulator.describe("gpu.doctor", function()
     end
   end)
 
+  it("names the entry of CUDA_VISIBLE_DEVICES that is not read as it was meant", function()
+    local machine = simulator.machine()
+    for fence, cause in pairs {
+      ["1,,2"] = 'entry 2 of CUDA_VISIBLE_DEVICES, "", names no GPU and so ends the list',
+      ["0-3"] = 'entry 1 of CUDA_VISIBLE_DEVICES, "0-3", names only one GPU',
+      ["0, 1,"] = false,
+    } do
+      local problem = examine(machine, { CUDA_VISIBLE_DEVICES = fence }).problems[1]
+      assert.equal(cause, problem and problem.cause or false)
+    end
+  end)
+
   it("says what MPS, MIG and virtualisation mean for two programs on a GPU", function()
     local report, printed = examine(simulator.machine {
       { mps = true },

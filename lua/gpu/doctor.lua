@@ -102,16 +102,16 @@ end
 ---@param report gpu.Report
 local function examine_fence(report)
   local position, reordered = 0, false
-  for entry in report.visibleDevices:gmatch "[^,]+" do
+  for entry in (report.visibleDevices:gsub("[,%s]+$", "") .. ","):gmatch "([^,]*)," do
     position = position + 1
     local fields, number = report.devices[position], tonumber(entry:match "^%s*(%d+)%s*$" or "")
-    if not fields then
+    -- Of "0 1" or "0-3", CUDA reads the first number.
+    local fault = not fields and "names no GPU and so ends the list"
+      or entry:find "^%s*%d+%D+%d" and "names only one GPU"
+    if fault then
       table.insert(report.problems, {
         id = "visible-devices-invalid",
-        cause = ("CUDA_VISIBLE_DEVICES ends at entry %d (%s), which names no GPU"):format(
-          position,
-          entry
-        ),
+        cause = ('entry %d of CUDA_VISIBLE_DEVICES, "%s", %s'):format(position, entry, fault),
         remedy = "Give it only UUIDs or only numbers from 0, separated by commas",
       })
       return
