@@ -75,6 +75,9 @@ if existing then
 else
   save_checkpoint(0) -- so that a path that cannot be written fails before any work is done
 end
+if group:broadcast(finished) ~= finished then
+  parser:error "--checkpoint must be in a folder that all the ranks see"
+end
 
 ---@return number # the percentage of the test images that are classified right
 local function accuracy()

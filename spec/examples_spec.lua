@@ -1,3 +1,5 @@
+local nccl = require "spec.support.nccl"
+local simulator = require "spec.support.simulator"
 local support = require "spec.support"
 
 local DATA = os.getenv "FASHION_MNIST" or "/usr/share/datasets/fashion-mnist"
@@ -16,17 +18,35 @@ describe("the demo", function()
   )
 end)
 
+local function with_data(title, body)
+  if not jit then return pending(title .. ": it reads the data through LuaJIT's FFI") end
+  if select(2, support.shell("test -d " .. support.quote(DATA))) ~= 0 then
+    return pending(title .. ": dataset-fashion-mnist is not installed")
+  end
+  it(title, body)
+end
+
+simulator.describe("with Fashion-MNIST, the example", function()
+  with_data("train.lua stops a rank that does not see the checkpoint", function()
+    local machine, ranks = simulator.machine(), {}
+    run(
+      ("train.lua --useDevice cpu --epochs 1 --steps 1 --checkpoint %s/1.t7"):format(
+        support.quote(machine.folder)
+      )
+    )
+    for rank = 1, 2 do
+      local checkpoint = ("--checkpoint=%s/%d.t7"):format(machine.folder, rank)
+      local words =
+        { support.interpreter, "examples/train.lua", "--epochs=1", "--steps=1", checkpoint }
+      ranks[rank] = nccl.rank(machine, rank, 2, words)
+    end
+    assert.matches("a folder that all the ranks see", ranks[2]:wait().stderr)
+  end)
+end)
+
 support.each_device("with Fashion-MNIST, the example", function(device)
   local use = " --useDevice " .. (device.uuid or "cpu")
   local is_fast = device.kind == "cuda" and not support.sanitized
-
-  local function with_data(title, body)
-    if not jit then return pending(title .. ": it reads the data through LuaJIT's FFI") end
-    if select(2, support.shell("test -d " .. support.quote(DATA))) ~= 0 then
-      return pending(title .. ": dataset-fashion-mnist is not installed")
-    end
-    it(title, body)
-  end
 
   with_data(
     "gram.lua finds the exact Gram matrix",
