@@ -287,9 +287,9 @@ support.each_device("a freed tensor", function(device)
     assert.equal("[freed tensor]", tostring(view))
   end)
 
-  local function free_at_next_collection(object)
+  local function at_next_collection(fn)
     local owner = newproxy and newproxy(true) or setmetatable({}, { __gc = true })
-    getmetatable(owner).__gc = function() object:free() end
+    getmetatable(owner).__gc = fn
   end
 
   it("is not used after a finaliser has freed it in the middle of a call", function()
@@ -298,7 +298,7 @@ support.each_device("a freed tensor", function(device)
         local object = name == "read" and gpu.buffer(size) or gpu.ones(size)
         local expected = object[name](object)
         local returned, result
-        free_at_next_collection(object)
+        at_next_collection(function() object:free() end)
         repeat
           returned, result = pcall(object[name], object)
         until object:isFreed()
@@ -311,11 +311,25 @@ support.each_device("a freed tensor", function(device)
     end
   end)
 
+  it("is refused, as is one that a finaliser sets or resizes in the middle of a call", function()
+    local bytes = device.kind == "cpu" and 2 ^ 29 or math.floor(gpu.memory().total / 16)
+    for _, change in ipairs { { "set" }, { "set", gpu.ones(2) }, { "resize", 5000 } } do
+      local tensor = gpu.ones(2, 3)
+      gpu.trim()
+      gpu.empty(bytes, { dtype = "uint8" }) -- which makes a collection due at the next tensor
+      collectgarbage()
+      at_next_collection(function() tensor[change[1]](tensor, support.unpack(change, 2)) end)
+      local returned, message = pcall(tensor.t, tensor)
+      assert.is_false(returned)
+      assert.matches("a finaliser has set or resized", message)
+    end
+  end)
+
   it("is an error when the collection that makes room frees it", function()
     local tensor = gpu.ones(1000)
     support.with_limit(device, 100, function()
       collectgarbage "stop"
-      free_at_next_collection(tensor)
+      at_next_collection(function() tensor:free() end)
       local returned, message = pcall(tensor.clone, tensor)
       collectgarbage "restart"
       assert.is_false(returned)

@@ -247,8 +247,9 @@ void check_outcome(lua_State *L, bool returned, Status status) {
 bool should_retry(lua_State *L, Status status, int attempt) {
   Session *session = &callee_of(L)->module->session;
   session->short_of_memory = false;
+  uint64_t before = session->changes;
   if (status == STATUS_OUT_OF_MEMORY && make_room(L, attempt)) {
-    refuse_freed_arguments(L);
+    recheck_arguments(L, before);
     return true;
   }
   check_status(L, status);

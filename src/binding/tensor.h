@@ -7,9 +7,13 @@
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.
 Tensor *test_tensor(lua_State *L, int index);
 Tensor *check_tensor(lua_State *L, int index);
-// Whatever allocates Lua memory may run a finaliser, which may free an argument that has been
-// checked already. `push_result`, `push_packed` and RUN look again.
-void refuse_freed_arguments(lua_State *L);
+
+// Whatever allocates Lua memory may run a finaliser, which may free, set or resize an argument that
+// has been checked already. So `push_result`, `push_packed` and RUN look again. `before` is the
+// session's `changes` ahead of the allocation.
+void recheck_arguments(lua_State *L, uint64_t before);
+// After a tensor that is a Lua value has been set or resized.
+void note_rearranged(Tensor *tensor);
 
 // Pushes the tensor at `index`, or with 0 a new one that has no storage yet: see core/result.h.
 Tensor *push_result(lua_State *L, int index);

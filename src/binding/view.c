@@ -156,6 +156,7 @@ static int resize(lua_State *L) {
   if (call_variant(L) == GIVEN_MODEL) check_no_more(L, 2);
   Shape shape = call_variant(L) == GIVEN_MODEL ? check_tensor(L, 2)->shape : check_sizes(L, 2);
   RUN(L, tensor_resize(tensor, &shape));
+  note_rearranged(tensor);
   lua_settop(L, 1);
   return 1;
 }
@@ -184,6 +185,7 @@ static int set(lua_State *L) {
   Tensor *tensor = check_tensor(L, 1);
   if (lua_gettop(L) == 1) {
     RUN(L, tensor_create(tensor, tensor_place(tensor), tensor->dtype, &(Shape){0}));
+    note_rearranged(tensor);
     return 1;
   }
   Tensor source = *check_tensor(L, 2);

@@ -19,7 +19,7 @@ typedef struct Session {
   bool short_of_memory;        // collecting did not help: do without optional scratch
   bool closed;
   uint64_t uses;                                // of any stream, so far
-  unsigned frees;                               // of any storage, so far
+  uint64_t changes;                             // frees, sets and resizes of any tensor, so far
   bool (*interrupted)(struct Session *session); // polled during every wait
 } Session;
 

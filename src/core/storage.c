@@ -53,7 +53,7 @@ Status storage_grow(Storage *storage, size_t bytes) {
 
 void storage_free(Storage *storage) {
   Session *session = storage->place->session;
-  if (session) session->frees++;
+  if (session) session->changes++;
   storage->freed = true;
   abandon_memory(storage);
 }
