@@ -136,7 +136,11 @@ support.each_device("Torch7's layers", function()
 
   it("criteria refuse what Torch7 refuses", function()
     local function forward(name, input, target)
-      return function() criteria[name].updateOutput(input, target, T { 0 }, true, nil, T { 0 }) end
+      return function()
+        local output = T { 0 }
+        criteria[name].updateOutput(input, target, output, true, nil, T { 0 })
+        return output[1]
+      end
     end
     support.fails(forward("MSECriterion", noise(3, 2), noise(2)), "6 elements", "target 2")
     support.fails(forward("BCECriterion", T { 0.5, 1.5 }, T { 0, 1 }), "between 0 and 1", "1.5")

@@ -120,6 +120,27 @@ torch7.each_device("nn on CUDA tensors", function()
     torch7.same(output, model:clearState():forward(input))
   end)
 
+  it("leaves nn.Linear's buffer of ones for subclasses", function()
+    local layer = nn.Linear(2, 2):cuda()
+    for samples = 3, 1, -2 do
+      layer:forward(torch.CudaTensor(samples, 2):zero())
+      torch7.same(torch.ones(samples), layer.addBuffer)
+    end
+  end)
+
+  it("keeps a subclass's indexing hook, and methods that nn gains later", function()
+    local classes, base = {}, torch.getmetatable "nn.Module"
+    finally(function() base.later = nil end)
+    local name = "classes.Hooked" .. torch.pointer(classes)
+    local class = torch.class(name, "nn.Tanh", classes)
+    function class.__index__(_, key)
+      if key == 1 then return "hooked", true end
+      return false
+    end
+    base.later = 7
+    assert.same({ "hooked", 7, 7 }, { class.new()[1], class.new().later, nn.Tanh().later })
+  end)
+
   it("names a layer that it lacks", function()
     local image = torch.CudaTensor(1, 3, 4, 4):zero()
     for _, layer in ipairs {

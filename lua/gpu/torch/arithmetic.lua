@@ -6,7 +6,7 @@ local handle = require "gpu.torch.handle"
 local on_host = require "gpu.torch.on_host"
 local torch = require "torch" ---@type any
 
-local box, wrap, unwrap, tensorKinds = handle.box, handle.wrap, handle.unwrap, handle.tensorKinds
+local inner, wrap = handle.inner, handle.wrap
 local unpack = table.unpack or unpack
 
 local arithmetic = {}
@@ -15,7 +15,7 @@ local arithmetic = {}
 ---@param value any
 ---@return any
 local function argument(name, value)
-  if tensorKinds[getmetatable(value)] then return box(value).tensor end
+  if inner[value] then return inner[value] end
   if type(value) == "table" then -- the list that `cat` takes
     local list = {}
     for i, item in ipairs(value) do
@@ -38,7 +38,7 @@ end
 ---A result that the caller supplied has the same place among the arguments as among the results.
 local function result(value, given)
   if type(value) ~= "userdata" then return value end
-  return rawequal(value, unwrap(given)) and given or wrap(value)
+  return rawequal(value, inner[given]) and given or wrap(value)
 end
 
 ---@param name string
@@ -60,11 +60,10 @@ end
 local function converting(operation, dtype, locate)
   return function(...)
     local list = { ... }
-    local place, first = locate(list), unwrap(list[1])
+    local place, first = locate(list), inner[list[1]]
     local given = list[place]
     if first and torch.isTensor(given) then
-      local inner = unwrap(given)
-      if not inner or inner:dtype() ~= dtype then
+      if not inner[given] or inner[given]:dtype() ~= dtype then
         local converted = wrap(gpu.empty({}, { dtype = dtype, device = first:device() }))
         list[place] = converted:resize(given:size()):copy(given)
       end
@@ -125,7 +124,7 @@ end
 local function as_default(class, name, operation, theirs)
   return function(...)
     local first, other = ...
-    if unwrap(first) or unwrap(other) or type(first) == "table" then return operation(...) end
+    if inner[first] or inner[other] or type(first) == "table" then return operation(...) end
     if CONSTRUCTORS[name] then return operation(class.new(), ...) end
     return theirs(...)
   end

@@ -9,23 +9,25 @@ require "gpu.torch.overrides"
 local SUPPORTED = "The supported layers are listed in docs/torch7.md of the gpu module."
 
 ---nn passes the result of :cdata() for each tensor: our box, or a CPU tensor's struct.
-local function unbox(name, value, ...)
-  if type(value) == "table" then
-    value = value.tensor
-  elseif type(value) == "cdata" then
-    local problem = "nn.%s: one of its tensors is on the CPU and another is not; "
-      .. "call :cuda() on the module or criterion, its input and its target"
-    error(problem:format(name), 0)
-  end
-  if select("#", ...) == 0 then return value end
-  return value, unbox(name, ...)
+local function unbox(layer, value)
+  if type(value) == "table" then return value.tensor end
+  if type(value) ~= "cdata" then return value end
+  local problem = "nn.%s: one of its tensors is on the CPU and another is not; "
+    .. "call :cuda() on the module or criterion, its input and its target"
+  error(problem:format(layer), 0)
+end
+
+local function unbox_all(layer, a, b, c, d, ...)
+  a, b, c, d = unbox(layer, a), unbox(layer, b), unbox(layer, c), unbox(layer, d)
+  if select("#", ...) == 0 then return a, b, c, d end
+  return a, b, c, d, unbox_all(layer, ...)
 end
 
 local kernels = {}
 for _, group in ipairs { "activations", "criteria", "lookup", "normalization" } do
   for layer, steps in pairs(require("gpu.torch.layers." .. group)) do
     for step, run in pairs(steps) do
-      kernels[layer .. "_" .. step] = function(...) run(unbox(layer, ...)) end
+      kernels[layer .. "_" .. step] = function(...) run(unbox_all(layer, ...)) end
     end
   end
 end
@@ -58,5 +60,12 @@ function nn.Module:cudaDouble(...) return self:type("torch.CudaDoubleTensor", ..
 function nn.Module:cudaHalf(...) return self:type("torch.CudaHalfTensor", ...) end
 
 function nn.DataParallelTable() refuse "nn.DataParallelTable" end
+
+-- Torch7 finds a layer's methods through a C function for each of its ancestors, which costs a
+-- small network a tenth of its time on the host. That function only adds the `__index__` hook.
+for name in pairs(nn) do
+  local class = torch.getmetatable("nn." .. name)
+  if class and not class.__index__ then class.__index = class end
+end
 
 return {}

@@ -19,6 +19,21 @@ handle.tensorKinds, handle.storageKinds = tensorKinds, storageKinds
 ---@type fun(object: any): { tensor: gpu.Tensor, cutFrom: integer? }
 handle.box = getenv
 
+---The tensor inside each tensor handle; nil for any other value. The box is what keeps it alive,
+---but LuaJIT compiles this look-up, and not the call that fetches the box.
+---@type table<any, gpu.Tensor>
+local inner = setmetatable({}, { __mode = "kv" })
+handle.inner = inner
+
+---@param object any a tensor handle
+---@param tensor gpu.Tensor
+---@return any object
+function handle.assign(object, tensor)
+  setenv(object, { tensor = tensor })
+  inner[object] = tensor
+  return object
+end
+
 ---@param tensor gpu.Tensor
 ---@return gpu.torch.Kind
 local function kind_of(tensor)
@@ -40,9 +55,7 @@ local last_pointer = 1
 ---@return any
 function handle.wrap(tensor)
   last_pointer = last_pointer + 4
-  local object = pushudata(last_pointer, kind_of(tensor).tensor)
-  setenv(object, { tensor = tensor })
-  return object
+  return handle.assign(pushudata(last_pointer, kind_of(tensor).tensor), tensor)
 end
 
 ---All handles of one storage have the same pointer.
@@ -54,11 +67,6 @@ function handle.wrapStorage(whole)
   return object
 end
 
----The tensor inside one of our tensor handles; nil for any other value.
----@param value any
----@return gpu.Tensor?
-function handle.unwrap(value) return tensorKinds[getmetatable(value)] and getenv(value).tensor end
-
 ---@param value any
 ---@return string
 function handle.describe(value) return value == nil and "nil" or "a " .. torch.type(value) end
@@ -67,7 +75,7 @@ function handle.describe(value) return value == nil and "nil" or "a " .. torch.t
 ---@param call string names the caller in the error
 ---@return gpu.Tensor
 function handle.check(value, call)
-  if tensorKinds[getmetatable(value)] then return getenv(value).tensor end
+  if inner[value] then return inner[value] end
   local remedy = torch.isTensor(value) and "; convert it with :cuda()" or ""
   error(("%s: expected a CUDA tensor, not %s%s"):format(call, handle.describe(value), remedy), 0)
 end

@@ -37,9 +37,6 @@ end
 ---A tensor of this module over the same memory.
 ---@param tensor userdata a torch.CudaTensor or one of its kin
 ---@return gpu.Tensor
-function bridge.fromTorch(tensor)
-  local inner = handle.check(tensor, "gpu.torch.fromTorch")
-  return handle.alias(inner)
-end
+function bridge.fromTorch(tensor) return handle.alias(handle.check(tensor, "fromTorch")) end
 
 return bridge

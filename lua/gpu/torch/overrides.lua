@@ -5,7 +5,7 @@ local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local nn = require "nn"
 
-local unwrap = handle.unwrap
+local inner = handle.inner
 
 ---@param class? table nil in an nn that is too old to have it
 ---@param name string
@@ -13,49 +13,76 @@ local unwrap = handle.unwrap
 local function override(class, name, method)
   if not class then return end
   local own = class[name]
-  class[name] = function(...) return method(...) or own(...) end
-end
-
----Both tensors of a table of two that are CUDA tensors of one shape.
----@param input any[]
----@return gpu.Tensor?, gpu.Tensor?
-local function pair(input)
-  local first, second = unwrap(input[1]), unwrap(input[2])
-  if first and second and #input == 2 and first:isSameSizeAs(second) then return first, second end
+  class[name] = function(self, input, gradOutput, scale)
+    return method(self, input, gradOutput, scale) or own(self, input, gradOutput, scale)
+  end
 end
 
 -- A recurrent cell's time goes in starting kernels, and nn copies an operand before it combines
 -- the other with it. These do both in one.
-for class, combine in pairs { [nn.CAddTable] = "add", [nn.CMulTable] = "cmul" } do
+for class, combine in pairs { [nn.CAddTable] = gpu.add, [nn.CMulTable] = gpu.cmul } do
   override(class, "updateOutput", function(self, input)
-    local output, first, second = unwrap(self.output), pair(input)
-    if not (output and first) or self.inplace then return nil end
-    output[combine](output, first, second)
+    local output, first, second = inner[self.output], inner[input[1]], inner[input[2]]
+    if not (output and first and second) or #input ~= 2 or self.inplace then return nil end
+    combine(output, first, second)
     return self.output
   end)
 end
 
 override(nn.CMulTable, "updateGradInput", function(self, input, gradOutput)
-  local gradients, gradient, first, second = self.gradInput, unwrap(gradOutput), pair(input)
-  local by_first, by_second = unwrap(gradients[1]), unwrap(gradients[2])
-  if not (gradient and first and by_first and by_second) or gradients[3] then return nil end
+  local gradients, gradient = self.gradInput, inner[gradOutput]
+  local first, second = inner[input[1]], inner[input[2]]
+  local by_first, by_second = inner[gradients[1]], inner[gradients[2]]
+  if not (gradient and first and second and by_first and by_second) then return nil end
+  if #input ~= 2 or gradients[3] or not first:isSameSizeAs(second) then return nil end
   by_first:cmul(second, gradient)
   by_second:cmul(first, gradient)
   return gradients
 end)
 
+---nn.Linear's vector with a 1 for each sample. Its subclasses expect to find it after `forward`.
+---@param linear table
+---@param input any
+---@return gpu.Tensor
+local function ones_for(linear, input)
+  linear.addBuffer = linear.addBuffer or input.new()
+  local ones, samples = inner[linear.addBuffer], inner[input]:size(1)
+  return ones:nElement() == samples and ones or ones:resize(samples):fill(1)
+end
+
 override(nn.Linear, "updateOutput", function(self, input)
-  local output, batch = unwrap(self.output), unwrap(input)
-  local weight, bias = unwrap(self.weight), unwrap(self.bias)
+  local output, batch = inner[self.output], inner[input]
+  local weight, bias = inner[self.weight], inner[self.bias]
   if not (output and batch and weight and bias) or batch:dim() ~= 2 then return nil end
   gpu.addmm(output, bias, batch, weight:t())
+  ones_for(self, input)
   return self.output
+end)
+
+-- These two start the same kernels as nn's, but make no handles for their views.
+override(nn.Linear, "accGradParameters", function(self, input, gradOutput, scale)
+  local by_weight, by_bias, batch = inner[self.gradWeight], inner[self.gradBias], inner[input]
+  if not (by_weight and by_bias and self.bias and batch and inner[gradOutput]) then return nil end
+  if batch:dim() ~= 2 then return nil end
+  local gradient = inner[gradOutput]:t()
+  by_weight:addmm(scale or 1, gradient, batch)
+  return by_bias:addmv(scale or 1, gradient, ones_for(self, input))
+end)
+
+override(nn.SplitTable, "updateGradInput", function(self, input, gradOutput)
+  local whole, dimension = inner[self.gradInput], self.dimension
+  if not (whole and inner[input]) or self.nInputDims then return nil end
+  for i = 1, whole:resizeAs(inner[input]):size(dimension) do
+    if not inner[gradOutput[i]] then return nil end
+    whole:select(dimension, i):copy(inner[gradOutput[i]])
+  end
+  return self.gradInput
 end)
 
 -- nn sums a batch's gradients by writing to an expanded tensor, which on a GPU keeps only one.
 override(nn.CAdd, "accGradParameters", function(self, _, gradOutput, scale)
   local bias, sum = self.bias, gradOutput
-  if not unwrap(sum) or bias:nElement() == sum:nElement() then return nil end
+  if not inner[sum] or bias:nElement() == sum:nElement() then return nil end
   if bias:dim() ~= sum:dim() then return self.gradBias:add(scale or 1, sum:sum(1)) end
   for dimension = 1, bias:dim() do
     if bias:size(dimension) == 1 then sum = sum:sum(dimension) end

@@ -3,7 +3,7 @@
 local handle = require "gpu.torch.handle"
 local torch = require "torch" ---@type any
 
-local box = handle.box
+local inner = handle.inner
 
 local Tensor = {}
 
@@ -58,38 +58,34 @@ local function view(storage, offset, ...)
   return storage:set(storage, #sizes > 0 and offset or 1, sizes, strides)
 end
 
--- The box gets another tensor, since the source may be on another device.
+-- The handle gets another tensor, since the source may be on another device.
 function Tensor:set(source, offset, ...)
-  local own = box(self)
   local kind, class = handle.tensorKinds[getmetatable(self)], getmetatable(source)
-  if source == nil then
-    own.tensor = own.tensor.new()
-  elseif handle.tensorKinds[class] == kind then
-    own.tensor = handle.alias(box(source).tensor)
-  elseif handle.storageKinds[class] ~= kind then
+  if source == nil then return handle.assign(self, inner[self].new()) end
+  if handle.tensorKinds[class] == kind then
+    return handle.assign(self, handle.alias(inner[source]))
+  end
+  if handle.storageKinds[class] ~= kind then
     local problem = "%s:set: expected a %s or a %s, not %s"
     error(problem:format(kind.tensor, kind.tensor, kind.storage, handle.describe(source)), 0)
-  elseif offset then
-    own.tensor = view(box(source).tensor:storage(), offset, ...)
-  else
-    own.tensor = view(box(source).tensor:storage(), 1, source:size())
   end
-  return self
+  local whole = handle.box(source).tensor:storage()
+  return handle.assign(self, offset and view(whole, offset, ...) or view(whole, 1, source:size()))
 end
 
 function Tensor:resize(first, ...)
-  box(self).tensor:resize(trim(is_sizes(first) and first:totable() or { first, ... }))
+  inner[self]:resize(trim(is_sizes(first) and first:totable() or { first, ... }))
   return self
 end
 
 function Tensor:resizeAs(other)
-  box(self).tensor:resizeAs(handle.check(other, "resizeAs"))
+  inner[self]:resizeAs(handle.check(other, "resizeAs"))
   return self
 end
 
 for _, name in ipairs { "size", "stride" } do
   Tensor[name] = function(self, dimension)
-    local tensor = box(self).tensor
+    local tensor = inner[self]
     if type(dimension) == "number" then return tensor[name](tensor, dimension) end
     return torch.LongStorage(tensor[name](tensor))
   end
@@ -97,7 +93,7 @@ end
 Tensor.__len__ = Tensor.size
 
 function Tensor:storage()
-  local whole = box(self).tensor:storage()
+  local whole = inner[self]:storage()
   return whole:nElement() > 0 and handle.wrapStorage(whole) or nil
 end
 

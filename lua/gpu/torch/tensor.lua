@@ -9,7 +9,7 @@ local shape = require "gpu.torch.shape"
 local torch = require "torch" ---@type any
 local transfer = require "gpu.torch.transfer"
 
-local box, wrap, unwrap = handle.box, handle.wrap, handle.unwrap
+local inner, wrap = handle.inner, handle.wrap
 
 local Tensor = {}
 
@@ -28,11 +28,10 @@ end
 
 for name, async in pairs { copy = false, copyAsync = true } do
   Tensor[name] = function(self, source)
-    local inner = unwrap(source)
-    if inner then
-      box(self).tensor:copy(inner)
+    if inner[source] then
+      inner[self]:copy(inner[source])
     elseif torch.isTensor(source) then
-      transfer.upload(box(self).tensor, source, async)
+      transfer.upload(inner[self], source, async)
     else
       error(
         ("%s:%s: expected a tensor, not %s"):format(self:type(), name, handle.describe(source)),
@@ -48,24 +47,24 @@ function Tensor:clone() return self.new():resizeAs(self):copy(self) end
 
 function Tensor:getDevice()
   if not self:storage() then return 0 end
-  local device = box(self).tensor:device()
+  local device = inner[self]:device()
   return device.kind == "cpu" and 1 or device.index
 end
 
 function Tensor:data()
   if not self:storage() then return nil end
-  return ffi.cast(handle.tensorKinds[getmetatable(self)].ctype .. "*", box(self).tensor:pointer())
+  return ffi.cast(handle.tensorKinds[getmetatable(self)].ctype .. "*", inner[self]:pointer())
 end
 
 -- nn passes this to THNN. Being a table, it is refused by the CPU's C functions, where a userdata
 -- would be taken for a pointer.
-Tensor.cdata = box
+Tensor.cdata = handle.box
 
 ---@param self any
 ---@param key any a number, a table of numbers and ranges, a LongStorage or a mask
 local function get(self, key)
   if torch.isTensor(key) then return self:maskedSelect(key) end
-  local part = box(self).tensor[torch.isStorage(key) and key:totable() or key]
+  local part = inner[self][torch.isStorage(key) and key:totable() or key]
   return type(part) == "number" and part or wrap(part)
 end
 
@@ -73,7 +72,7 @@ local function set(self, key, value)
   if torch.isTensor(key) then
     self[type(value) == "number" and "maskedFill" or "maskedCopy"](self, key, value)
   elseif type(value) == "number" then
-    box(self).tensor[torch.isStorage(key) and key:totable() or key] = value
+    inner[self][torch.isStorage(key) and key:totable() or key] = value
   else
     get(self, type(key) == "number" and { { key } } or key):copy(value)
   end
@@ -121,9 +120,8 @@ for _, real in ipairs(kinds.hostReals) do
   local copy = class.copy
   for name, async in pairs { copy = false, copyAsync = true } do
     class[name] = function(self, source)
-      local inner = unwrap(source)
-      if not inner then return copy(self, source) end
-      transfer.download(self, inner, async)
+      if not inner[source] then return copy(self, source) end
+      transfer.download(self, inner[source], async)
       return self
     end
   end

@@ -47,12 +47,15 @@ nn.CMulTable() | {R(3, 2), R(3, 2), R(3, 2)}
 nn.CMulTable() | {R(3, 2), R(2, 3):t()}
 nn.CMulTable() | {R(3, 2), R(6)}
 nn.CAddTable() | {R(3, 2), R(3, 2)}
+nn.CAddTable() | {R(3, 2), R(6)}
 nn.CDivTable() | {R(3, 2), P(3, 2) + 1}
 nn.CMaxTable() | {R(3, 2), R(3, 2), R(3, 2)}
 nn.CMinTable() | {R(3, 2), R(3, 2), R(3, 2)}
 nn.JoinTable(2) | {R(3, 2), R(3, 4)}
 nn.JoinTable(1, 1) | {R(3, 2), R(3, 4)}
 nn.SplitTable(2) | R(3, 2, 4)
+nn.SplitTable(-1) | R(3, 2)
+nn.SplitTable(1, 2) | R(3, 2, 4)
 nn.SelectTable(-1) | {R(3), R(2)}
 nn.NarrowTable(2, 2) | {R(3), R(2), R(4)}
 nn.FlattenTable() | {R(3), {R(2), R(4)}}

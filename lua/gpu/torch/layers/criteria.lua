@@ -86,9 +86,9 @@ local function read_targets(batch, target, weights, ignore_index)
   local weighed = weights and weights:nElement() or count
   check(weighed == count, "there are %d classes and %d weights", count, weighed)
 
-  local column = target:view(samples, 1)
-  local counted = column:ne(ignore_index or -100)
-  if not weights and counted:sum() == samples then return column:to "int64", nil, samples end
+  local column, ignored = target:view(samples, 1), ignore_index or -100
+  if not weights and column:min() > ignored then return column:to "int64", nil, samples end
+  local counted = column:ne(ignored)
   local classes = gpu.where(counted, column, 1):to "int64"
   local shares = counted:to(batch:dtype() == "float64" and "float64" or "float32")
   if weights then shares:cmul(widen(weights:index(1, classes:view(-1)))) end
@@ -99,10 +99,11 @@ layers.ClassNLLCriterion = {
   updateOutput = function(input, target, output, average, weights, total_weight, ignore_index)
     local batch = as_batch(input)
     local classes, shares, total = read_targets(batch, target, weights, ignore_index)
-    local picked = widen(batch:gather(2, classes))
-    -- An ignored sample may hold an infinity, which a weight of 0 would not remove.
-    local loss = -(shares and gpu.where(shares:ne(0), picked, 0):dot(shares) or picked:sum())
+    local picked = batch:gather(2, classes)
     total_weight:fill(total)
+    if not shares then return output:neg((average and picked:mean(1) or picked:sum(1))[1]) end
+    -- An ignored sample may hold an infinity, which a weight of 0 would not remove.
+    local loss = -gpu.where(shares:ne(0), widen(picked), 0):dot(shares)
     output:fill(average and total ~= 0 and loss / total or loss)
   end,
   -- nn has sized and zeroed gradInput.
