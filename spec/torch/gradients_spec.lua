@@ -43,6 +43,11 @@ local POINTWISE = {
     function(x) return math.log(1 + math.exp(2 * x)) / 2 end,
     output = true,
   },
+  { "HardTanh", { -1, 1 }, function(x) return math.max(-1, math.min(x, 1)) end, inPlace = true },
+  { "LogSigmoid", {}, function(x) return -math.log(1 + math.exp(-x)) end },
+  { "Abs", {}, math.abs },
+  { "Square", {}, function(x) return x * x end },
+  { "Sqrt", { 13 }, function(x) return math.sqrt(x + 13) end, output = true },
 }
 
 local function run(case, input, gradOutput, inPlace)
@@ -132,6 +137,23 @@ support.each_device("Torch7's layers", function()
       local weighted = -(2 * log(0.2) + 3 * log(0.1)) / count
       check_criterion("BCECriterion", input, target, weighted, average, T { 2, 3 })
     end
+  end)
+
+  it("SmoothL1, DistKLDiv and the margin criteria average their terms", function()
+    local input, signs, log, exp = T { 0.5, 2 }, T { 1, -1 }, math.log, math.exp
+    check_criterion("SmoothL1Criterion", input, signs, (0.125 + 2.5) / 2, true)
+    check_criterion("DistKLDivCriterion", input, T { 0.5, 0 }, (log(0.5) - 0.5) / 4, true)
+    check_criterion("MarginCriterion", input, signs, 2.25 / 2, true, 0.25)
+    check_criterion(
+      "SoftMarginCriterion",
+      input,
+      signs,
+      log((1 + exp(-0.5)) * (1 + exp(2))) / 2,
+      true
+    )
+    local scores, class = T { { 1, 2, -3 } }, gpu.tensor({ 1 }, LONG)
+    check_criterion("MultiMarginCriterion", scores, class, 2 / 3, true, 1, nil, 1)
+    check_criterion("MultiMarginCriterion", scores, class, 4, false, 2, T { 3, 1, 1 }, 1)
   end)
 
   it("criteria refuse what Torch7 refuses", function()

@@ -146,8 +146,8 @@ torch7.each_device("nn on CUDA tensors", function()
     for _, layer in ipairs {
       nn.SpatialConvolution(3, 2, 3, 3),
       nn.SpatialMaxPooling(2, 2),
-      nn.Clamp(0, 1),
-      nn.SmoothL1Criterion(),
+      nn.SoftShrink(),
+      nn.L1Cost(),
     } do
       support.fails(
         function() layer:cuda():forward(image, image) end,

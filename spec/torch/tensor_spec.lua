@@ -60,6 +60,11 @@ torch7.each_device("CUDA tensors", function()
     assert.same({ 20 }, x[torch.CudaTensor { 0, 1, 0 }]:totable())
   end)
 
+  it(
+    "draw geometric numbers as cutorch does, which the CPU does not",
+    function() assert.near(1 / 0.8, torch.CudaTensor(1e4):geometric(0.8):mean(), 0.05) end
+  )
+
   it("compute in half precision what only the CPU has", function()
     local inverse = torch.inverse(torch.CudaHalfTensor { { 2, 0 }, { 0, 4 } })
     assert.equal("torch.CudaHalfTensor", inverse:type())

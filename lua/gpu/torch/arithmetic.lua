@@ -5,6 +5,7 @@ local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local on_host = require "gpu.torch.on_host"
 local torch = require "torch" ---@type any
+local truncate = require "gpu.torch.truncate"
 
 local inner, wrap = handle.inner, handle.wrap
 local unpack = table.unpack or unpack
@@ -97,6 +98,32 @@ local function searching(operation)
   end
 end
 
+local function truncate_all(first, ...)
+  if select("#", ...) == 0 then return truncate(first) end
+  return truncate(first), truncate_all(...)
+end
+
+---@param operation function one whose numbers are all sizes and positions
+---@return function
+local function truncating(operation)
+  return function(...) return operation(truncate_all(...)) end
+end
+
+---Wrappers for the functions in which this module differs from cutorch.
+---@type table<string, fun(operation: function): function>
+local ADAPTERS = { nonzero = searching, maskedSelect = searching }
+local SIZED = "narrow select sub unfold view expand reshape topk zeros ones rand randn"
+for name in SIZED:gmatch "%S+" do
+  ADAPTERS[name] = truncating
+end
+
+-- cutorch takes the chance of stopping; this module, like Torch7 on the CPU, that of going on.
+function ADAPTERS.geometric(operation)
+  return function(self, chance)
+    return operation(self, type(chance) == "number" and 1 - chance or chance)
+  end
+end
+
 ---@param class table
 ---@param name string
 ---@param own? function this module's function of that name
@@ -104,7 +131,7 @@ end
 ---@return function
 local function implement(class, name, own, theirs)
   local operation = own and forward(name, own) or on_host.lift(class, theirs)
-  if name == "nonzero" or name == "maskedSelect" then operation = searching(operation) end
+  if ADAPTERS[name] then operation = ADAPTERS[name](operation) end
   local selector = SELECTORS[name]
   return selector and converting(operation, selector[1], selector[2]) or operation
 end

@@ -83,7 +83,9 @@ end)
 override(nn.CAdd, "accGradParameters", function(self, _, gradOutput, scale)
   local bias, sum = self.bias, gradOutput
   if not inner[sum] or bias:nElement() == sum:nElement() then return nil end
-  if bias:dim() ~= sum:dim() then return self.gradBias:add(scale or 1, sum:sum(1)) end
+  if bias:dim() ~= sum:dim() then
+    bias, sum = bias:view(1, -1), sum:contiguous():view(sum:size(1), -1)
+  end
   for dimension = 1, bias:dim() do
     if bias:size(dimension) == 1 then sum = sum:sum(dimension) end
   end

@@ -2,6 +2,7 @@
 
 local handle = require "gpu.torch.handle"
 local torch = require "torch" ---@type any
+local truncate = require "gpu.torch.truncate"
 
 local inner = handle.inner
 
@@ -17,8 +18,8 @@ local function is_sizes(value) return torch.typename(value) == "torch.LongStorag
 local function trim(sizes)
   local kept = {}
   for i, size in ipairs(sizes) do
-    if type(size) == "number" and size <= 0 then break end
-    kept[i] = size
+    if type(size) == "number" and size < 1 then break end
+    kept[i] = truncate(size)
   end
   return kept
 end
@@ -70,10 +71,16 @@ function Tensor:set(source, offset, ...)
     error(problem:format(kind.tensor, kind.tensor, kind.storage, handle.describe(source)), 0)
   end
   local whole = handle.box(source).tensor:storage()
-  return handle.assign(self, offset and view(whole, offset, ...) or view(whole, 1, source:size()))
+  return handle.assign(
+    self,
+    offset and view(whole, truncate(offset), ...) or view(whole, 1, source:size())
+  )
 end
 
 function Tensor:resize(first, ...)
+  if is_sizes(first) and ... then
+    return handle.assign(self, view(inner[self]:storage(), inner[self]:storageOffset(), first, ...))
+  end
   inner[self]:resize(trim(is_sizes(first) and first:totable() or { first, ... }))
   return self
 end

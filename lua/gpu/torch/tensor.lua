@@ -8,6 +8,7 @@ local kinds = require "gpu.torch.kinds"
 local shape = require "gpu.torch.shape"
 local torch = require "torch" ---@type any
 local transfer = require "gpu.torch.transfer"
+local truncate = require "gpu.torch.truncate"
 
 local inner, wrap = handle.inner, handle.wrap
 
@@ -64,7 +65,7 @@ Tensor.cdata = handle.box
 ---@param key any a number, a table of numbers and ranges, a LongStorage or a mask
 local function get(self, key)
   if torch.isTensor(key) then return self:maskedSelect(key) end
-  local part = inner[self][torch.isStorage(key) and key:totable() or key]
+  local part = inner[self][torch.isStorage(key) and key:totable() or truncate(key)]
   return type(part) == "number" and part or wrap(part)
 end
 
@@ -72,7 +73,7 @@ local function set(self, key, value)
   if torch.isTensor(key) then
     self[type(value) == "number" and "maskedFill" or "maskedCopy"](self, key, value)
   elseif type(value) == "number" then
-    inner[self][torch.isStorage(key) and key:totable() or key] = value
+    inner[self][torch.isStorage(key) and key:totable() or truncate(key)] = value
   else
     get(self, type(key) == "number" and { { key } } or key):copy(value)
   end

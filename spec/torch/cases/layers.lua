@@ -21,6 +21,19 @@ nn.LeakyReLU(0.2, true) | R(5, 4)
 nn.LeakyReLU(-0.5) | R(5, 4)
 nn.ELU() | R(5, 4)
 nn.ELU(0.5, true) | R(5, 4)
+nn.PReLU() | R(5, 4)
+nn.PReLU(4) | R(4)
+nn.PReLU(3) | R(2, 3, 4)
+nn.HardTanh() | R(5, 4)
+nn.HardTanh(-0.25, 0.5, true) | R(5, 4)
+nn.Clamp(0, 1) | R(4, 5):t()
+nn.ReLU6() | R(5, 4) * 5
+nn.Abs() | I(3, 5, 4) - 2
+nn.Square() | R(5, 4)
+nn.Sqrt() | I(3, 5, 4) - 1
+nn.LogSigmoid() | R(5, 4) * 10
+nn.SoftMin() | R(5, 4)
+nn.SoftSign() | R(5, 4)
 nn.Tanh() | R(5, 4) * 3
 nn.Sigmoid() | R(5, 4) * 3
 nn.SoftPlus() | R(5, 4) * 15
@@ -81,6 +94,7 @@ nn.Add(4) | R(3, 4)
 nn.CAdd(1, 4, 1) | R(3, 4, 2)
 nn.CAdd(4, 2) | R(3, 4, 2)
 nn.CAdd(4) | R(4)
+nn.CAdd(1) | R(3, 4)
 nn.Mul() | R(3, 4)
 nn.CMul(4) | R(3, 4)
 nn.AddConstant(2) | R(3, 4)
@@ -97,6 +111,10 @@ nn.MV() | {R(3, 4), R(4)}
 nn.DotProduct() | {R(3, 4), R(3, 4)}
 nn.Bilinear(3, 4, 2) | {R(5, 3), R(5, 4)}
 nn.Normalize(2) | R(3, 4)
+nn.LayerNormalization(4) | R(3, 4)
+nn.WeightNorm(nn.Linear(4, 2)) | R(3, 4)
+nn.CosineDistance() | {R(3, 4), R(3, 4)}
+nn.PairwiseDistance(2) | {R(3, 4), R(3, 4)}
 nn.Sequential():add(nn.LookupTable(6, 4)):add(nn.View(-1, 8)):add(nn.Linear(8, 5)):add(nn.ReLU(true)):add(nn.Linear(5, 3)):add(nn.LogSoftMax()) | I(6, 4, 2)
 ]==],
   criteria = [==[
@@ -119,6 +137,16 @@ nn.BCECriterion() | P(5, 4), I(2, 5, 4) - 1
 nn.BCECriterion(P(4)) | P(5, 4), P(5, 4)
 nn.BCECriterion(P(4), false) | P(4), I(2, 4) - 1
 nn.BCECriterion() | torch.Tensor{0, 1}, torch.Tensor{0, 1}
+nn.SmoothL1Criterion() | R(5, 4) * 2, R(20)
+nn.DistKLDivCriterion() | R(5, 4), (I(3, 5, 4) - 1) / 4
+nn.MarginCriterion() | R(9), I(2, 9) * 2 - 3
+nn.MarginCriterion(0.5) | R(9, 1), I(2, 9) * 2 - 3
+nn.SoftMarginCriterion() | R(9) * 5, I(2, 9) * 2 - 3
+nn.MultiMarginCriterion() | R(5, 4), I(4, 5)
+nn.MultiMarginCriterion() | R(4), 2
+nn.MultiMarginCriterion(2, P(4), 0.5) | R(5, 4), I(4, 5)
+nn.MultiLabelSoftMarginCriterion() | R(5, 4), I(2, 5, 4) - 1
+nn.MarginRankingCriterion(0.5) | {R(6), R(6)}, I(2, 6) * 2 - 3
 nn.ParallelCriterion():add(nn.MSECriterion(), 0.5):add(nn.ClassNLLCriterion()) | {R(3), R(5, 4)}, {R(3), I(4, 5)}
 nn.MultiCriterion():add(nn.MSECriterion(), 0.5):add(nn.AbsCriterion()) | R(5, 4), R(5, 4)
 ]==],

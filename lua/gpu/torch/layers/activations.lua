@@ -1,6 +1,8 @@
 -- THNN's activations, on tensors of this module. The arguments are those that nn passes.
 
 local gpu = require "gpu"
+local soft_plus = require "gpu.torch.layers.soft_plus"
+local widen = require "gpu.torch.layers.widen"
 
 local layers = {}
 
@@ -42,6 +44,7 @@ end
 
 layers.Threshold = {
   updateOutput = function(input, output, threshold, value, inPlace)
+    if inPlace and threshold == value then return output:set(input):cmax(value) end -- nn.ReLU
     choose(output, inPlace and input, kept_by(input, threshold, inPlace), input, value)
   end,
   updateGradInput = function(input, gradOutput, gradInput, threshold, _, inPlace)
@@ -76,6 +79,72 @@ layers.ELU = {
   end,
 }
 
+---@param weight gpu.Tensor
+---@param input gpu.Tensor
+---@param planes integer 0 if one slope serves them all
+---@return gpu.Tensor # the slope for each element of the input
+local function slopes_for(weight, input, planes)
+  local dimension, sizes = math.min(2, input:dim()), {}
+  if planes ~= 0 and planes ~= input:size(dimension) then
+    error(("nn.PReLU: expected %d planes, not %d"):format(planes, input:size(dimension)), 0)
+  end
+  for d = 1, input:dim() do
+    sizes[d] = d == dimension and weight:nElement() or 1
+  end
+  return weight:view(sizes):expandAs(input)
+end
+
+layers.PReLU = {
+  updateOutput = function(input, output, weight, planes)
+    gpu.where(output, input:gt(0), input, gpu.cmul(input, slopes_for(weight, input, planes)))
+  end,
+  updateGradInput = function(input, gradOutput, gradInput, weight, planes)
+    local slopes = gpu.where(input:gt(0), 1, slopes_for(weight, input, planes))
+    gradInput:cmul(slopes, shaped_as(gradOutput, input))
+  end,
+  accGradParameters = function(input, gradOutput, _, _, gradWeight, _, _, _, scale)
+    local terms = gpu.cmin(widen(input), 0):cmul(widen(shaped_as(gradOutput, input)))
+    local samples = input:dim() > 1 and input:size(1) or 1
+    local sums = terms:view(samples, gradWeight:nElement(), -1):sum(3):sum(1)
+    gradWeight:add(scale, sums:to(gradWeight:dtype()))
+  end,
+}
+
+-- nn.Clamp and nn.ReLU6 too.
+layers.HardTanh = {
+  updateOutput = function(input, output, least, most, inPlace)
+    if inPlace then output:set(input) end
+    output:clamp(input, least, most)
+  end,
+  updateGradInput = function(input, gradOutput, gradInput, least, most, inPlace)
+    local inside = input:gt(least):cmul(input:lt(most))
+    choose(gradInput, inPlace and gradOutput, inside, shaped_as(gradOutput, input), 0)
+  end,
+}
+
+layers.Abs = {
+  updateOutput = function(input, output) output:abs(input) end,
+  updateGradInput = function(input, gradOutput, gradInput)
+    local gradient = shaped_as(gradOutput, input)
+    gpu.where(gradInput, input:ge(0), gradient, -gradient)
+  end,
+}
+
+layers.Square = {
+  updateOutput = function(input, output) output:cmul(input, input) end,
+  updateGradInput = function(input, gradOutput, gradInput)
+    gradInput:cmul(input, shaped_as(gradOutput, input)):mul(2)
+  end,
+}
+
+layers.Sqrt = {
+  -- cunn adds nn.Sqrt's epsilon, where the CPU forgets to.
+  updateOutput = function(input, output, epsilon) output:add(input, epsilon):sqrt() end,
+  updateGradInput = function(_, gradOutput, gradInput, output)
+    gpu.where(gradInput, output:eq(0), 0, gpu.cdiv(shaped_as(gradOutput, output), output)):mul(0.5)
+  end,
+}
+
 layers.Tanh = {
   updateOutput = function(input, output) output:tanh(input) end,
   updateGradInput = function(_, gradOutput, gradInput, output)
@@ -90,12 +159,17 @@ layers.Sigmoid = {
   end,
 }
 
+layers.LogSigmoid = {
+  updateOutput = function(input, output) output:neg(soft_plus(gpu.neg(input))) end,
+  updateGradInput = function(input, gradOutput, gradInput)
+    gradInput:cmul(gpu.neg(input):sigmoid(), shaped_as(gradOutput, input))
+  end,
+}
+
 layers.SoftPlus = {
   updateOutput = function(input, output, beta, threshold)
-    -- max(x, 0) + log(1 + exp(-|x|)), since exp(x) overflows float16 below the threshold.
     local scaled = input * beta
-    local smooth = gpu.abs(scaled):neg():exp():log1p():add(gpu.cmax(scaled, 0)):div(beta)
-    gpu.where(output, scaled:gt(threshold), input, smooth)
+    gpu.where(output, scaled:gt(threshold), input, soft_plus(scaled):div(beta))
   end,
   updateGradInput = function(_, gradOutput, gradInput, output, beta, threshold)
     local scaled = output * beta
