@@ -1,7 +1,10 @@
 #include "core/library.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static Status open_library(const Library *library) {
@@ -25,4 +28,14 @@ Status library_load(Library *library) {
   library->loaded = status == STATUS_OK;
   pthread_mutex_unlock(&lock);
   return status;
+}
+
+void library_path(const char *file, const char *symbol, char *path, size_t size) {
+  char resolved[PATH_MAX];
+  Dl_info info;
+  void *library = dlopen(file, RTLD_LAZY | RTLD_NODELETE);
+  void *address = library ? dlsym(library, symbol) : NULL;
+  bool found = address && dladdr(address, &info) && realpath(info.dli_fname, resolved);
+  snprintf(path, size, "%.*s", (int)size - 1, found ? resolved : "");
+  if (library) dlclose(library);
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "core/status.h"
 
@@ -21,3 +22,6 @@ typedef struct {
 
 // Thread-safe, and one atomic read after the first success.
 Status library_load(Library *library);
+
+// Where the library that defines `symbol` was loaded from; empty if it cannot be loaded.
+void library_path(const char *file, const char *symbol, char *path, size_t size);

@@ -1,7 +1,6 @@
 #include "cuda/diagnosis.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/launcher.h"
+#include "core/library.h"
 #include "core/text.h"
 #include "cuda/nvml.h"
 
@@ -52,16 +52,6 @@ static bool in_wsl(void) {
 
 // Empty if the module is not loaded.
 static Text kernel_module_version(void) { return first_line("/sys/module/nvidia/version"); }
-
-void library_path(const char *file, const char *symbol, char *path, size_t size) {
-  char resolved[PATH_MAX];
-  Dl_info info;
-  void *library = dlopen(file, RTLD_LAZY | RTLD_NODELETE);
-  void *address = library ? dlsym(library, symbol) : NULL;
-  bool found = address && dladdr(address, &info) && realpath(info.dli_fname, resolved);
-  snprintf(path, size, "%.*s", (int)size - 1, found ? resolved : "");
-  if (library) dlclose(library);
-}
 
 static bool diagnose_stub(Problem *why) {
   char path[256];

@@ -14,6 +14,3 @@ bool diagnose_fork(Problem *why);
 bool diagnose_lost(const Device *device, Problem *why);
 bool diagnose_hidden(const Device *device, Problem *why); // NVML lists it, and CUDA does not
 bool diagnose_start(const Device *device, cudaError_t error, Problem *why);
-
-// Where the library that defines `symbol` was loaded from; empty if it cannot be loaded.
-void library_path(const char *file, const char *symbol, char *path, size_t size);

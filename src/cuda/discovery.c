@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "core/claim.h"
-#include "core/library.h"
 #include "cuda/diagnosis.h"
+#include "cuda/driver.h"
 #include "cuda/nvml.h"
 #include "cuda/runtime.h"
 
@@ -44,13 +44,9 @@ static void enter(void) {
 
 // Only the driver's own call is documented to give a MIG instance's UUID, and not its card's.
 static void read_uuid(int ordinal, CUuuid uuid, char text[UUID_SIZE]) {
-  static CUresult (*get_device)(CUdevice *, int), (*get_uuid)(CUuuid *, CUdevice);
-  static const Symbol symbols[] = {
-      {"cuDeviceGet", &get_device}, {"cuDeviceGetUuid_v2", &get_uuid}, {NULL}};
-  static Library driver = {"libcuda.so.1", "Install the NVIDIA driver", symbols};
   CUdevice device;
-  if (library_load(&driver) == STATUS_OK && get_device(&device, ordinal) == CUDA_SUCCESS)
-    get_uuid(&uuid, device);
+  if (driver_load() == STATUS_OK && driver.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS)
+    driver.cuDeviceGetUuid_v2(&uuid, device);
   text += snprintf(text, UUID_SIZE, "GPU");
   for (int i = 0; i < 16; i++) {
     bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "cuda/diagnosis.h"
 #include "cuda/discovery.h"
+#include "cuda/modules.h"
 #include "cuda/nvml.h"
 
 static int attribute(const Device *device, enum cudaDeviceAttr name, int otherwise) {
@@ -57,23 +58,11 @@ void gpu_activity(const Device *device, unsigned parts, Activity *activity) {
 #endif
 }
 
-// Machine code runs on later GPUs of its own major version, unless it has a letter, as sm_90a has.
-// PTX runs on every later GPU.
-static bool has_code_for(int capability) {
-  for (char *next = strchr(CUDA_TARGETS, '_'); next; next = strchr(next, '_')) {
-    bool is_ptx = next[-1] == 'e';
-    long target = strtol(next + 1, &next, 10);
-    bool reaches = *next == 'a' ? target == capability : is_ptx || target / 10 == capability / 10;
-    if (reaches && target <= capability) return true;
-  }
-  return false;
-}
-
 bool gpu_is_supported(const Device *device, Problem *why) {
   const Identity *gpu = &device->identity;
   if (gpu->lost) return diagnose_lost(device, why);
   if (cuda_hides(device)) return diagnose_hidden(device, why);
-  if (!gpu->capability || has_code_for(gpu->capability)) return true;
+  if (!gpu->capability || cuda_code_for(gpu->capability) != CODE_NONE) return true;
   bool dropped = CUDART_VERSION >= 13000 && gpu->capability < 75;
   return problem_set(why, "unsupported",
                      dropped ? "CUDA 13 dropped such cards: build gpu with a CUDA 12 toolkit"

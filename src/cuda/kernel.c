@@ -2,24 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/library.h"
 #include "cuda/compiler.h"
+#include "cuda/driver.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 
-#define FUNCTIONS(X)  \
-  X(cuModuleLoadData) \
-  X(cuModuleUnload)   \
-  X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernel)
-#define FIELD(name) __typeof__(name) *name;
-#define SYMBOL(name) {#name, &driver.name},
-
-static struct { FUNCTIONS(FIELD) } driver;
-static const Symbol symbols[] = {FUNCTIONS(SYMBOL){NULL}};
-static Library library = {"libcuda.so.1", "gpu.doctor() says what is wrong with the driver",
-                          symbols};
-
-// The driver and the runtime give an error the same number.
 static Status check(const Program *program, CUresult result, const char *doing) {
   return cuda_check(program->device, (cudaError_t)result, doing);
 }
@@ -80,16 +67,18 @@ static Status load_binary(const Binary *binary, Program *program) {
 
 static Status load(Device *device, const KernelSource *source, const Program **found) {
   CUDA_ENTER(device);
-  TRY(library_load(&library));
   __attribute__((cleanup(binary_release))) Binary binary = {0};
   Program program = {device};
   TRY(compile_kernel(source, cuda_device(device)->capability, &binary, &program));
   *found = find_loaded(device, &binary);
   if (*found) return STATUS_OK;
 
-  TRY(load_binary(&binary, &program));
   Loaded *loaded = malloc(sizeof *loaded);
-  if (!loaded) return NO_HOST_MEMORY();
+  Status status = loaded ? load_binary(&binary, &program) : NO_HOST_MEMORY();
+  if (status != STATUS_OK) {
+    free(loaded);
+    return status;
+  }
   *loaded = (Loaded){loaded_on[device->index], binary, program};
   binary = (Binary){0};
   while (!atomic_compare_exchange_weak(&loaded_on[device->index], &loaded->next, loaded)) continue;

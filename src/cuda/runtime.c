@@ -3,18 +3,10 @@
 #include <pthread.h>
 #include <stdint.h>
 
-#include "core/library.h"
 #include "cuda/discovery.h"
+#include "cuda/driver.h"
 #include "cuda/exit.h"
 #include "cuda/modules.h"
-
-// The runtime cannot say whether a thread has a context at all; the driver can.
-static CUresult (*get_context)(CUcontext *context);
-static CUresult (*set_context)(CUcontext context);
-
-static Library driver = {
-    "libcuda.so.1", "gpu.doctor() says what is wrong with the driver",
-    (const Symbol[]){{"cuCtxGetCurrent", &get_context}, {"cuCtxSetCurrent", &set_context}, {NULL}}};
 
 static struct {
   pthread_mutex_t lock;
@@ -67,23 +59,26 @@ static Status create_pool(const Device *device, CudaDevice *state) {
 
 static Status start(const Device *device, CudaDevice *state) {
   TRY(cuda_ordinal(device, &state->ordinal));
-  TRY(library_load(&driver));
+  TRY(driver_load());
   CUDA_SCOPE previous = NULL;
-  get_context(&previous);
+  driver.cuCtxGetCurrent(&previous);
   cudaError_t error = cudaSetDevice(state->ordinal);
   if (error != cudaSuccess) {
     cudaGetLastError();
     return cuda_explain_start(device, error);
   }
-  get_context(&state->context);
+  driver.cuCtxGetCurrent(&state->context);
 
-  int major = 0, minor = 0;
+  int major = 0, minor = 0, float64_slowness = 0;
   TRY(read_attribute(device, state->ordinal, cudaDevAttrComputeCapabilityMajor, &major));
   TRY(read_attribute(device, state->ordinal, cudaDevAttrComputeCapabilityMinor, &minor));
   TRY(read_attribute(device, state->ordinal, cudaDevAttrMultiProcessorCount,
                      &state->multiprocessors));
+  TRY(read_attribute(device, state->ordinal, cudaDevAttrSingleToDoublePrecisionPerfRatio,
+                     &float64_slowness));
   state->capability = 10 * major + minor;
-  TRY(cuda_load_modules(device, major));
+  state->has_fast_float64 = float64_slowness <= 2;
+  TRY(cuda_load_modules(device, state->capability));
   TRY(create_pool(device, state));
   cuda_hasten_failed_exit(device);
   return STATUS_OK;
@@ -103,12 +98,12 @@ Status cuda_enter(const Device *device, CUcontext *previous) {
   TRY(cuda_check_fork());
   TRY(start_once(device));
   CUcontext current = NULL;
-  get_context(&current);
+  driver.cuCtxGetCurrent(&current);
   if (current == cuda_device(device)->context) return STATUS_OK;
   *previous = current;
   return cuda_check(device, cudaSetDevice(cuda_device(device)->ordinal), "being made current");
 }
 
 void cuda_leave(CUcontext *previous) {
-  if (*previous) set_context(*previous);
+  if (*previous) driver.cuCtxSetCurrent(*previous);
 }

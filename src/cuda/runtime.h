@@ -13,6 +13,7 @@ typedef struct {
   int ordinal;    // CUDA's number for it
   int capability; // 90 for compute capability 9.0
   int multiprocessors;
+  bool has_fast_float64;
   CUcontext context;
   cudaMemPool_t pool; // NULL where the device has no stream-ordered allocator
 } CudaDevice;

@@ -251,6 +251,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
   case cudaDevAttrGlobalMemoryBusWidth: *value = (int)number(gpu, "busBits"); break;
   case cudaDevAttrComputeMode: *value = (int)number(card_of(gpu), "computeMode"); break;
   case cudaDevAttrMemoryPoolsSupported: *value = !number(gpu, "noPools"); break;
+  case cudaDevAttrSingleToDoublePrecisionPerfRatio: *value = 2; break;
   case cudaDevAttrMaxThreadsPerBlock: *value = 1024; break;
   case cudaDevAttrMaxThreadsPerMultiProcessor: *value = 2048; break;
   case cudaDevAttrMaxSharedMemoryPerBlock: *value = 48 << 10; break;

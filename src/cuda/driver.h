@@ -1,0 +1,29 @@
+// What the runtime cannot do, and the driver can. It is opened at first use, since a machine may
+// have none. The driver and the runtime give an error the same number.
+#pragma once
+
+#include <cuda.h>
+
+#include "core/status.h"
+
+#define DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)        \
+  X(cuCtxSetCurrent)        \
+  X(cuDeviceGet)            \
+  X(cuDeviceGetUuid_v2)     \
+  X(cuFuncGetAttribute)     \
+  X(cuFuncSetAttribute)     \
+  X(cuLaunchKernel)         \
+  X(cuModuleGetFunction)    \
+  X(cuModuleLoadData)       \
+  X(cuModuleUnload)         \
+  X(cuTensorMapEncodeTiled)
+
+#define DRIVER_POINTER(name) __typeof__(name) *name;
+typedef struct {
+  DRIVER_FUNCTIONS(DRIVER_POINTER)
+} Driver;
+
+// Valid after `driver_load`, which starting a GPU calls.
+extern Driver driver;
+Status driver_load(void);
