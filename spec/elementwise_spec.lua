@@ -202,6 +202,14 @@ support.each_device("elementwise arithmetic", function(device)
     same({ 1 }, (huge + 1) - huge)
   end)
 
+  it("shifts floats by more places than a power of two can hold", function()
+    local x = gpu.tensor { 0, 2 ^ -140, 1, -3 }
+    same({ 0, 2 ^ 60, math.huge, -math.huge }, gpu.lshift(x, 200))
+    same({ 0, 2 ^ -100 }, gpu.tensor({ 0, 2 ^ 100 }):rshift(200))
+    same({ 0, 0, 0, 0 }, gpu.rshift(x, math.huge):abs())
+    assert.near(2 ^ 1.5, gpu.ones(1):lshift(1.5)[1], 1e-6)
+  end)
+
   it("compares with any number", function()
     local bytes = gpu.tensor({ 0, 1, 255 }, { dtype = "uint8" })
     same(

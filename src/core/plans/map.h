@@ -60,8 +60,8 @@
   FOR_INTEGERS(X, cbitand, "TV", a & b) \
   FOR_INTEGERS(X, cbitor,  "TV", a | b) \
   FOR_INTEGERS(X, cbitxor, "TV", a ^ b) \
-  FOR_EACH(X, lshift,    "TV",   a * exp2(b),                shift_left(a, b)) \
-  FOR_EACH(X, rshift,    "TV",   a / exp2(b),                shift_left(a, -b)) \
+  FOR_EACH(X, lshift,    "TV",   SCALED(a, b),               shift_left(a, b)) \
+  FOR_EACH(X, rshift,    "TV",   SCALED(a, -b),              shift_left(a, -b)) \
   COMPARISON(X, lt,      a < b) \
   COMPARISON(X, le,      a <= b) \
   COMPARISON(X, gt,      a > b) \
@@ -82,6 +82,11 @@
 #define MODULUS(a, b) ((b) == 0 || (b) == -1 ? 0 : (a) % (b))
 // Gives a modulus the divisor's sign.
 #define FLOORED(m, b) ((m) != 0 && ((m) < 0) != ((b) < 0) ? (m) + (b) : (m))
+// a·2^b, where 2^b alone may be out of range.
+#define SCALED(a, b)                                        \
+  (fabs(b) < 4000 ? ldexp((a)*exp2((b)-trunc(b)), (int)(b)) \
+   : isnan(b)     ? (b)                                     \
+                  : ldexp(a, (b) > 0 ? 4000 : -4000))
 
 SHARED_FUNCTION int64_t integer_power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
