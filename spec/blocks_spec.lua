@@ -39,6 +39,27 @@ simulator.describe("small blocks", function()
     end
   end)
 
+  it("of a size that is no longer wanted give way to those of one that is", function()
+    local machine = simulator.machine { every = { memory = (526 + 1024) * 2 ^ 20 } }
+    machine:call(function(gpu, probe)
+      local function litter(count, elements)
+        local blocks = {}
+        for i = 1, count do
+          blocks[i] = gpu.empty(elements)
+        end
+        for _, block in ipairs(blocks) do
+          block:free()
+        end
+      end
+      litter(80, 2 ^ 18)
+      litter(10, 2 ^ 19)
+      probe.mark "settled"
+      litter(10, 2 ^ 19)
+    end)
+    local allocations = machine:log "allocate"
+    assert.is_true(allocations[#allocations].position < machine:log("mark")[1].position)
+  end)
+
   it("are not counted as used, and give way to a tensor that needs the room", function()
     local machine = simulator.machine { every = { memory = (526 + 1024) * 2 ^ 20 } }
     local used, reserved = machine:call(function(gpu)

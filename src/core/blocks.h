@@ -9,6 +9,7 @@ enum { BLOCK_CLASSES = 61 }; // 512 B, and four sizes in each doubling up to 16 
 typedef struct {
   void **blocks;
   int count, capacity;
+  uint64_t last_wanted; // the place's `requests` then
 } Shelf;
 
 Status block_allocate(Stream *stream, size_t bytes, void **data);
