@@ -214,6 +214,8 @@ end
 
 local device = gpu.use(1)
 gpu.manualSeed(1)
+-- As in a program that has run for a while, results come from memory that the pool already holds.
+gpu.empty(math.floor(device.totalMemory / 4), { dtype = "uint8" }):free()
 print(device.name .. "\n")
 report_products()
 if arg[1] == "--plot" then draw(assert(arg[2], "--plot needs a file name")) end

@@ -8,7 +8,8 @@ local assert_identical, exactly, integers =
   products.assert_identical, products.exactly, products.integers
 local label, multiply = products.label, products.multiply
 
-local NAN, INFINITY, FLOOR = 0 / 0, math.huge, 2 ^ -21
+local NAN, INFINITY = 0 / 0, math.huge
+local ROUNDING, FLOOR = 2 ^ -24, 2 ^ -21
 local SIXTEEN_BIT = { "float16", "bfloat16" }
 
 -- On Hopper these take each float32 kernel, whole and in sections of k.
@@ -135,6 +136,25 @@ support.each_device("The accuracy promise", function(device)
     end
   end)
 
+  it("adds a bias row to every row, wherever the result goes", function()
+    for _, shape in ipairs(shapes) do
+      local m, n, k = sizes(shape)
+      for _, dtype in ipairs { "float32", "bfloat16" } do
+        local a, b = integers(m, k, 2):to(dtype), integers(k, n, 2):to(dtype)
+        local bias = integers(1, n, 9):to(dtype)
+        local expected = (a:double() * b:double()):add(3, bias:double()):to(dtype)
+        local holder = expected:clone():fill(NAN)
+        assert_identical(expected, gpu.addmm(3, bias[1], a, b), label(a, b))
+        assert_identical(expected, gpu.addmm(a.new(n, m):fill(NAN):t(), 3, bias, a, b), label(a, b))
+        assert_identical(expected, gpu.addmm(holder, 3, holder[m]:copy(bias), a, b), label(a, b))
+      end
+    end
+    local a, b, bias =
+      integers(3 * 40, 7, 2):view(3, 40, 7), integers(3 * 7, 5, 2), integers(1, 5, 9)
+    b = b:view(3, 7, 5)
+    assert_identical(gpu.bmm(a, b):add(bias), gpu.baddbmm(bias, a, b))
+  end)
+
   it("applies alpha and beta, and with k = 0 gives beta·c", function()
     for _, shape in ipairs(shapes) do
       local m, n, k = sizes(shape)
@@ -206,13 +226,43 @@ support.each_gpu("Products", function(device)
     end)
   end
 
-  -- Each small term lies just under a multiple of float32's spacing at 1: rounding it costs nearly
-  -- nothing, and truncating it as much as it can.
-  it("err by less than 2^-18 on input made to defeat the tensor cores", function()
-    local a, b = gpu.zeros(3000, 128), gpu.ones(128, 3000)
-    a:narrow(2, 2, 127):fill(2 ^ -23 - 2 ^ -31)
-    a:select(2, 1):fill(1)
-    assert.is_true(inputs.error(multiply(a, b), inputs.reference(a, b)) < 2 ^ -18)
+  -- These two leave cuBLAS's luck out of it. Each row tries another place and size.
+  it("err by at most 10 roundings when one term dwarfs equal ones", function()
+    for _, shape in ipairs { { 16384, 1024, 128 }, { 4096, 16, 2048 }, { 512, 500, 400 } } do
+      local m, n, k = sizes(shape)
+      local a = gpu.rand(m, 1):mul(2 ^ -21):expand(m, k):clone()
+      a:scatter(2, gpu.empty(m, 1, { dtype = "int64" }):random(k), gpu.rand(m, 1):div(50):add(1))
+      local b = gpu.rand(1, n):div(50):add(1):expand(k, n):clone()
+      if gpu.matmulKernel(a, b) ~= "cublas" then
+        local found = inputs.error(multiply(a, b), inputs.reference(a, b))
+        assert.is_true(found <= 10 * ROUNDING, label(a, b, found / ROUNDING))
+      end
+    end
+  end)
+
+  it("err by at most 2 roundings when few of the sums differ", function()
+    for _, shape in ipairs(GPU_SHAPES) do
+      for _, name in ipairs { "front-loaded, every sum alike", "just under the last place" } do
+        local a, b = inputs.families[name](sizes(shape))
+        if gpu.matmulKernel(a, b) ~= "cublas" then
+          local found = inputs.error(multiply(a, b), inputs.reference(a, b))
+          assert.is_true(found <= 2 * ROUNDING, label(a, b, name))
+        end
+      end
+    end
+  end)
+
+  it("round their operands to nearest at tf32's precision, and keep infinities and NaNs", function()
+    local a, one = gpu.rand(512, 512):add(1), gpu.eye(512)
+    for _, pair in ipairs { { a, one }, { one, a }, { a:t(), one:t() }, { one, a:t() } } do
+      local c = gpu.matmul(pair[1], pair[2], { precision = "tf32" })
+      assert.is_true((c - pair[1] * pair[2]):abs():max() <= 2 ^ -11)
+    end
+    local b = a:clone()
+    a[1][1], a[2][1], b[1][3] = INFINITY, NAN, -1
+    local c = gpu.matmul(a, b, { precision = "tf32" })
+    assert.same({ INFINITY, -INFINITY }, { c[1][1], c[1][3] })
+    assert.equal(512, gpu.ne(c, c):sum())
   end)
 
   it("are accurate on both sides of every change of kernel", function()

@@ -2,14 +2,15 @@
 local support = require "spec.support"
 
 local DTYPES = { float32 = 0, float64 = 1, float16 = 2, bfloat16 = 3 }
--- Capability, multiprocessors, and whether sm_90a code runs.
+-- Capability, multiprocessors, whether sm_90a code runs, and whether float64 is fast.
 local GPUS = {
-  H100 = "90 132 1",
-  ["H100 slice"] = "90 16 1",
-  ["H100 without sm_90a code"] = "90 132 0",
-  A100 = "80 108 0",
-  B200 = "100 148 0",
-  T4 = "75 40 0",
+  H100 = "90 132 1 1",
+  ["H100 slice"] = "90 16 1 1",
+  ["H100 without sm_90a code"] = "90 132 0 1",
+  A100 = "80 108 0 1",
+  B200 = "100 148 0 1",
+  L4 = "89 58 0 0",
+  T4 = "75 40 0 0",
 }
 
 local function choose_all(products)
@@ -29,7 +30,7 @@ local function choose_all(products)
   end
   local choices = {}
   local output = support.shell(table.concat(command, " "))
-  for kernel, batch, m, n, length, flag in output:gmatch("(%a+)" .. (" (%d+)"):rep(5)) do
+  for kernel, batch, m, n, length, flag in output:gmatch("(%w+)" .. (" (%d+)"):rep(5)) do
     choices[#choices + 1] = {
       kernel = kernel,
       batch = tonumber(batch),
@@ -90,7 +91,7 @@ describe("The choice of product kernel", function()
       { 1, 1, 1 },
       { 32, 32, 32 },
       { 128, 128, 128 },
-      { 32, 32, 32, tf32 = true },
+      { 32, 32, 31, tf32 = true },
       { 16, 4096, 4096 },
       { 9000, 3, 5000 },
       { 128, 512, 784 },
@@ -110,12 +111,44 @@ describe("The choice of product kernel", function()
   )
 
   it("reads aligned 16-bit operands in place while calling cuBLAS would take longer", function()
-    takes("direct", { { 8, 8, 8, dtype = "float16" }, { 1000, 1000, 1096, dtype = "bfloat16" } })
+    takes("direct", {
+      { 8, 8, 8, dtype = "float16" },
+      { 700, 704, 1096, dtype = "bfloat16" },
+      { 1000, 1024, 1088, dtype = "bfloat16" },
+    })
     takes("cublas", {
-      { 1000, 1000, 1104, dtype = "bfloat16" },
-      { 1200, 1000, 1000, dtype = "bfloat16" },
+      { 700, 704, 1104, dtype = "bfloat16" },
+      { 1000, 1000, 1096, dtype = "bfloat16" },
+      { 1200, 1024, 1024, dtype = "bfloat16" },
       { 64, 64, 63, dtype = "float16" },
       { 64, 64, 64, dtype = "float16", gpu = "H100 without sm_90a code" },
+    })
+  end)
+
+  it("takes batches of 16-bit matrices that are one tile each, as far as a grid reaches", function()
+    takes("direct", { { 40, 56, 24, batch = 65535, dtype = "float16" } })
+    takes("cublas", {
+      { 40, 56, 24, batch = 65536, dtype = "float16" },
+      { 72, 56, 24, batch = 5000, dtype = "float16" },
+      { 1, 56, 24, batch = 5000, dtype = "float16" },
+    })
+  end)
+
+  it("reads float32 operands in place as tf32 only when asked to", function()
+    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 40, 44, 20, batch = 900, tf32 = true } })
+    takes("cublas", { { 900, 1024, 992 }, { 900, 1024, 992, tf32 = true, offset = 8 } })
+  end)
+
+  it("pairs large 16-bit tiles where one wave of them fills the GPU", function()
+    takes("paired", {
+      { 2000, 2000, 3000, dtype = "float16" },
+      { 1024, 1024, 512, batch = 4, dtype = "bfloat16" },
+      { 512, 1024, 2000, dtype = "bfloat16", gpu = "H100 slice" },
+    })
+    takes("cublas", {
+      { 1800, 1800, 3000, dtype = "float16" },
+      { 2056, 2056, 3000, dtype = "float16" },
+      { 2000, 2000, 8000, dtype = "float16" },
     })
   end)
 
@@ -138,6 +171,7 @@ describe("The choice of product kernel", function()
     takes("cublas", {
       { 512, 512, 512, gpu = "A100" },
       { 16, 4096, 4096, gpu = "B200" },
+      { 64, 64, 64, gpu = "L4" },
       { 64, 64, 64, gpu = "T4" },
     })
   end)

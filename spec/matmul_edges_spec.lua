@@ -58,7 +58,7 @@ support.each_gpu("The product's kernels", function(device)
     end
   end)
 
-  it("are exact on small aligned 16-bit operands, whatever lies past their edges", function()
+  it("are exact on aligned 16-bit and tf32 operands, whatever lies past their edges", function()
     local random = support.random(7)
     -- Rows start at multiples of 16 bytes, among NaNs, and the batch may lie between them.
     local function aligned(batch, rows, columns, dtype, transposed)
@@ -73,26 +73,34 @@ support.each_gpu("The product's kernels", function(device)
     local function size(most)
       return math.max(2, 64 * random(0, most) + random(-9, 9) * random(0, 1))
     end
-    for round = 0, 95 do
-      local batch, dtype = round % 3 + 1, round % 8 < 4 and "float16" or "bfloat16"
-      local most = batch == 1 and 15 or 7
-      local m, n, k = size(most), size(most), size(17)
+    local is_hopper = gpu.matmulKernel(gpu.empty(8, 8):half(), gpu.empty(8, 8):half()) == "direct"
+    local function near(multiple) return multiple - random(0, 20) * random(0, 1) end
+    -- Each gives a batch size, m, n and k.
+    local kinds = {
+      function() return 1, size(8), size(8), size(17) end,
+      function() return random(2, 3), size(4), size(4), size(17) end,
+      function() return random(200, 600), near(64), near(64), near(64) end,
+      function() return 1, near(2048), near(2048), size(9) end,
+      function() return 4, near(1024), near(1024), size(9) end,
+    }
+    local seen = {}
+    for round = 0, support.sanitized and 59 or 179 do
+      local dtype = ({ "float16", "bfloat16", "float32" })[round % 3 + 1]
+      local batch, m, n, k = kinds[round % #kinds + 1]()
       local a = aligned(batch, m, k, dtype, round % 2 == 1)
       local b = aligned(random(1, 2) == 1 and 1 or batch, k, n, dtype, round % 4 >= 2)
       local what = label(a, b, "round " .. round)
-      if gpu.matmulKernel(gpu.empty(8, 8):half(), gpu.empty(8, 8):half()) == "direct" then
-        assert.equal("direct", gpu.matmulKernel(a, b), what)
-      end
       local out = gpu.empty(batch, m, n + 1, { dtype = dtype }):fill(NAN)
-      assert_identical(exactly(a, b), gpu.matmul(a, b, { out = out:narrow(3, 2, n) }), what)
+      local options = { out = out:narrow(3, 2, n), precision = "tf32" }
+      seen[gpu.matmulKernel(a, b, options)] = true
+      assert_identical(exactly(a, b), gpu.matmul(a, b, options), what)
       assert.is_false(out:select(3, 1):eq(out:select(3, 1)):any(), what)
       local scaled = (a:double() * b:double()):mul(-0.5):add(6):to(dtype)
-      assert_identical(
-        scaled,
-        gpu.matmul(a, b, { out = scaled:clone():fill(3), alpha = -0.5, beta = 2 }),
-        what
-      )
+      options.out, options.alpha, options.beta = scaled:clone():fill(3), -0.5, 2
+      assert_identical(scaled, gpu.matmul(a, b, options), what)
     end
+    assert.equal(is_hopper, seen.direct == true and seen.tf32 == true)
+    assert.is_true(seen.paired or not is_hopper or device.multiprocessors ~= 132)
   end)
 
   it("multiply batches, in which one matrix may serve all", function()
@@ -126,6 +134,7 @@ support.each_gpu("The product's kernels", function(device)
       { 3000, 8 },
       { 1100, 1100 },
       { 1024, 1024, "float16" },
+      { 2048, 2048, "bfloat16" },
     } do
       local m, n, dtype = shape[1], shape[2], shape[3] or "float32"
       local minus = gpu.eye(m):neg():to(dtype)

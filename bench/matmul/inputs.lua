@@ -20,6 +20,12 @@ local function outliers(rows, columns)
   return t:cmul(gpu.ones(rows, columns):maskedFill(gpu.lt(gpu.rand(rows, columns), 0.002), 30))
 end
 
+---Positive rows in which the first 16 of every 64 entries are by far the largest.
+local function front_loaded(rows, columns)
+  local scale = gpu.range(0, columns - 1):fmod(64):lt(16):to("float32"):add(0.03)
+  return gpu.rand(rows, columns):add(1):cmul(scale:view(1, columns):expand(rows, columns))
+end
+
 ---@alias Family fun(m: integer, n: integer, k: integer): gpu.Tensor, gpu.Tensor
 
 ---@param make fun(rows: integer, columns: integer): gpu.Tensor
@@ -59,7 +65,22 @@ inputs.families = {
   ["results near the largest"] = function(m, n, k)
     return gpu.rand(m, k):mul(3.3e38), gpu.rand(k, n):div(k)
   end,
-  -- The hardest for tensor cores, which truncate every term beside the large one.
+  -- The rest are the hardest for tensor cores, which truncate every term beside a large one.
+  ["front-loaded"] = function(m, n, k) return front_loaded(m, k), front_loaded(n, k):t() end,
+  ["front-loaded, every sum alike"] = function(m, n, k)
+    return front_loaded(1, k):expand(m, k):clone(), front_loaded(1, k):t():expand(k, n):clone()
+  end,
+  -- Rounding these small terms costs nearly nothing, and truncating them as much as it can.
+  ["just under the last place"] = function(m, n, k)
+    local a = gpu.empty(m, k):fill(2 ^ -23 - 2 ^ -31)
+    a:select(2, 1):copy(gpu.rand(m):add(1))
+    return a, gpu.ones(k, n)
+  end,
+  ["just under the last place, every sum unlike"] = function(m, n, k)
+    local a = gpu.rand(m, k):mul(-2 ^ -31):add(2 ^ -23 - 2 ^ -30)
+    a:select(2, 1):copy(gpu.rand(m):div(50):add(1))
+    return a, gpu.rand(k, n):div(256):add(1)
+  end,
   ["one large last term"] = function(m, n, k)
     local a, b = gpu.rand(m, k), gpu.rand(k, n)
     a:narrow(2, k, 1):add(1):mul(1024)

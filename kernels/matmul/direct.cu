@@ -1,22 +1,33 @@
-// Small products of aligned 16-bit matrices on Hopper's tensor cores, read where they lie.
+// Products of aligned 16-bit matrices on Hopper's tensor cores, read where they lie.
 //
-// Each block makes one 128×64 tile of c. Two blocks side by side form a pair, and each fetches half
-// of their rows of a for both. One thread feeds a ring of stages, and two warpgroups multiply.
+// Each block makes one tile of c. One thread feeds a ring of stages, and a warpgroup multiplies
+// each 64 rows. Large tiles come in pairs, one above the other, which each fetch half of b for
+// both.
 #include "kernels/matmul/store.cuh"
 #if HOPPER_CODE
-#include "kernels/matmul/hopper.cuh"
+#include "kernels/matmul/ring.cuh"
 #endif
 
-constexpr int SIDE = MATMUL_BOX_SIDE, STAGES = 8, WARPS = 8, DIRECT_THREADS = 32 * WARPS + 32;
-constexpr int BOX_BYTES = SIDE * SIDE * 2;
-constexpr int DIRECT_SHARED_BYTES = STAGES * (3 * BOX_BYTES + 2 * 8) + WARPS * sizeof(Tray);
+constexpr int SIDE = MATMUL_BOX_ROW_BYTES / 2, BOX_BYTES = SIDE * SIDE * 2;
+
+// A tile is measured in boxes.
+template <int Down, int Across, int Blocks, int MostStages> struct DirectShape {
+  static constexpr int down = Down, across = Across, blocks = Blocks, most_stages = MostStages;
+  static constexpr int warps = 4 * down, threads = 32 * warps + 32;
+  using OwnTray = Tray<2 * SIDE * across>;
+  // The ring comes last, since it may be cut short.
+  __host__ __device__ static constexpr size_t bytes_with(int stages) {
+    return ceil_div(warps * sizeof(OwnTray) + 2 * most_stages * 8, 1024) * 1024 +
+           stages * (down + across) * BOX_BYTES;
+  }
+};
+using SmallTiles = DirectShape<1, 1, 1, 12>;
+using LargeTiles = DirectShape<2, 4, 2, 4>;
 
 struct DirectProduct {
   CUtensorMap a, b;
-  void *c;
-  int64_t leading, batch_stride;
-  int m, n, steps;
-  float alpha, beta;
+  Output c;
+  int steps, stages;
   bool a_is_batch, b_is_batch;
 };
 
@@ -25,126 +36,113 @@ namespace {
 
 using Box = unsigned char[BOX_BYTES];
 
-struct Shared {
-  struct {
-    Box a[2], b;
-  } ring[STAGES];
-  Tray trays[WARPS];
-  Barrier filled[STAGES], emptied[STAGES];
+template <typename Shape> struct Shared {
+  typename Shape::OwnTray trays[Shape::warps];
+  Traffic<Shape::most_stages, Shape::blocks> traffic;
+  struct alignas(1024) {
+    Box a[Shape::down], b[Shape::across];
+  } ring[Shape::most_stages];
 };
-static_assert(sizeof(Shared) == DIRECT_SHARED_BYTES);
 
-// A map's first coordinate runs along memory.
-template <bool AlongK> __device__ int3 box_corner(int line, int step, int matrix) {
-  return AlongK ? int3{step * SIDE, line, matrix} : int3{line, step * SIDE, matrix};
-}
-
-template <bool AAlongK, bool BAlongK> __device__ void feed(const DirectProduct &p, Shared &shared) {
-  int half = blockIdx.x % 2, row = (2 * blockIdx.y + half) * SIDE, column = blockIdx.x * SIDE;
-  int a_matrix = p.a_is_batch ? blockIdx.z : 0, b_matrix = p.b_is_batch ? blockIdx.z : 0;
-  for (int step = 0; step < p.steps; step++) {
-    int stage = step % STAGES;
-    Barrier &filled = shared.filled[stage];
-    shared.emptied[stage].wait((step / STAGES + 1) % 2);
-    filled.arrive_expecting(sizeof shared.ring[0]);
-    copy_box_to_pair(shared.ring[stage].a[half], p.a, box_corner<AAlongK>(row, step, a_matrix),
-                     filled);
-    copy_box(shared.ring[stage].b, p.b, box_corner<BAlongK>(column, step, b_matrix), filled);
+// Fetches a step of the boxes of tile number `tile`, which `Sharers` blocks have in common.
+template <bool AlongK, int Sharers, int Count>
+__device__ void fetch(Box (&boxes)[Count], const CUtensorMap &map, int matrix, int tile, int step,
+                      Barrier &filled) {
+#pragma unroll
+  for (int first = 0; first < Count; first += Sharers) {
+    int i = first + blockIdx.y % Sharers;
+    copy_box<AlongK, Sharers>(boxes[i], map, matrix, (tile * Count + i) * SIDE, step * SIDE,
+                              filled);
   }
 }
 
-template <typename Stored, bool AAlongK, bool BAlongK>
-__device__ void compute(const DirectProduct &p, Shared &shared) {
+template <typename Shape, bool AAlongK, bool BAlongK>
+__device__ void feed(const DirectProduct &p, Shared<Shape> &shared) {
+  int a_matrix = p.a_is_batch ? blockIdx.z : 0, b_matrix = p.b_is_batch ? blockIdx.z : 0;
+  Cursor cursor = {p.stages};
+  for (int step = 0; step < p.steps; step++, cursor.advance()) {
+    auto &stage = shared.ring[cursor.index];
+    Barrier &filled = shared.traffic.claim(cursor, sizeof stage);
+    fetch<AAlongK, 1>(stage.a, p.a, a_matrix, blockIdx.y, step, filled);
+    fetch<BAlongK, Shape::blocks>(stage.b, p.b, b_matrix, blockIdx.x, step, filled);
+  }
+}
+
+template <typename Stored, typename Shape, bool AAlongK, bool BAlongK>
+__device__ void compute(const DirectProduct &p, Shared<Shape> &shared) {
   // 16 steps of k are 32 bytes along a box's row, or 16 of its rows; descriptors count 16 bytes.
   constexpr int a_advance = AAlongK ? 2 : 128, b_advance = BAlongK ? 2 : 128;
+  constexpr int columns = Shape::across * SIDE;
   int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  float total[SIDE / 2] = {};
-  pin(total);
-  for (int step = 0; step < p.steps; step++) {
-    auto &stage = shared.ring[step % STAGES];
-    uint64_t a = describe_box(stage.a[warp / 4]), b = describe_box(stage.b);
-    shared.filled[step % STAGES].wait(step / STAGES % 2);
+  float total[columns / 2];
+  Cursor cursor = {p.stages};
+  sum_whole(total, p.steps, shared.traffic, cursor, [&] {
+    auto &stage = shared.ring[cursor.index];
+    uint64_t a = describe_boxes(stage.a[warp / 4]), b = describe_boxes(stage.b);
     begin_products();
 #pragma unroll
     for (int i = 0; i < SIDE / 16; i++)
-      multiply_boxes<Stored, AAlongK, BAlongK>(total, a + i * a_advance, b + i * b_advance);
+      multiply<Stored, AAlongK, BAlongK>(total, a + i * a_advance, b + i * b_advance, true);
     commit_products();
-    await_products<1>();
-    // Both blocks' feeders write into a stage, so both are told that it is free.
-    if (step > 0 && threadIdx.x % 32 < 2)
-      shared.emptied[(step - 1) % STAGES].arrive_in(threadIdx.x % 32);
-  }
-  await_products<0>();
-  pin(total);
-
-  int row = blockIdx.y * 2 * SIDE + 16 * warp, column = blockIdx.x * SIDE;
-  Rows<Stored> out = {static_cast<Stored *>(p.c) + blockIdx.z * p.batch_stride + row * p.leading +
-                          column,
-                      p.leading, p.m - row, min(p.n - column, SIDE)};
-  if (out.count <= 0 || out.columns <= 0) return;
-#pragma unroll
-  for (float &sum : total) sum *= p.alpha;
-  if (p.beta != 0) add_old(total, out, p.beta);
-  store(total, out, shared.trays[warp]);
+  });
+  auto out = p.c.rows<Stored, columns>(blockIdx.z, blockIdx.y * Shape::down * SIDE + 16 * warp,
+                                       blockIdx.x * columns);
+  if (!out.is_empty()) store(total, p.c, out, shared.trays[warp]);
 }
 
 } // namespace
 
-template <typename Stored, bool AAlongK, bool BAlongK>
-static __global__ void __launch_bounds__(DIRECT_THREADS, 1) __cluster_dims__(2)
+template <typename Stored, typename Shape, bool AAlongK, bool BAlongK>
+static __global__ void __launch_bounds__(Shape::threads) __cluster_dims__(1, Shape::blocks)
     direct_product(const __grid_constant__ DirectProduct p) {
-  await_earlier_work();
+  static_assert(sizeof(Shared<Shape>) == Shape::bytes_with(Shape::most_stages));
   extern __shared__ __align__(1024) unsigned char direct_memory[];
-  Shared &shared = *reinterpret_cast<Shared *>(direct_memory);
-  if (threadIdx.x < STAGES) {
-    shared.filled[threadIdx.x].initialize(1);
-    shared.emptied[threadIdx.x].initialize(2 * WARPS);
-  }
-  publish_to_tensor_cores();
-  synchronize_cluster();
-  if (threadIdx.x / 32 < WARPS)
-    compute<Stored, AAlongK, BAlongK>(p, shared);
-  else if (threadIdx.x == 32 * WARPS)
-    feed<AAlongK, BAlongK>(p, shared);
-  // Neither block may leave while the other can still signal it.
-  synchronize_cluster();
+  auto &shared = *reinterpret_cast<Shared<Shape> *>(direct_memory);
+  bool feeds = threadIdx.x == 32 * Shape::warps;
+  if (feeds) prefetch(p.a), prefetch(p.b);
+  shared.traffic.open(Shape::warps);
+  await_earlier_work();
+  if (threadIdx.x / 32 < Shape::warps)
+    compute<Stored, Shape, AAlongK, BAlongK>(p, shared);
+  else if (feeds)
+    feed<Shape, AAlongK, BAlongK>(p, shared);
+  shared.traffic.close();
 }
 #else
-template <typename Stored, bool AAlongK, bool BAlongK>
+template <typename Stored, typename Shape, bool AAlongK, bool BAlongK>
 static __global__ void direct_product(const __grid_constant__ DirectProduct) {}
 #endif
 
-template <typename Stored, bool AAlongK, bool BAlongK>
-static cudaError_t launch_direct(const DirectProduct &p, int64_t batch, const MatmulQueue &queue) {
-  constexpr auto kernel = direct_product<Stored, AAlongK, BAlongK>;
-  dim3 blocks(2 * ceil_div(p.n, 2 * SIDE), ceil_div(p.m, 2 * SIDE), batch);
-  TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, DIRECT_SHARED_BYTES));
-  return launch_early(kernel, {blocks, DIRECT_THREADS, DIRECT_SHARED_BYTES}, queue.stream, p);
+template <typename Stored, typename Shape, bool AAlongK, bool BAlongK>
+static cudaError_t launch_direct(const MatmulPlan &plan, const MatmulQueue &queue) {
+  constexpr auto kernel = direct_product<Stored, Shape, AAlongK, BAlongK>;
+  dim3 blocks(ceil_div(plan.n, Shape::across * SIDE),
+              ceil_div(plan.m, Shape::blocks * Shape::down * SIDE) * Shape::blocks, plan.batch);
+  int steps = ceil_div(plan.k, SIDE), stages = stages_for(steps, Shape::most_stages, blocks, queue);
+  TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, Shape::bytes_with(Shape::most_stages)));
+  return launch_early(kernel, {blocks, Shape::threads, Shape::bytes_with(stages)}, queue.stream,
+                      {queue.boxes[0], queue.boxes[1], output_of(plan), steps, stages,
+                       plan.a.batch_stride != 0, plan.b.batch_stride != 0});
 }
 
-template <typename Stored>
-static cudaError_t launch_layout(const DirectProduct &p, const MatmulPlan &plan,
-                                 const MatmulQueue &queue) {
-  static constexpr decltype(&launch_direct<Stored, true, true>) launchers[2][2] = {
-      {launch_direct<Stored, true, false>, launch_direct<Stored, true, true>},
-      {launch_direct<Stored, false, false>, launch_direct<Stored, false, true>}};
-  return launchers[plan.a.transposed][plan.b.transposed](p, plan.batch, queue);
+template <typename Stored, typename Shape>
+static cudaError_t launch_layout(const MatmulPlan &plan, const MatmulQueue &queue) {
+  static constexpr decltype(&launch_direct<Stored, Shape, true, true>) launchers[2][2] = {
+      {launch_direct<Stored, Shape, true, false>, launch_direct<Stored, Shape, true, true>},
+      {launch_direct<Stored, Shape, false, false>, launch_direct<Stored, Shape, false, true>}};
+  return launchers[plan.a.transposed][plan.b.transposed](plan, queue);
 }
 
-cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue,
-                          const CUtensorMap maps[2]) {
-  DirectProduct p = {maps[0],
-                     maps[1],
-                     plan->c.data,
-                     plan->c.leading,
-                     plan->c.batch_stride,
-                     static_cast<int>(plan->m),
-                     static_cast<int>(plan->n),
-                     static_cast<int>(ceil_div(plan->k, SIDE)),
-                     static_cast<float>(plan->alpha),
-                     static_cast<float>(plan->beta),
-                     plan->a.batch_stride != 0,
-                     plan->b.batch_stride != 0};
-  return plan->dtype == DTYPE_FLOAT16 ? launch_layout<half>(p, *plan, *queue)
-                                      : launch_layout<nv_bfloat16>(p, *plan, *queue);
+template <typename Shape>
+static cudaError_t launch_dtype(const MatmulPlan &plan, const MatmulQueue &queue) {
+  return plan.dtype == DTYPE_FLOAT16 ? launch_layout<half, Shape>(plan, queue)
+                                     : launch_layout<nv_bfloat16, Shape>(plan, queue);
+}
+
+cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue) {
+  return launch_dtype<SmallTiles>(*plan, *queue);
+}
+
+cudaError_t matmul_paired(const MatmulPlan *plan, const MatmulQueue *queue) {
+  return launch_dtype<LargeTiles>(*plan, *queue);
 }

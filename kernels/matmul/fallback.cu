@@ -3,8 +3,7 @@
 
 #include "kernels/matmul/fma.cuh"
 
-struct Fallback : FmaShape<float, 128, 128, 32, 8, 8> {
-  static constexpr int stages = 2;
+struct Fallback : FmaShape<float, 128, 128, 32, 64, 32> {
   static constexpr bool is_built = HOPPER_CODE;
 };
 

@@ -1,8 +1,8 @@
 // The products that nothing else can take: any dtype, any size and any GPU, at modest speed.
 #include "kernels/matmul/fma.cuh"
 
-template <typename Stored> struct General : FmaShape<Stored, 16, 32, 32, 4, 4> {
-  static constexpr int stages = 2, run_length = 16;
+template <typename Stored> struct General : FmaShape<Stored, 16, 32, 32, 16, 8> {
+  static constexpr int stages = 2;
   static constexpr bool copies_vectors = false;
 };
 

@@ -17,19 +17,24 @@ constexpr int CENSUS_LEVELS = 8;
 // yardstick one of its magnitudes, at least a third of the peak. Lines of zeros take no part, since
 // every method multiplies them exactly.
 struct alignas(16) Census {
-  // Each field is the least over the lines, so that censuses merge by `min`; hence the negations.
+  // Each field but the last is the least over the lines; hence the negations.
   // Positive floats are kept as their bits, which order them, and infinity and NaN after them.
   enum Field {
     AT_LEVEL,                        // + i: entries of at least 2^-i of the yardstick
     BELOW_YARDSTICK = CENSUS_LEVELS, // entries smaller than it
     YARDSTICK_OVER_PEAK,
     MINUS_PEAK,
-    MINUS_SPAN, // binades from the yardstick down to the least non-zero entry
+    MINUS_SPAN,   // binades from the yardstick down to the least non-zero entry
+    ABSENT_KINDS, // lines are hashed into 31 kinds; a bit for each that no line has
     FIELDS,
   };
   static constexpr int NO_LINES = INT_MAX;
   int fields[FIELDS];
 
+  __device__ static int merge(int field, int x, int y) {
+    return field == ABSENT_KINDS ? x & y : min(x, y);
+  }
+  __device__ int kinds() const { return __popc(NO_LINES & ~fields[ABSENT_KINDS]); }
   __device__ bool is_zero() const { return fields[MINUS_SPAN] == NO_LINES; }
   __device__ double peak() const { return is_zero() ? 0 : __int_as_float(-fields[MINUS_PEAK]); }
 };
@@ -54,6 +59,10 @@ __device__ inline Method choose_method(const Census &a, const Census &b, int k) 
   // Infinities, NaNs and sums that may overflow must fall where IEEE arithmetic puts them.
   if (!(a.peak() * b.peak() * k < 0x1p127)) return MULTIPLY_ADDS;
   if (a.is_zero() || b.is_zero()) return TWO_FLOAT16_PARTS;
+
+  // The promise compares worst entries. Among hundreds of unlike float32 sums one has bad luck with
+  // its roundings; among a few, all may come out better than the tensor cores can match.
+  if (a.kinds() * b.kinds() < 256) return MULTIPLY_ADDS;
 
   // Two parts leave each term a few roundings out, which shows unless many unlike terms share the
   // sum; and float16's underflow costs up to k·2^-37, which must stay below one rounding.

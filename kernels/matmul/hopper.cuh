@@ -74,21 +74,27 @@ __device__ inline void bulk_copy_to_pair(void *to, const void *from, int bytes, 
                : "memory");
 }
 
-// Copies the box of a tensor map that has this corner.
-__device__ inline void copy_box(void *to, const CUtensorMap &map, int3 corner, Barrier &barrier) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-               "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(shared_address(&barrier))
-               : "memory");
+__device__ inline void prefetch(const CUtensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-__device__ inline void copy_box_to_pair(void *to, const CUtensorMap &map, int3 corner,
-                                        Barrier &barrier) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-               "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
-               "r"(shared_address(&barrier)), "h"(uint16_t{3})
-               : "memory");
+// Copies the box that begins at that line and step of k, into each of a cluster's `Blocks`.
+template <bool AlongK, int Blocks>
+__device__ void copy_box(void *to, const CUtensorMap &map, int matrix, int line, int k,
+                         Barrier &barrier) {
+  int along = AlongK ? k : line, across = AlongK ? line : k; // memory
+  if constexpr (Blocks == 1)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(along), "r"(across), "r"(matrix), "r"(shared_address(&barrier))
+                 : "memory");
+  else
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(along), "r"(across), "r"(matrix), "r"(shared_address(&barrier)),
+        "h"(uint16_t{(1 << Blocks) - 1})
+        : "memory");
 }
 
 template <int Count> __device__ void give_up_registers() {
@@ -108,26 +114,28 @@ __device__ inline void give_turn(int group) {
   asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory");
 }
 
-// Names a matrix of 16-byte cells that lie one after another across the lines, and `cell_stride`
-// cells apart along k. Adding n to the result moves it on by n cells.
-__device__ inline uint64_t describe_cells(const void *first, int cell_stride) {
-  constexpr uint64_t eight_lines = 8 * 16;
-  return shared_address(first) % (1 << 18) / 16 |
-         uint64_t(static_cast<uint32_t>(cell_stride) << 16) | eight_lines / 16 << 32;
+// An address as `wgmma` counts it, in cells of 16 bytes.
+__device__ inline uint32_t cell_number(const void *cell) {
+  return shared_address(cell) % (1 << 18) / 16;
 }
 
-// Names a box of 128-byte rows, swizzled as the copy engine leaves them. Either way round, the only
-// stride that `wgmma` needs is that of 8 rows.
-__device__ inline uint64_t describe_box(const void *first) {
-  constexpr uint64_t eight_rows = 8 * 128, swizzled_by_128 = 1;
-  return shared_address(first) % (1 << 18) / 16 | uint64_t{1} << 16 | eight_rows / 16 << 32 |
-         swizzled_by_128 << 62;
+// Names a matrix of cells that lie one after another across the lines, and `cell_stride` cells
+// apart along k. Adding n to the result moves it on by n cells.
+__device__ inline uint64_t describe_cells(uint32_t first, uint32_t cell_stride) {
+  constexpr uint64_t eight_lines = 8 * 16;
+  return (first + (cell_stride << 16)) | eight_lines / 16 << 32;
+}
+
+// Names successive boxes of 64 rows of 128 bytes, swizzled as the copy engine leaves them.
+__device__ inline uint64_t describe_boxes(const void *first) {
+  constexpr uint64_t eight_rows = 8 * 128, box = 64 * 128, swizzled_by_128 = 1;
+  return cell_number(first) | box / 16 << 16 | eight_rows / 16 << 32 | swizzled_by_128 << 62;
 }
 
 // Keeps the compiler from moving uses of the sums across the asynchronous instructions.
 template <int Count> __device__ void pin(float (&sums)[Count]) {
 #pragma unroll
-  for (float &sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < Count; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -147,28 +155,27 @@ template <int Pending> __device__ void await_products() {
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_64(i) SUMS_16(i), SUMS_16(i + 16), SUMS_16(i + 32), SUMS_16(i + 48)
-#define MULTIPLY(type)                                                                       \
-  if constexpr (Count == 64)                                                                 \
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %66, 0;\n"                            \
-                 "wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type                \
-                 " {" SIXTY "%60,%61,%62,%63}, %64, %65, adds, 1, 1, 0, 0; }"                \
-                 : SUMS_64(0) : "l"(a), "l"(b), "r"(int{adds}));                             \
-  else                                                                                       \
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %130, 0;\n"                           \
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type                \
-                 " {" SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)                      \
-                 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, adds, 1, 1, 0, 0; }" \
-                 : SUMS_64(0), SUMS_64(64) : "l"(a), "l"(b), "r"(int{adds}))
-#define MULTIPLY_BOXES(type)                                                                 \
-  asm volatile("{ .reg .pred adds; setp.eq.b32 adds, 0, 0;\n"                                \
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                   \
-               " {" TEN() TEN(1) TEN(2) "%30,%31}, %32, %33, adds, 1, 1, %34, %35; }"        \
-               : SUMS_16(0), SUMS_16(16) : "l"(a), "l"(b), "n"(int{!AAlongK}), "n"(int{!BAlongK}))
+#define WGMMA(columns, type, registers, a_at, b_at, adds_at, a_across_at, b_across_at, ...)       \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #adds_at ", 0;\n"                         \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type              \
+               " {" registers "}, %" #a_at ", %" #b_at ", adds, 1, 1, %" #a_across_at             \
+               ", %" #b_across_at "; }"                                                           \
+               : __VA_ARGS__                                                                      \
+               : "l"(a), "l"(b), "r"(int{adds}), "n"(int{!AAlongK}), "n"(int{!BAlongK}))
+#define MULTIPLY(type)                                                                            \
+  if constexpr (Count == 32)                                                                      \
+    WGMMA(64, type, TEN() TEN(1) TEN(2) "%30,%31", 32, 33, 34, 35, 36, SUMS_16(0), SUMS_16(16));  \
+  else if constexpr (Count == 64)                                                                 \
+    WGMMA(128, type, SIXTY "%60,%61,%62,%63", 64, 65, 66, 67, 68, SUMS_64(0));                    \
+  else                                                                                            \
+    WGMMA(256, type, SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)                            \
+          "%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130, 131, 132,                     \
+          SUMS_64(0), SUMS_64(64))
 // clang-format on
 
 // Starts sums = (adds ? sums : 0) + a·bᵀ, for 64 lines of a and 2·Count of b, each 16 long. Each
-// warp of the group gets 16 rows, laid out as store.cuh says.
-template <typename Part, int Count>
+// warp of the group gets 16 rows, laid out as store.cuh says. Only in boxes may lines run across.
+template <typename Part, bool AAlongK = true, bool BAlongK = true, int Count>
 __device__ void multiply(float (&sums)[Count], uint64_t a, uint64_t b, bool adds) {
   if constexpr (std::is_same_v<Part, half>) {
     MULTIPLY("f16");
@@ -177,13 +184,15 @@ __device__ void multiply(float (&sums)[Count], uint64_t a, uint64_t b, bool adds
   }
 }
 
-// Starts sums += a·bᵀ, for 64 lines of each, 16 long. The lines run along the boxes' rows or
-// across.
-template <typename Part, bool AAlongK, bool BAlongK>
-__device__ void multiply_boxes(float (&sums)[32], uint64_t a, uint64_t b) {
-  if constexpr (std::is_same_v<Part, half>) {
-    MULTIPLY_BOXES("f16");
-  } else {
-    MULTIPLY_BOXES("bf16");
-  }
+// Starts sums += a·bᵀ, for 64 lines of each, 8 long. Lane 4q + t gives step t of its warp's rows q
+// and q + 8, and then step t + 4 of them.
+__device__ inline void multiply_tf32(float (&sums)[32], const float (&a)[4], uint64_t b) {
+  // clang-format off
+  asm volatile("{ .reg .pred adds; setp.eq.b32 adds, 0, 0;\n"
+               "wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32"
+               " {" TEN() TEN(1) TEN(2) "%30,%31}, {%32,%33,%34,%35}, %36, adds, 1, 1; }"
+               : SUMS_16(0), SUMS_16(16)
+               : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),
+                 "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])), "l"(b));
+  // clang-format on
 }

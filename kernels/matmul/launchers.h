@@ -19,6 +19,7 @@ typedef struct {
   // k is cut into sections of this length, a multiple of 128 unless there is only one. Where there
   // are several, c receives a matrix for each section of each product, in float32 or float64.
   int64_t section_length;
+  const CUtensorMap *boxes; // of a and of b, for the kernels that read them where they lie
 } MatmulQueue;
 
 // float32, on compute capability 8.0 or later.
@@ -31,10 +32,11 @@ cudaError_t matmul_general(const MatmulPlan *plan, const MatmulQueue *queue);
 // merely aligned for the 16-bit dtypes, which must come in one section.
 cudaError_t matmul_packed(const MatmulPlan *plan, const MatmulQueue *queue);
 size_t matmul_packed_scratch_bytes(const MatmulPlan *plan);
-// On Hopper's tensor cores, for 16-bit operands that `maps` cut into boxes of this side.
-enum { MATMUL_BOX_SIDE = 64 };
-cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue,
-                          const CUtensorMap maps[2]);
+// On Hopper's tensor cores, from operands cut into square boxes with rows this long.
+enum { MATMUL_BOX_ROW_BYTES = 128 };
+cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
+cudaError_t matmul_paired(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
+cudaError_t matmul_tf32(const MatmulPlan *plan, const MatmulQueue *queue);   // but not for aᵀ·b
 // Whether the current device runs this build's sm_90a code.
 bool matmul_packed_is_built(void);
 

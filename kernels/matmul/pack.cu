@@ -168,6 +168,7 @@ __device__ void write_parts(const Share<float> &share, int cell, float (&x)[CELL
 struct LineFacts {
   int peak_bits, yardstick_bits;
   unsigned below_least_bits;   // one less than the least non-zero magnitude; zero wraps past all
+  uint32_t significands;       // the sum of those of its first entries
   int at_level[CENSUS_LEVELS]; // entries that first reach 2^-i of the yardstick
 };
 
@@ -224,6 +225,8 @@ __device__ int census_field(const LineFacts &line, int field, int k) {
   case Census::MINUS_PEAK: return -line.peak_bits;
   case Census::MINUS_SPAN:
     return exponent_of(line.below_least_bits + 1) - exponent_of(line.yardstick_bits);
+  case Census::ABSENT_KINDS:
+    return Census::NO_LINES & ~(1 << __umulhi(line.significands * 0x9e3779b1U, 31));
   }
   int count = 0;
   for (int level = 0; level <= field; level++) count += line.at_level[level];
@@ -239,15 +242,18 @@ __device__ Method judge(const PackedOperands &packed, int k) {
   __syncthreads();
   int field = threadIdx.x % Census::FIELDS, readers = blockDim.x / Census::FIELDS;
   int a_packers = packed.a.packers(), packers = a_packers + packed.b.packers();
-  int a_least = Census::NO_LINES, b_least = Census::NO_LINES;
+  int of_a = Census::NO_LINES, of_b = Census::NO_LINES;
 #pragma unroll 16
   for (int i = threadIdx.x / Census::FIELDS; i < packers; i += readers) {
     int value = packed.censuses[i].fields[field];
-    a_least = i < a_packers ? min(a_least, value) : a_least;
-    b_least = i < a_packers ? b_least : min(b_least, value);
+    of_a = i < a_packers ? Census::merge(field, of_a, value) : of_a;
+    of_b = i < a_packers ? of_b : Census::merge(field, of_b, value);
   }
-  atomicMin(&merged[0].fields[field], a_least);
-  atomicMin(&merged[1].fields[field], b_least);
+  auto merge_into = [&](int &all, int own) {
+    field == Census::ABSENT_KINDS ? atomicAnd(&all, own) : atomicMin(&all, own);
+  };
+  merge_into(merged[0].fields[field], of_a);
+  merge_into(merged[1].fields[field], of_b);
   __syncthreads();
   if (threadIdx.x == 0) method = choose_method(merged[0], merged[1], k);
   __syncthreads();
@@ -280,8 +286,15 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
   // The largest of a line's first entries is nearly always a fair yardstick, and saves reading the
   // line twice. Where it is not, the work is done again with the true peak.
   Tally tally;
-  share.for_each_cell([&](int, Entries<float> &entries) { tally.note_extremes(entries.values); },
-                      true);
+  uint32_t significands = 0;
+  share.for_each_cell(
+      [&](int, Entries<float> &entries) {
+        tally.note_extremes(entries.values);
+#pragma unroll
+        for (uint32_t word : entries.words) significands += word & 0x7fffff;
+      },
+      true);
+  atomicAdd(&facts.significands, significands);
   tally.hand_in(facts);
   __syncthreads();
   float yardstick = 0;
@@ -306,12 +319,13 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     __syncthreads();
   } while (__syncthreads_or(__int_as_float(facts.peak_bits) > 3 * yardstick));
 
-  // Half a warp finds the least of each field.
+  // Half a warp merges each field.
   for (int i = threadIdx.x; i < Census::FIELDS * LINES_PER_PACKER; i += blockDim.x) {
-    int field = i / LINES_PER_PACKER,
-        least = census_field(lines[i % LINES_PER_PACKER], field, job.k);
-    least = __reduce_min_sync(0xffffU << (i & 16), least);
-    if (i % LINES_PER_PACKER == 0) job.packed.censuses[blockIdx.x].fields[field] = least;
+    int field = i / LINES_PER_PACKER, lanes = 0xffffU << (i & 16);
+    int value = census_field(lines[i % LINES_PER_PACKER], field, job.k);
+    value = field == Census::ABSENT_KINDS ? static_cast<int>(__reduce_and_sync(lanes, value))
+                                          : __reduce_min_sync(lanes, value);
+    if (i % LINES_PER_PACKER == 0) job.packed.censuses[blockIdx.x].fields[field] = value;
   }
 #endif
 }

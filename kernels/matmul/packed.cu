@@ -8,33 +8,30 @@
 #include "kernels/matmul/packed.cuh"
 #include "kernels/matmul/store.cuh"
 #if HOPPER_CODE
-#include "kernels/matmul/hopper.cuh"
+#include "kernels/matmul/ring.cuh"
 #endif
 
 constexpr int THREADS = 3 * 128, MULTIPLYING_WARPS = 8, RING_BYTES = 192 << 10, MOST_STAGES = 4;
 
 struct PackedProduct {
   PackedOperands packed;
-  void *c;
-  int64_t leading, batch_stride;
-  int m, n;
-  float alpha, beta;
+  Output c;
   bool pairs_share_a; // a pair's tiles lie side by side, not one above the other
   int pairs_down, pairs_across, pairs;
   int sections, section_cells;
 };
 
+using WideTray = Tray<512>;
 constexpr int SHARED_BYTES =
-    RING_BYTES + MULTIPLYING_WARPS * sizeof(Tray) + 64 * sizeof(Cell) + 2 * MOST_STAGES * 8;
+    RING_BYTES + MULTIPLYING_WARPS * sizeof(WideTray) + 2 * MOST_STAGES * 8;
 
 #if HOPPER_CODE
 namespace {
 
 struct Shared {
   Cell ring[RING_BYTES / sizeof(Cell)];
-  Tray trays[MULTIPLYING_WARPS];
-  Cell zeros[64];
-  Barrier filled[MOST_STAGES], emptied[MOST_STAGES];
+  WideTray trays[MULTIPLYING_WARPS];
+  Traffic<MOST_STAGES, 2> traffic;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
@@ -44,16 +41,14 @@ template <typename Recipe> struct Stage {
   Cell b[depth][Recipe::parts][Recipe::tile_columns];
 };
 
-// A place in the ring, and the parity of the times it has been round.
-template <typename Recipe> struct Cursor {
-  int index = 0, parity = 0;
-  __device__ Stage<Recipe> &stage(Shared &shared) const {
-    return reinterpret_cast<Stage<Recipe> *>(shared.ring)[index];
-  }
-  __device__ void advance() {
-    if (++index == RING_BYTES / sizeof(Stage<Recipe>)) index = 0, parity ^= 1;
-  }
-};
+template <typename Recipe> __device__ Cursor first_stage() {
+  return {RING_BYTES / sizeof(Stage<Recipe>)};
+}
+
+template <typename Recipe>
+__device__ Stage<Recipe> &stage_at(Shared &shared, const Cursor &cursor) {
+  return reinterpret_cast<Stage<Recipe> *>(shared.ring)[cursor.index];
+}
 
 struct Tile {
   int result, row, column; // which matrix of c, and where in it, counted in tiles
@@ -92,7 +87,7 @@ __device__ void fetch(Cell *to, const Cell *from, bool is_shared, Barrier &fille
 template <typename Recipe> __device__ void feed(const PackedProduct &p, Shared &shared) {
   constexpr int a_cells = sizeof(Stage<Recipe>::a) / sizeof(Cell);
   constexpr int b_cells = sizeof(Stage<Recipe>::b) / sizeof(Cell);
-  Cursor<Recipe> cursor;
+  Cursor cursor = first_stage<Recipe>();
   for (int pair = blockIdx.x / 2; pair < p.pairs; pair += gridDim.x / 2) {
     Tile tile(p, pair);
     const Cell *a = p.packed.a.strip_cells(tile.a_strip, Recipe::parts);
@@ -100,10 +95,8 @@ template <typename Recipe> __device__ void feed(const PackedProduct &p, Shared &
     a += int64_t{tile.first_cell} * Recipe::parts * TILE_ROWS;
     b += int64_t{tile.first_cell} * Recipe::parts * Recipe::tile_columns;
     for (int cell = 0; cell < tile.cells; cell += Stage<Recipe>::depth) {
-      Stage<Recipe> &stage = cursor.stage(shared);
-      Barrier &filled = shared.filled[cursor.index];
-      shared.emptied[cursor.index].wait(cursor.parity ^ 1);
-      filled.arrive_expecting(sizeof stage);
+      Stage<Recipe> &stage = stage_at<Recipe>(shared, cursor);
+      Barrier &filled = shared.traffic.claim(cursor, sizeof stage);
       fetch<a_cells>(**stage.a, a, p.pairs_share_a, filled);
       fetch<b_cells>(**stage.b, b, !p.pairs_share_a, filled);
       a += a_cells, b += b_cells;
@@ -115,144 +108,139 @@ template <typename Recipe> __device__ void feed(const PackedProduct &p, Shared &
 template <typename Recipe> using Sums = float[Recipe::tile_columns / 2];
 
 // Starts the products of one stage. Tensor cores truncate as they add, so the least parts go first;
-// products of parts that together lie below float32's precision are left out.
+// the product of two second parts lies below float32's precision, and is left out.
 template <typename Recipe>
-__device__ void multiply_stage(Sums<Recipe> &sums, const Stage<Recipe> &stage, const Shared &shared,
-                               int group, bool adds) {
-  using Part = typename Recipe::Part;
+__device__ void multiply_stage(Sums<Recipe> &sums, const Stage<Recipe> &stage, int group,
+                               bool adds) {
   constexpr int parts = Recipe::parts, a_stride = parts * TILE_ROWS, columns = Recipe::tile_columns;
-  constexpr bool by_halves = parts == 3;
-  const Cell *rows = &stage.a[0][0][64 * group];
-  uint64_t a = describe_cells(rows, a_stride), b = describe_cells(stage.b, parts * columns);
+  uint64_t a = describe_cells(cell_number(&stage.a[0][0][64 * group]), a_stride);
+  uint64_t b = describe_cells(cell_number(stage.b), parts * columns);
   begin_products();
 #pragma unroll
-  for (int order = parts - 1; order >= by_halves; order--)
+  for (int order = parts - 1; order >= 0; order--)
 #pragma unroll
     for (int cell = 0; cell < stage.depth; cell += 2)
 #pragma unroll
       for (int part = 0; part <= order; part++, adds = true)
-        multiply<Part>(sums, a + cell * a_stride + part * TILE_ROWS,
-                       b + (cell * parts + order - part) * columns, adds);
-  // Three parts are for data in which one term may dwarf the rest, and every term in an instruction
-  // with that one is truncated. So the leading products go 8 at a time, filled out with zeros.
-  if constexpr (by_halves)
-#pragma unroll
-    for (int cell = 0; cell < stage.depth; cell++) {
-      const Cell *half = rows + cell * a_stride;
-      multiply<Part>(sums, describe_cells(half, shared.zeros - half),
-                     describe_cells(stage.b[cell], columns), true);
-    }
+        multiply<typename Recipe::Part>(sums, a + cell * a_stride + part * TILE_ROWS,
+                                        b + (cell * parts + order - part) * columns, adds);
   commit_products();
 }
 
-// Both blocks' feeders write into a stage, so both are told that it is free.
-__device__ void release(Shared &shared, int index) {
-  if (threadIdx.x % 32 < 2) shared.emptied[index].arrive_in(threadIdx.x % 32);
+// Three parts are for data in which one term may dwarf the rest, and every term that shares a sum
+// with that one is truncated. So a sum takes one cell, which is half of an instruction's depth; the
+// other half takes another pair of its parts.
+__device__ void multiply_cell(Sums<ThreeParts> &sums, const Stage<ThreeParts> &stage, int cell,
+                              int group, bool adds) {
+  constexpr int next = TILE_ROWS; // from one part to the next
+  static_assert(ThreeParts::tile_columns == TILE_ROWS);
+  uint32_t a = cell_number(&stage.a[cell][0][64 * group]), b = cell_number(stage.b[cell]);
+  begin_products();
+  // a0·(b1 + b2), then (a1 + a2)·b0, then a0·b0 + a1·b1.
+  multiply<nv_bfloat16>(sums, describe_cells(a, 0), describe_cells(b + next, next), adds);
+  multiply<nv_bfloat16>(sums, describe_cells(a + next, next), describe_cells(b, 0), true);
+  multiply<nv_bfloat16>(sums, describe_cells(a, next), describe_cells(b, next), true);
+  commit_products();
 }
 
-// 16-bit operands: the tensor cores keep the float32 sum.
-template <typename Recipe>
-__device__ void sum_whole(Sums<Recipe> &total, int stages, int group, Shared &shared,
-                          Cursor<Recipe> &cursor) {
-  int previous = 0;
+// Moves `run` into `total`, and leaves in `run` what rounding kept out. There are spare registers
+// for the first `Spare` new totals; the others are added again in place, which beats moving them.
+template <int Spare, int Count> __device__ void settle(float (&total)[Count], float (&run)[Count]) {
 #pragma unroll
-  for (float &sum : total) sum = 0;
-  pin(total);
-  for (int i = 0; i < stages; i++) {
-    shared.filled[cursor.index].wait(cursor.parity);
-    multiply_stage(total, cursor.stage(shared), shared, group, true);
-    await_products<1>();
-    if (i > 0) release(shared, previous);
-    previous = cursor.index;
-    cursor.advance();
+  for (int i = 0; i < Count; i++) {
+    float sum = total[i] + run[i], taken = sum - total[i];
+    run[i] -= taken;
+    total[i] = i < Spare ? sum : total[i] + taken;
   }
-  await_products<0>();
-  pin(total);
-  release(shared, previous);
 }
 
-// Split operands: the tensor cores sum one stage at a time, so that their truncation stays small.
-// Stages are added into runs, and runs into the total, which leaves in the run what rounding kept
-// out. One group adds while the other multiplies.
-template <typename Recipe>
-__device__ void sum_by_stages(Sums<Recipe> &total, int stages, int group, Shared &shared,
-                              Cursor<Recipe> &cursor) {
-  constexpr int count = Recipe::tile_columns / 2, stages_per_run = Recipe::parts == 2 ? 8 : 1;
-  auto sum_stage = [&](Sums<Recipe> &sums, bool adds) {
-    shared.filled[cursor.index].wait(cursor.parity);
-    await_turn(group);
-    pin(sums);
-    multiply_stage(sums, cursor.stage(shared), shared, group, adds);
-    give_turn(1 - group);
-    await_products<0>();
-    pin(sums);
-    release(shared, cursor.index);
-    cursor.advance();
-  };
-  Sums<Recipe> run, latest;
+template <int Count> __device__ void add(float (&run)[Count], const float (&latest)[Count]) {
 #pragma unroll
-  for (int i = 0; i < count; i++) total[i] = run[i] = 0;
+  for (int i = 0; i < Count; i++) run[i] += latest[i];
+}
+
+// Two parts: the tensor cores sum one stage at a time, so that their truncation stays small. Stages
+// are added into runs, and runs into the total. One group adds while the other multiplies.
+__device__ void sum_two_parts(Sums<TwoParts> &total, int stages, int group, Shared &shared,
+                              Cursor &cursor) {
+  constexpr int stages_per_run = 8;
+  Sums<TwoParts> run = {}, latest;
 #pragma unroll 1
   for (int left = stages; left > 0; left -= stages_per_run) {
-    if constexpr (stages_per_run == 1) {
-      sum_stage(run, true);
-    } else {
 #pragma unroll 1
-      for (int stage = min(left, stages_per_run); stage > 0; stage--) {
-        sum_stage(latest, false);
-#pragma unroll
-        for (int i = 0; i < count; i++) run[i] += latest[i];
-      }
+    for (int stage = min(left, stages_per_run); stage > 0; stage--, cursor.advance()) {
+      shared.traffic.await_filled(cursor);
+      await_turn(group);
+      pin(latest);
+      multiply_stage(latest, stage_at<TwoParts>(shared, cursor), group, false);
+      give_turn(1 - group);
+      await_products<0>();
+      pin(latest);
+      shared.traffic.release(cursor.index);
+      add(run, latest);
     }
+    settle<0>(total, run);
+  }
+}
+
+// Three parts: a run is only two cells long, since each plain addition may cost a rounding of the
+// whole sum. One run is settled while the next one's first cell is multiplied.
+__device__ void sum_three_parts(Sums<ThreeParts> &total, int stages, int group, Shared &shared,
+                                Cursor &cursor) {
+  Sums<ThreeParts> run = {}, latest;
+#pragma unroll 1
+  for (int left = stages; left > 0; left--, cursor.advance()) {
+    const Stage<ThreeParts> &stage = stage_at<ThreeParts>(shared, cursor);
+    shared.traffic.await_filled(cursor);
 #pragma unroll
-    for (int i = 0; i < count; i++) {
-      float sum = total[i] + run[i];
-      run[i] -= sum - total[i];
-      total[i] = sum;
+    for (int cell = 0; cell < stage.depth; cell += 2) {
+      pin(latest);
+      multiply_cell(latest, stage, cell, group, false);
+      pin(run);
+      settle<40>(total, run);
+      pin(run);
+      multiply_cell(run, stage, cell + 1, group, true);
+      await_products<0>();
+      pin(run), pin(latest);
+      if (cell + 2 == stage.depth) shared.traffic.release(cursor.index);
+      add(run, latest);
     }
   }
+  add(total, run);
 }
 
 template <typename Recipe>
 __device__ void finish(Sums<Recipe> &total, const PackedProduct &p, const Tile &tile, int warp,
-                       Tray &tray) {
-  using Stored = typename Recipe::Stored;
-  int row = tile.row * TILE_ROWS + 16 * warp, column = tile.column * Recipe::tile_columns;
-  Rows<Stored> out = {static_cast<Stored *>(p.c) + tile.result * p.batch_stride + row * p.leading +
-                          column,
-                      p.leading, p.m - row, min(p.n - column, Recipe::tile_columns)};
-  if (out.count <= 0 || out.columns <= 0) return;
+                       WideTray &tray) {
+  auto out = p.c.rows<typename Recipe::Stored, Recipe::tile_columns>(
+      tile.result, tile.row * TILE_ROWS + 16 * warp, tile.column * Recipe::tile_columns);
+  if (out.is_empty()) return;
   if constexpr (Recipe::parts > 1)
     unscale<Recipe>(total, p.packed.a.exponents + tile.a_strip * TILE_ROWS + 16 * warp,
                     p.packed.b.exponents + tile.b_strip * Recipe::tile_columns);
-  if (p.alpha != 1)
-#pragma unroll
-    for (float &sum : total) sum *= p.alpha;
-  if (p.beta != 0) add_old(total, out, p.beta);
-  if constexpr (sizeof(Stored) == 4)
-    if (out.count >= 16 && out.columns == Recipe::tile_columns &&
-        (out.skip(0) | out.skip(1)) % 2 == 0)
-      return store_pairs(total, out);
-  store(total, out, tray);
+  store(total, p.c, out, tray);
 }
 
 template <typename Recipe> __device__ void compute(const PackedProduct &p, Shared &shared) {
   // The shuffle tells the compiler that the whole warp agrees.
   int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
-  constexpr bool is_split = Recipe::parts > 1;
-  Cursor<Recipe> cursor;
-  if (is_split && group == 1) give_turn(0);
+  constexpr bool takes_turns = Recipe::parts == 2;
+  Cursor cursor = first_stage<Recipe>();
+  if (takes_turns && group == 1) give_turn(0);
   for (int pair = blockIdx.x / 2; pair < p.pairs; pair += gridDim.x / 2) {
     Tile tile(p, pair);
     int stages = tile.cells / Stage<Recipe>::depth;
-    Sums<Recipe> total;
-    if constexpr (is_split)
-      sum_by_stages(total, stages, group, shared, cursor);
+    Sums<Recipe> total = {};
+    if constexpr (Recipe::parts == 3)
+      sum_three_parts(total, stages, group, shared, cursor);
+    else if constexpr (Recipe::parts == 2)
+      sum_two_parts(total, stages, group, shared, cursor);
     else
-      sum_whole(total, stages, group, shared, cursor);
+      sum_whole(total, stages, shared.traffic, cursor,
+                [&] { multiply_stage(total, stage_at<Recipe>(shared, cursor), group, true); });
     finish<Recipe>(total, p, tile, warp, shared.trays[warp]);
   }
-  if (is_split && group == 0) await_turn(0);
+  if (takes_turns && group == 0) await_turn(0);
 }
 
 // Calls `use` with the recipe that the operands were packed by, if there is one.
@@ -272,27 +260,20 @@ __device__ void with_recipe(const PackedProduct &p, Use use) {
 template <typename Stored>
 static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
     packed_product(const __grid_constant__ PackedProduct p) {
-  await_earlier_work();
   extern __shared__ __align__(1024) unsigned char packed_memory[];
   Shared &shared = *reinterpret_cast<Shared *>(packed_memory);
-  if (threadIdx.x < MOST_STAGES) {
-    shared.filled[threadIdx.x].initialize(1);
-    shared.emptied[threadIdx.x].initialize(2 * MULTIPLYING_WARPS);
-  }
-  if (threadIdx.x < 64) shared.zeros[threadIdx.x] = {};
-  publish_to_tensor_cores();
-  synchronize_cluster();
+  shared.traffic.open(MULTIPLYING_WARPS);
+  await_earlier_work();
   if (threadIdx.x / 32 < MULTIPLYING_WARPS) {
-    claim_registers<232>();
+    claim_registers<240>();
     with_recipe<Stored>(p, [&](auto recipe) { compute<decltype(recipe)>(p, shared); });
   } else {
-    give_up_registers<40>();
+    give_up_registers<24>();
     with_recipe<Stored>(p, [&](auto recipe) {
       if (threadIdx.x == 32 * MULTIPLYING_WARPS) feed<decltype(recipe)>(p, shared);
     });
   }
-  // Neither block may leave while the other can still signal it.
-  synchronize_cluster();
+  shared.traffic.close();
 }
 #else
 // Its launch bound tells `matmul_packed_is_built` that this is not the real one.
@@ -332,14 +313,7 @@ static size_t lay_out(const MatmulPlan &plan, void *start, PackedOperands &packe
 template <typename Stored>
 static cudaError_t launch_product(const MatmulPlan &plan, const PackedOperands &packed,
                                   const MatmulQueue &queue) {
-  PackedProduct p = {packed,
-                     plan.c.data,
-                     plan.c.leading,
-                     plan.c.batch_stride,
-                     static_cast<int>(plan.m),
-                     static_cast<int>(plan.n),
-                     static_cast<float>(plan.alpha),
-                     static_cast<float>(plan.beta)};
+  PackedProduct p = {packed, output_of(plan)};
   int down = packed.a.strips, across = packed.b.strips;
   p.pairs_share_a = down * ceil_div(across, 2) < ceil_div(down, 2) * across;
   p.pairs_down = p.pairs_share_a ? down : ceil_div(down, 2);

@@ -15,9 +15,9 @@ static __global__ void __launch_bounds__(THREADS)
   double sum = 0;
 #pragma unroll 8
   for (int section = 0; section < sections; section++) sum += sums[section * area];
-  Stored *row = static_cast<Stored *>(plan.c.data) + matrix * plan.c.batch_stride +
-                place / n * plan.c.leading;
-  store_result<Stored, Value>(row + place % n, sum, plan.alpha, plan.beta);
+  Stored *result = static_cast<Stored *>(plan.c.data) + matrix * plan.c.batch_stride +
+                   place / n * plan.c.leading + place % n;
+  store_result<Stored, Value>(result, sum, plan.alpha, result, plan.beta);
 }
 
 cudaError_t matmul_add_sections(const MatmulPlan *plan, const MatmulQueue *queue,

@@ -1,8 +1,8 @@
 // Small and thin float32 products. Each kernel has a file, so that a first product loads little.
 #include "kernels/matmul/fma.cuh"
 
-struct Sliced : FmaShape<float, 16, 32, 128, 8, 4> {
-  static constexpr int stages = 4, run_length = 16;
+struct Sliced : FmaShape<float, 16, 32, 128, 16, 32> {
+  static constexpr int stages = 4, resident_blocks = 2;
 };
 
 cudaError_t matmul_sliced(const MatmulPlan *plan, const MatmulQueue *queue) {

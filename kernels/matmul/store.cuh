@@ -5,7 +5,7 @@
 #include "kernels/matmul/packed.cuh"
 
 // Where a warp turns 8 rows of sums round, so as to store them along the rows.
-using Tray = uint4[8][33];
+template <int RowBytes> using Tray = uint4[8][RowBytes / 16 + 1];
 
 // Undoes the scaling of the lines, given the exponents from the warp's first row and column on.
 template <typename Recipe, int Count>
@@ -40,12 +40,36 @@ template <typename Stored> struct Rows {
   int64_t leading;
   int count, columns; // those that exist
 
+  __device__ bool is_empty() const { return count <= 0 || columns <= 0; }
   // How many elements the row begins past a multiple of 16 bytes.
   __device__ int skip(int row) const {
     return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(corner + row * leading)) % 16 /
            sizeof(Stored);
   }
 };
+
+struct Output {
+  void *data;
+  int64_t leading, batch_stride;
+  int m, n;
+  float alpha, beta;
+
+  template <typename Stored, int Columns>
+  __device__ Rows<Stored> rows(int matrix, int row, int column) const {
+    return {static_cast<Stored *>(data) + matrix * batch_stride + row * leading + column, leading,
+            m - row, min(n - column, Columns)};
+  }
+};
+
+inline Output output_of(const MatmulPlan &plan) {
+  return {plan.c.data,
+          plan.c.leading,
+          plan.c.batch_stride,
+          static_cast<int>(plan.m),
+          static_cast<int>(plan.n),
+          static_cast<float>(plan.alpha),
+          static_cast<float>(plan.beta)};
+}
 
 template <typename Stored, int Count>
 __device__ void add_old(float (&total)[Count], const Rows<Stored> &out, float beta) {
@@ -70,10 +94,43 @@ __device__ void store_pairs(const float (&total)[Count], const Rows<float> &out)
                                                                                  total[i + 1]};
 }
 
+template <typename Stored> __device__ uint32_t round_pair(const float *sums) {
+  if constexpr (std::is_same_v<Stored, half>) {
+    half2 pair = __floats2half2_rn(sums[0], sums[1]);
+    return reinterpret_cast<uint32_t &>(pair);
+  } else {
+    nv_bfloat162 pair = __floats2bfloat162_rn(sums[0], sums[1]);
+    return reinterpret_cast<uint32_t &>(pair);
+  }
+}
+
+// For 16-bit rows that begin and end on multiples of 16 bytes.
+template <typename Stored, int Count, typename Tray>
+__device__ void store_vectors(const float (&total)[Count], const Rows<Stored> &out, Tray &tray) {
+  constexpr int vectors = Count / 4; // in a row
+  int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+#pragma unroll
+    for (int i = 0; i < vectors; i++)
+      reinterpret_cast<uint32_t *>(&tray[lane / 4][i])[lane % 4] =
+          round_pair<Stored>(&total[4 * i + 2 * half]);
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 8 * vectors; i += 32) {
+      int r = (i + lane) / vectors, row = 8 * half + r, column = (i + lane) % vectors * 8;
+      uint4 vector = tray[r][column / 8];
+      if (row < out.count && column < out.columns)
+        reinterpret_cast<uint4 &>(out.corner[row * out.leading + column]) = vector;
+    }
+    __syncwarp();
+  }
+}
+
 // Each row goes into the tray as far out of alignment as it lies in c, so that whatever its
 // address, all but its ends can be stored 16 bytes at a time.
-template <typename Stored, int Count>
-__device__ void store(const float (&total)[Count], const Rows<Stored> &out, Tray &tray) {
+template <typename Stored, int Count, typename Tray>
+__device__ void store_ragged(const float (&total)[Count], const Rows<Stored> &out, Tray &tray) {
   constexpr int per_vector = 16 / sizeof(Stored);
   int lane = threadIdx.x % 32;
 #pragma unroll
@@ -91,7 +148,7 @@ __device__ void store(const float (&total)[Count], const Rows<Stored> &out, Tray
       int row = 8 * half + r, first = out.skip(row);
       int end = row < out.count ? first + out.columns : 0;
       Stored *aligned = out.corner + row * out.leading - first;
-      uint4 vector = tray[r][lane];
+      uint4 vector = tray[r][min(lane, 2 * Count / per_vector)];
       if (lane * per_vector >= first && (lane + 1) * per_vector <= end)
         reinterpret_cast<uint4 *>(aligned)[lane] = vector;
       // Some lanes take the elements before the first whole vector, and some those after the last.
@@ -102,4 +159,21 @@ __device__ void store(const float (&total)[Count], const Rows<Stored> &out, Tray
     }
     __syncwarp();
   }
+}
+
+// Stores alpha·total + beta·c.
+template <typename Stored, int Count, typename Tray>
+__device__ void store(float (&total)[Count], const Output &c, const Rows<Stored> &out, Tray &tray) {
+  if (c.alpha != 1)
+#pragma unroll
+    for (int i = 0; i < Count; i++) total[i] *= c.alpha;
+  if (c.beta != 0) add_old(total, out, c.beta);
+  int skips = out.skip(0) | out.skip(1);
+  if constexpr (sizeof(Stored) == 4) {
+    if (out.count >= 16 && out.columns == 2 * Count && skips % 2 == 0)
+      return store_pairs(total, out);
+  } else {
+    if (skips == 0 && out.columns % 8 == 0) return store_vectors(total, out, tray);
+  }
+  store_ragged(total, out, tray);
 }

@@ -60,14 +60,16 @@ static Status measure(const Tensor *a, const Tensor *b, Sizes *sizes) {
   return STATUS_OK;
 }
 
-// Describes a batch×rows×columns tensor as BLAS would, if its strides allow that.
+// Describes a rows×columns or batch×rows×columns tensor as BLAS would, if its strides allow that.
 static bool describe(const Tensor *stack, Matrix *matrix) {
   const int64_t *size = stack->shape.size, *stride = stack->stride;
-  for (int along = 2; along >= 1; along--) {
-    int across = 3 - along;
+  int rows = stack->shape.rank - 2, columns = rows + 1;
+  for (int along = columns; along >= rows; along--) {
+    int across = rows + columns - along;
     int64_t leading = size[across] > 1 ? stride[across] : size[along];
     if ((size[along] > 1 && stride[along] != 1) || leading < size[along]) continue;
-    *matrix = (Matrix){tensor_data(stack), leading, size[0] > 1 ? stride[0] : 0, along == 1};
+    int64_t batch_stride = rows > 0 && size[0] > 1 ? stride[0] : 0;
+    *matrix = (Matrix){tensor_data(stack), leading, batch_stride, along == rows};
     return true;
   }
   return false;
@@ -76,6 +78,7 @@ static bool describe(const Tensor *stack, Matrix *matrix) {
 // Views the operand as a batch×rows×columns stack that BLAS can read.
 static bool stack_operand(Tensor *operand, const Sizes *sizes, int64_t rows, int64_t columns,
                           Matrix *matrix) {
+  if (operand->shape.rank == 2) return describe(operand, matrix);
   Tensor stack = *operand;
   Shape full = sizes->leading;
   full.size[full.rank++] = rows;
@@ -102,6 +105,7 @@ static Status prepare_operand(Tensor *owned, const Tensor *given, const Sizes *s
 }
 
 static bool describe_result(const Tensor *out, const Sizes *sizes, Matrix *matrix) {
+  if (out->shape.rank == 2 && sizes->leading.rank == 0) return describe(out, matrix);
   Tensor stack = *out;
   return view_reshape(&stack, &(Shape){3, {sizes->batch, sizes->m, sizes->n}}) &&
          describe(&stack, matrix);
@@ -144,6 +148,15 @@ static Status plan_product(const Product *product, const Sizes *sizes, Tensor *a
   return prepare_operand(b, product->b, sizes, sizes->k, sizes->n, &plan->b);
 }
 
+// Whether the addend, expanded to the result's shape, is one contiguous row over and over.
+static bool is_bias(const Tensor *addend, const MatmulPlan *plan) {
+  int last = addend->shape.rank - 1;
+  for (int d = 0; d < last; d++)
+    if (addend->stride[d] != 0) return false;
+  return last > 0 && addend->stride[last] == 1 && addend->shape.size[last] == plan->n &&
+         !plan->c.transposed;
+}
+
 static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
                        const Tensor *addend) {
   OWNED Tensor a = {0};
@@ -157,10 +170,16 @@ static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
     TRY(result_divert(out));
     describe_result(out, sizes, &plan.c);
   }
-  if (plan.beta != 0) TRY(tensor_copy(out, addend));
+  const Tensor *bias =
+      plan.beta != 0 && is_bias(addend, &plan) && !tensors_overlap(out, addend) ? addend : NULL;
+  if (bias)
+    plan.bias = tensor_data(bias);
+  else if (plan.beta != 0)
+    TRY(tensor_copy(out, addend));
   simplify(&plan);
   Place *place = tensor_place(out);
-  return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b));
+  return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b),
+                reading(bias));
 }
 
 Status tensor_matmul(Tensor *result, const Product *product) {

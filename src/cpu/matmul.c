@@ -98,6 +98,10 @@ static void advance(Matrix *matrix, Dtype dtype) {
 static Status matmul(const Launch *launch, const void *untyped) {
   TRY(library_load(&openblas));
   MatmulPlan plan = *(const MatmulPlan *)untyped;
+  if (plan.bias) {
+    CopyPlan spread = matmul_spread_bias(&plan);
+    TRY(cpu_copy.run(launch, &spread));
+  }
   for (int64_t i = 0; i < plan.batch; i++) {
     if (is_direct(&plan)) {
       gemm(&plan);

@@ -5,10 +5,24 @@
 
 #include "cuda/matmul/choice.h"
 
-enum { DTYPE, TF32, BATCH, M, N, K, OFFSET, CAPABILITY, MULTIPROCESSORS, HOPPER, SCRATCH, FIELDS };
+enum {
+  DTYPE,
+  TF32,
+  BATCH,
+  M,
+  N,
+  K,
+  OFFSET,
+  CAPABILITY,
+  MULTIPROCESSORS,
+  HOPPER,
+  FLOAT64,
+  SCRATCH,
+  FIELDS
+};
 
 int main(int count, char **arguments) {
-  static _Alignas(16) char memory[16];
+  static _Alignas(256) char memory[256];
   for (int i = 1; i < count; i++) {
     int64_t f[FIELDS];
     for (int field = 0; field < FIELDS; field++)
@@ -24,7 +38,8 @@ int main(int count, char **arguments) {
                        {memory + f[OFFSET], f[K]},
                        {memory, f[N]},
                        {memory, f[N]}};
-    MatmulResources gpu = {(int)f[CAPABILITY], (int)f[MULTIPROCESSORS], f[HOPPER], f[SCRATCH]};
+    MatmulResources gpu = {(int)f[CAPABILITY], (int)f[MULTIPROCESSORS], f[HOPPER], f[FLOAT64],
+                           f[SCRATCH]};
     MatmulChoice choice = matmul_choose(&plan, gpu);
     printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n",
            matmul_kernel_name(choice.kernel), choice.batch, choice.m, choice.n,

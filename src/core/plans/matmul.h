@@ -1,7 +1,7 @@
 // c = alpha·a·b + beta·c, for each of `batch` matrices.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/plans/copy.h"
 
 typedef enum { PRECISION_FULL, PRECISION_TF32 } Precision;
 
@@ -15,11 +15,24 @@ typedef struct {
 } Matrix;
 
 // The dtype is a floating one, every size is at least 1, and alpha is not 0. `c` is not transposed,
-// overlaps nothing, and must not be read when beta is 0.
+// overlaps nothing, and must not be read when beta is 0 or there is a bias.
 typedef struct {
   Dtype dtype;
   Precision precision;
   int64_t batch, m, n, k;
   double alpha, beta;
   Matrix a, b, c; // m×k, k×n, m×n
+  void *bias;     // if given, a row of n that beta scales in place of every old row of c
 } MatmulPlan;
+
+// For a kernel that cannot read the bias by itself: the copy that puts it in every row of c.
+static inline CopyPlan matmul_spread_bias(const MatmulPlan *plan) {
+  CopyPlan copy = {plan->dtype,
+                   plan->dtype,
+                   {3,
+                    plan->batch * plan->m * plan->n,
+                    {plan->batch, plan->m, plan->n},
+                    {{plan->c.batch_stride, plan->c.leading, 1}, {0, 0, 1}},
+                    {plan->c.data, plan->bias}}};
+  return copy;
+}

@@ -4,5 +4,5 @@
 #include "core/plans/matmul.h"
 #include "cuda/runtime.h"
 
-// For a and b, which are 16-bit and aligned to 16 bytes. What lies past their edges reads as zeros.
+// For a and b, which are aligned to 16 bytes. Past their edges lie zeros; float32 arrives as tf32.
 Status boxes_describe(const Device *device, const MatmulPlan *plan, CUtensorMap maps[2]);

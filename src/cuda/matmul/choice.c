@@ -37,8 +37,8 @@ typedef struct {
 
 static const Speed SPEEDS[] = {
     [KERNEL_SPLIT] = {128, 128, 4, 0.018},
-    [KERNEL_SLICED] = {16, 32, 2.3, 0.0065},
-    [KERNEL_TILED] = {32, 64, 2.8, 0.018},
+    [KERNEL_SLICED] = {16, 32, 2.3, 0.0047},
+    [KERNEL_TILED] = {32, 64, 3.2, 0.0127},
     [KERNEL_GENERAL] = {16, 32, 2, 0.02},
 };
 
@@ -92,18 +92,41 @@ static MatmulChoice in_panels(MatmulKernel kernel, const MatmulPlan *plan) {
   return panel;
 }
 
-static bool is_aligned(const Matrix *matrix) {
-  return (uintptr_t)matrix->data % 16 == 0 && (matrix->leading | matrix->batch_stride) % 8 == 0;
+// Whether every row starts at a multiple of that many bytes.
+static bool is_aligned(const MatmulPlan *plan, const Matrix *matrix, uint64_t bytes) {
+  uint64_t size = plan->dtype == DTYPE_FLOAT32 ? 4 : 2;
+  return ((uintptr_t)matrix->data | size * (matrix->leading | matrix->batch_stride)) % bytes == 0;
+}
+
+static bool operands_are_aligned(const MatmulPlan *plan, uint64_t bytes) {
+  return is_aligned(plan, &plan->a, bytes) && is_aligned(plan, &plan->b, bytes);
+}
+
+// Whether small tiles, read where they lie, are done before cuBLAS would be.
+static bool suits_small_tiles(const MatmulPlan *plan, MatmulResources gpu) {
+  if (!gpu.runs_hopper_code || !operands_are_aligned(plan, 16)) return false;
+  // A few tiles end a k this short sooner than the host can call cuBLAS. Rows that straddle cache
+  // lines take twice as long to read.
+  MatmulChoice all = whole(KERNEL_DIRECT, plan);
+  int most_waves = operands_are_aligned(plan, 128) ? 2 : 1;
+  if (plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu.multiprocessors) return true;
+  bool is_one_tile = plan->m <= 64 && plan->n <= 64 && plan->k <= 64;
+  return is_one_tile && plan->m > 16 && plan->n > 16 && plan->batch < 65536;
+}
+
+// One full wave of large tiles gains from its early start, until k is long.
+static bool suits_paired_tiles(const MatmulPlan *plan, MatmulResources gpu) {
+  MatmulChoice all = whole(KERNEL_PAIRED, plan);
+  return gpu.runs_hopper_code && operands_are_aligned(plan, 16) && plan->k <= 4096 &&
+         2 * tiles(&all, 256, 256) <= gpu.multiprocessors &&
+         tiles(&all, 1, 1) > 0.9 * 128 * 256 * gpu.multiprocessors;
 }
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
 static MatmulChoice choose_16_bit(const MatmulPlan *plan, MatmulResources gpu) {
-  bool aligned = is_aligned(&plan->a) && is_aligned(&plan->b) && is_aligned(&plan->c);
-  // One wave of pairs of blocks ends a k this short sooner than the host can call cuBLAS.
-  MatmulChoice direct = whole(KERNEL_DIRECT, plan);
-  if (gpu.runs_hopper_code && is_aligned(&plan->a) && is_aligned(&plan->b) && plan->k <= 1100 &&
-      2 * tiles(&direct, 128, 128) <= gpu.multiprocessors)
-    return direct;
+  if (suits_small_tiles(plan, gpu)) return whole(KERNEL_DIRECT, plan);
+  if (suits_paired_tiles(plan, gpu)) return whole(KERNEL_PAIRED, plan);
+  bool aligned = operands_are_aligned(plan, 16) && is_aligned(plan, &plan->c, 16);
   if (!aligned && gpu.runs_hopper_code && gpu.has_scratch && multiply_adds(plan) >= 0x1p29) {
     MatmulChoice panel = in_panels(KERNEL_ALIGNED, plan);
     if (reuse(&panel) >= 300 && 3 * tiles(&panel, 128, 256) >= gpu.multiprocessors) return panel;
@@ -124,6 +147,13 @@ static MatmulChoice choose_float32(const MatmulPlan *plan, MatmulResources gpu) 
     if (reuse(&panel) >= fmax(240, 4e11 / multiply_adds(plan)))
       return with_sections(panel, plan->k, gpu);
   }
+
+  bool runs_along_k = !plan->a.transposed || plan->b.transposed;
+  if (!is_full && runs_along_k && suits_small_tiles(plan, gpu)) return whole(KERNEL_TF32, plan);
+
+  // Our other kernels sum in float64.
+  bool is_small = multiply_adds(plan) < 0x1p28, is_narrow = plan->m <= 16 || plan->n <= 16;
+  if (!gpu.has_fast_float64 || !(is_small || is_narrow)) return whole(KERNEL_CUBLAS, plan);
 
   // Small products cost cuBLAS more to start than to run, and a short script the time to load it.
   MatmulChoice sliced = with_sections(whole(KERNEL_SLICED, plan), plan->k, gpu);
@@ -152,8 +182,8 @@ MatmulChoice matmul_choose(const MatmulPlan *plan, MatmulResources gpu) {
 
 const char *matmul_kernel_name(MatmulKernel kernel) {
   static const char *const names[] = {
-      [KERNEL_CUBLAS] = "cublas",  [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
-      [KERNEL_DIRECT] = "direct",  [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",
-      [KERNEL_GENERAL] = "general"};
+      [KERNEL_CUBLAS] = "cublas", [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
+      [KERNEL_DIRECT] = "direct", [KERNEL_PAIRED] = "paired", [KERNEL_TF32] = "tf32",
+      [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",   [KERNEL_GENERAL] = "general"};
   return names[kernel];
 }

@@ -7,16 +7,19 @@ typedef enum {
   KERNEL_CUBLAS,
   KERNEL_SPLIT,   // float32 as sums of 16-bit parts, on the tensor cores
   KERNEL_ALIGNED, // 16-bit operands copied into alignment, on the tensor cores
-  KERNEL_DIRECT,  // small aligned 16-bit operands read in place, on the tensor cores
-  KERNEL_SLICED,  // float32 multiply-adds in 16×32 tiles, whose threads share out k
+  KERNEL_DIRECT,  // aligned 16-bit operands read in place, on the tensor cores, in 64×64 tiles
+  KERNEL_PAIRED,  // the same in pairs of 128×256 tiles
+  KERNEL_TF32,    // the same for float32 at tf32's precision, in 64×64 tiles
+  KERNEL_SLICED,  // float32 summed in float64, in 16×32 tiles, whose warps share out k
   KERNEL_TILED,   // the same in 32×64 tiles
-  KERNEL_GENERAL, // multiply-adds for any dtype and size
+  KERNEL_GENERAL, // the same for any dtype and size
 } MatmulKernel;
 
 typedef struct {
   int capability; // 90 for compute capability 9.0
   int multiprocessors;
   bool runs_hopper_code; // this build has sm_90a code, and the GPU runs it
+  bool has_fast_float64;
   bool has_scratch;
 } MatmulResources;
 

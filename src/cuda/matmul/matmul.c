@@ -3,11 +3,16 @@
 #include "cuda/matmul/blas.h"
 #include "cuda/matmul/boxes.h"
 #include "cuda/matmul/choice.h"
+#include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/matmul/launchers.h"
 
 static bool packs(MatmulKernel kernel) {
   return kernel == KERNEL_SPLIT || kernel == KERNEL_ALIGNED;
+}
+
+static bool reads_boxes(MatmulKernel kernel) {
+  return kernel == KERNEL_DIRECT || kernel == KERNEL_PAIRED || kernel == KERNEL_TF32;
 }
 
 static bool runs_hopper_code(const Device *device) {
@@ -24,10 +29,10 @@ static bool runs_hopper_code(const Device *device) {
 static MatmulChoice choose(const Device *device, const MatmulPlan *plan, bool has_scratch) {
   const CudaDevice *gpu = cuda_device(device);
   MatmulResources resources = {gpu->capability, gpu->multiprocessors, gpu->capability == 90,
-                               has_scratch};
+                               gpu->has_fast_float64, has_scratch};
   MatmulChoice choice = matmul_choose(plan, resources);
   // Finding out may load those kernels, so it waits until they are wanted.
-  bool needs_hopper_code = packs(choice.kernel) || choice.kernel == KERNEL_DIRECT;
+  bool needs_hopper_code = packs(choice.kernel) || reads_boxes(choice.kernel);
   if (!needs_hopper_code || runs_hopper_code(device)) return choice;
   resources.runs_hopper_code = false;
   return matmul_choose(plan, resources);
@@ -83,11 +88,10 @@ static size_t scratch_bytes(const Device *device, const void *plan) {
 static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice,
                              const MatmulQueue *queue) {
   static cudaError_t (*const launchers[])(const MatmulPlan *, const MatmulQueue *) = {
-      [KERNEL_SPLIT] = matmul_packed,
-      [KERNEL_ALIGNED] = matmul_packed,
-      [KERNEL_SLICED] = matmul_sliced,
-      [KERNEL_TILED] = matmul_tiled,
-      [KERNEL_GENERAL] = matmul_general};
+      [KERNEL_SPLIT] = matmul_packed,  [KERNEL_ALIGNED] = matmul_packed,
+      [KERNEL_DIRECT] = matmul_direct, [KERNEL_PAIRED] = matmul_paired,
+      [KERNEL_TF32] = matmul_tf32,     [KERNEL_SLICED] = matmul_sliced,
+      [KERNEL_TILED] = matmul_tiled,   [KERNEL_GENERAL] = matmul_general};
   if (choice->section_length == panel->k) return launchers[choice->kernel](panel, queue);
 
   MatmulPlan sections = *panel;
@@ -101,14 +105,10 @@ static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice
 
 static Status run_own(const Launch *launch, const MatmulPlan *plan, const MatmulChoice *choice) {
   const CudaDevice *gpu = cuda_device(launch->device);
-  MatmulQueue queue = {launch->stream, gpu->ordinal, gpu->multiprocessors, launch->scratch,
-                       choice->section_length};
-  if (choice->kernel == KERNEL_DIRECT) {
-    CUtensorMap maps[2];
-    TRY(boxes_describe(launch->device, plan, maps));
-    return cuda_check(launch->device, matmul_direct(plan, &queue, maps),
-                      "starting a matrix product");
-  }
+  CUtensorMap boxes[2];
+  if (reads_boxes(choice->kernel)) TRY(boxes_describe(launch->device, plan, boxes));
+  MatmulQueue queue = {launch->stream,  gpu->ordinal,           gpu->multiprocessors,
+                       launch->scratch, choice->section_length, boxes};
   for (int64_t index = 0; index < plan->batch; index += choice->batch)
     for (int64_t row = 0; row < plan->m; row += choice->m)
       for (int64_t column = 0; column < plan->n; column += choice->n) {
@@ -119,13 +119,10 @@ static Status run_own(const Launch *launch, const MatmulPlan *plan, const Matmul
   return STATUS_OK;
 }
 
-static Status run(const Launch *launch, const void *untyped) {
-  const MatmulPlan *plan = untyped;
-  MatmulChoice choice = choose(launch->device, plan, launch->scratch != NULL);
-  if (choice.kernel != KERNEL_CUBLAS) return run_own(launch, plan, &choice);
-
+static Status run_chosen(const Launch *launch, const MatmulPlan *plan, MatmulChoice *choice) {
+  if (choice->kernel != KERNEL_CUBLAS) return run_own(launch, plan, choice);
   BlasMethod method;
-  TRY(blas_find(launch->device, plan, !choice.avoids_workspace, &method));
+  TRY(blas_find(launch->device, plan, !choice->avoids_workspace, &method));
   if (method.workspace_bytes > launch->scratch_bytes) {
     // Without its workspace cuBLAS makes longer sums, too long for float32's promise.
     method.exists = false;
@@ -133,8 +130,22 @@ static Status run(const Launch *launch, const void *untyped) {
       TRY(blas_find(launch->device, plan, false, &method));
   }
   if (method.exists) return blas_run(launch, plan, &method);
-  choice.kernel = KERNEL_GENERAL;
-  return run_own(launch, plan, &choice);
+  choice->kernel = KERNEL_GENERAL;
+  return run_own(launch, plan, choice);
+}
+
+static Status run(const Launch *launch, const void *untyped) {
+  const MatmulPlan *plan = untyped;
+  MatmulChoice choice = choose(launch->device, plan, launch->scratch != NULL);
+  bool reads_bias = (choice.kernel == KERNEL_SLICED || choice.kernel == KERNEL_TILED) &&
+                    choice.section_length == plan->k;
+  if (!plan->bias || reads_bias) return run_chosen(launch, plan, &choice);
+
+  CopyPlan spread = matmul_spread_bias(plan);
+  TRY(cuda_copy.run(launch, &spread));
+  MatmulPlan rest = *plan;
+  rest.bias = NULL;
+  return run_chosen(launch, &rest, &choice);
 }
 
 const Operation cuda_matmul = {run, scratch_bytes, .scratch_is_optional = true};
