@@ -5,6 +5,7 @@
 
 void open_buffer(lua_State *L);
 void open_constructors(lua_State *L);
+void open_copies(lua_State *L);
 void open_embedding(lua_State *L);
 void open_file(lua_State *L);
 void open_graph(lua_State *L);

@@ -59,9 +59,13 @@ static Status copy_between_places(const Tensor *to, const Tensor *from) {
   return copy_within_place(to, &received);
 }
 
-Status tensor_copy(const Tensor *to, const Tensor *from) {
+Status check_copy(const Tensor *to, const Tensor *from) {
   TRY(check_conforms(from, &to->shape));
-  TRY(check_writable(to));
+  return check_writable(to);
+}
+
+Status tensor_copy(const Tensor *to, const Tensor *from) {
+  TRY(check_copy(to, from));
   if (tensor_count(to) == 0) return STATUS_OK;
   return tensor_place(to) == tensor_place(from) ? copy_within_place(to, from)
                                                 : copy_between_places(to, from);

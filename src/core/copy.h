@@ -5,6 +5,7 @@
 
 // `from` has as many elements as `to`, or can be expanded to its shape. They may overlap.
 Status tensor_copy(const Tensor *to, const Tensor *from);
+Status check_copy(const Tensor *to, const Tensor *from); // as `tensor_copy` does
 // A new contiguous tensor with the same elements.
 Status tensor_convert(Tensor *owned, const Tensor *from, Place *place, Dtype dtype);
 Status tensor_clone(Tensor *owned, const Tensor *from);

@@ -37,6 +37,7 @@
 ---@field _VERSION string
 ---@field empty gpu.Constructor undefined contents
 ---@field tensor fun(values: table, options?: gpu.Options): gpu.Tensor
+---@field copyEach fun(targets: gpu.Tensor[], sources: gpu.Tensor[]): gpu.Tensor[] in order
 ---@field isTensor fun(value: any): boolean
 
 --- A strided view of memory on one device.

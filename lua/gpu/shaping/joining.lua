@@ -58,12 +58,12 @@ function joining.cat(...)
     end
   end
   return common.build(result, #parts > 0 and parts or tensors, sizes, function(out)
-    local start = 1
-    for _, part in ipairs(parts) do
-      local length = size_in(part, dimension)
-      if length > 0 then out:narrow(dimension, start, length):copy(part) end
-      start = start + length
+    local start, places = 1, {}
+    for i, part in ipairs(parts) do
+      places[i] = out:narrow(dimension, start, size_in(part, dimension))
+      start = start + size_in(part, dimension)
     end
+    gpu.copyEach(places, parts)
   end)
 end
 

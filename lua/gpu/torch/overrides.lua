@@ -29,6 +29,16 @@ for class, combine in pairs { [nn.CAddTable] = gpu.add, [nn.CMulTable] = gpu.cmu
   end)
 end
 
+override(nn.CAddTable, "updateGradInput", function(self, input, gradOutput)
+  local gradients, gradient = self.gradInput, inner[gradOutput]
+  local first, second = inner[input[1]], inner[input[2]]
+  local by_first, by_second = inner[gradients[1]], inner[gradients[2]]
+  if not (gradient and first and second and by_first and by_second) then return nil end
+  if #input ~= 2 or gradients[3] or self.inplace then return nil end
+  gpu.copyEach({ by_first:resizeAs(first), by_second:resizeAs(second) }, { gradient, gradient })
+  return gradients
+end)
+
 override(nn.CMulTable, "updateGradInput", function(self, input, gradOutput)
   local gradients, gradient = self.gradInput, inner[gradOutput]
   local first, second = inner[input[1]], inner[input[2]]
@@ -59,7 +69,7 @@ override(nn.Linear, "updateOutput", function(self, input)
   return self.output
 end)
 
--- These two start the same kernels as nn's, but make no handles for their views.
+-- These two make no handles for their views.
 override(nn.Linear, "accGradParameters", function(self, input, gradOutput, scale)
   local by_weight, by_bias, batch = inner[self.gradWeight], inner[self.gradBias], inner[input]
   if not (by_weight and by_bias and self.bias and batch and inner[gradOutput]) then return nil end
@@ -72,10 +82,12 @@ end)
 override(nn.SplitTable, "updateGradInput", function(self, input, gradOutput)
   local whole, dimension = inner[self.gradInput], self.dimension
   if not (whole and inner[input]) or self.nInputDims then return nil end
+  local slices, gradients = {}, {}
   for i = 1, whole:resizeAs(inner[input]):size(dimension) do
-    if not inner[gradOutput[i]] then return nil end
-    whole:select(dimension, i):copy(inner[gradOutput[i]])
+    slices[i], gradients[i] = whole:select(dimension, i), inner[gradOutput[i]]
+    if not gradients[i] then return nil end
   end
+  gpu.copyEach(slices, gradients)
   return self.gradInput
 end)
 

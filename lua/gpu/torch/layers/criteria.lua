@@ -124,7 +124,8 @@ end
 local function read_targets(input, target, weights, ignore_index)
   local column = class_column("ClassNLLCriterion", input, target, weights)
   local ignored = ignore_index or -100
-  if not weights and column:min() > ignored then return column:to "int64", nil, column:size(1) end
+  local is_plain = not weights and column:cpu():min() > ignored -- one wait, and no kernel
+  if is_plain then return column:to "int64", nil, column:size(1) end
   local counted = column:ne(ignored)
   local classes = gpu.where(counted, column, 1):to "int64"
   local shares = counted:to(input:dtype() == "float64" and "float64" or "float32")
