@@ -39,15 +39,12 @@ support.each_device("printing a tensor", function(device)
 
   it("shows every digit of an int64", function()
     local bytes = ("\255"):rep(7) .. "\127" .. ("\0"):rep(7) .. "\128" .. "\1\0\0\0\0\0\32\0"
-    prints(
-      {
-        "  9223372036854775807",
-        " -9223372036854775808",
-        "     9007199254740993",
-        "[3x1 int64 tensor on WHERE]",
-      },
-      gpu.buffer(bytes):view("int64", 3, 1)
-    )
+    prints({
+      "  9223372036854775807",
+      " -9223372036854775808",
+      "     9007199254740993",
+      "[3x1 int64 tensor on WHERE]",
+    }, gpu.buffer(bytes):view("int64", 3, 1))
   end)
 
   it("prints empty tensors", function()

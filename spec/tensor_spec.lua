@@ -293,6 +293,9 @@ support.each_device("a freed tensor", function(device)
   end
 
   it("is not used after a finaliser has freed it in the middle of a call", function()
+    if support.sanitized and device.kind ~= "cpu" then
+      return pending "a collection takes too many launches under compute-sanitizer"
+    end
     for _, name in ipairs { "clone", "sort", "cumsum", "nonzero", "totable", "bytes", "read" } do
       for size = 1000, 1007 do
         local object = name == "read" and gpu.buffer(size) or gpu.ones(size)

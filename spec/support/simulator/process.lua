@@ -2,7 +2,7 @@
 local PROBE = os.getenv "GPU_BUILD" .. "/simulator/probe.so"
 local probe = assert(package.loadlib(PROBE, "luaopen_probe"))()
 
-local PATIENCE, SIGKILL = 30, 9
+local PATIENCE, SIGKILL = os.getenv "SANITIZE" and 120 or 30, 9
 local unpack = unpack or table.unpack
 local compile = loadstring or load
 
