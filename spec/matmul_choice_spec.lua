@@ -120,22 +120,23 @@ describe("The choice of product kernel", function()
       { 700, 704, 1104, dtype = "bfloat16" },
       { 1000, 1000, 1096, dtype = "bfloat16" },
       { 1200, 1024, 1024, dtype = "bfloat16" },
+      { 8, 16384, 1088, dtype = "bfloat16" },
       { 64, 64, 63, dtype = "float16" },
       { 64, 64, 64, dtype = "float16", gpu = "H100 without sm_90a code" },
     })
   end)
 
-  it("takes batches of 16-bit matrices that are one tile each, as far as a grid reaches", function()
-    takes("direct", { { 40, 56, 24, batch = 65535, dtype = "float16" } })
+  it("takes batches of 16-bit matrices that are one tile each", function()
+    takes("direct", { { 40, 56, 24, batch = 4000, dtype = "float16" } })
     takes("cublas", {
-      { 40, 56, 24, batch = 65536, dtype = "float16" },
-      { 72, 56, 24, batch = 5000, dtype = "float16" },
-      { 1, 56, 24, batch = 5000, dtype = "float16" },
+      { 40, 56, 24, batch = 70000, dtype = "float16" },
+      { 72, 56, 24, batch = 4000, dtype = "float16" },
+      { 1, 56, 24, batch = 4000, dtype = "float16" },
     })
   end)
 
   it("reads float32 operands in place as tf32 only when asked to", function()
-    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 40, 44, 20, batch = 900, tf32 = true } })
+    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 40, 44, 20, batch = 60, tf32 = true } })
     takes("cublas", { { 900, 1024, 992 }, { 900, 1024, 992, tf32 = true, offset = 8 } })
   end)
 

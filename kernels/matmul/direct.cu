@@ -3,12 +3,14 @@
 // Each block makes one tile of c. One thread feeds a ring of stages, and a warpgroup multiplies
 // each 64 rows. Large tiles come in pairs, one above the other, which each fetch half of b for
 // both.
+#include <algorithm>
+
 #include "kernels/matmul/store.cuh"
 #if HOPPER_CODE
 #include "kernels/matmul/ring.cuh"
 #endif
 
-constexpr int SIDE = MATMUL_BOX_ROW_BYTES / 2, BOX_BYTES = SIDE * SIDE * 2;
+constexpr int SIDE = MATMUL_BOX_ROWS, BOX_BYTES = SIDE * MATMUL_BOX_ROW_BYTES;
 
 // A tile is measured in boxes.
 template <int Down, int Across, int Blocks, int MostStages> struct DirectShape {
@@ -118,7 +120,9 @@ static cudaError_t launch_direct(const MatmulPlan &plan, const MatmulQueue &queu
   constexpr auto kernel = direct_product<Stored, Shape, AAlongK, BAlongK>;
   dim3 blocks(ceil_div(plan.n, Shape::across * SIDE),
               ceil_div(plan.m, Shape::blocks * Shape::down * SIDE) * Shape::blocks, plan.batch);
-  int steps = ceil_div(plan.k, SIDE), stages = stages_for(steps, Shape::most_stages, blocks, queue);
+  // A shorter ring lets several blocks share a multiprocessor.
+  bool crowded = int64_t{blocks.x} * blocks.y * blocks.z > queue.multiprocessors;
+  int steps = ceil_div(plan.k, SIDE), stages = std::min(steps, crowded ? 4 : Shape::most_stages);
   TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, Shape::bytes_with(Shape::most_stages)));
   return launch_early(kernel, {blocks, Shape::threads, Shape::bytes_with(stages)}, queue.stream,
                       {queue.boxes[0], queue.boxes[1], output_of(plan), steps, stages,

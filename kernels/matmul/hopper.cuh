@@ -184,14 +184,14 @@ __device__ void multiply(float (&sums)[Count], uint64_t a, uint64_t b, bool adds
   }
 }
 
-// Starts sums += a·bᵀ, for 64 lines of each, 8 long. Lane 4q + t gives step t of its warp's rows q
-// and q + 8, and then step t + 4 of them.
-__device__ inline void multiply_tf32(float (&sums)[32], const float (&a)[4], uint64_t b) {
+// Starts sums += a·bᵀ, for 64 lines of a and 128 of b, 8 long. Lane 4q + t gives step t of its
+// warp's rows q and q + 8, and then step t + 4 of them.
+__device__ inline void multiply_tf32(float (&sums)[64], const float (&a)[4], uint64_t b) {
   // clang-format off
   asm volatile("{ .reg .pred adds; setp.eq.b32 adds, 0, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32"
-               " {" TEN() TEN(1) TEN(2) "%30,%31}, {%32,%33,%34,%35}, %36, adds, 1, 1; }"
-               : SUMS_16(0), SUMS_16(16)
+               "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32"
+               " {" SIXTY "%60,%61,%62,%63}, {%64,%65,%66,%67}, %68, adds, 1, 1; }"
+               : SUMS_64(0)
                : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),
                  "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])), "l"(b));
   // clang-format on

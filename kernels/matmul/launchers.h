@@ -32,8 +32,8 @@ cudaError_t matmul_general(const MatmulPlan *plan, const MatmulQueue *queue);
 // merely aligned for the 16-bit dtypes, which must come in one section.
 cudaError_t matmul_packed(const MatmulPlan *plan, const MatmulQueue *queue);
 size_t matmul_packed_scratch_bytes(const MatmulPlan *plan);
-// On Hopper's tensor cores, from operands cut into square boxes with rows this long.
-enum { MATMUL_BOX_ROW_BYTES = 128 };
+// On Hopper's tensor cores, from operands cut into boxes of this size.
+enum { MATMUL_BOX_ROWS = 64, MATMUL_BOX_ROW_BYTES = 128 };
 cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
 cudaError_t matmul_paired(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
 cudaError_t matmul_tf32(const MatmulPlan *plan, const MatmulQueue *queue);   // but not for aᵀ·b

@@ -2,7 +2,6 @@
 // the columns of b. So one piece of code serves either side, in either transposition.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -58,12 +57,6 @@ __device__ void store_result(Stored *element, Value product, Value alpha, const 
   Value result = alpha * product;
   if (beta != 0) result = fma(beta, static_cast<Value>(*old), result);
   *element = static_cast<Stored>(result);
-}
-
-// The length of a ring for that many steps. A short one lets several blocks share a multiprocessor.
-inline int stages_for(int steps, int most, dim3 blocks, const MatmulQueue &queue) {
-  bool crowded = int64_t{blocks.x} * blocks.y * blocks.z > queue.multiprocessors;
-  return std::min(steps, crowded ? 4 : most);
 }
 
 // A kernel gets more than 48 KiB of shared memory only on request, once on each device.

@@ -1,15 +1,18 @@
 // Small products of aligned float32 matrices at tf32's precision, read where they lie.
 //
-// Each block makes one 64×64 tile of c, as in direct.cu. But `wgmma` reads tf32 from shared memory
+// Each block makes one tile of c, as in direct.cu. But `wgmma` reads tf32 from shared memory
 // only along k. So one operand must lie that way, and the other goes through registers; where the
 // first is a, the tile is made as its transpose.
+#include <algorithm>
+
 #include "kernels/matmul/packed.cuh"
 #if HOPPER_CODE
 #include "kernels/matmul/ring.cuh"
 #endif
 
-constexpr int SIDE = MATMUL_BOX_ROW_BYTES / sizeof(float), TILE = 2 * SIDE;
-constexpr int WARPS = 4, THREADS = 32 * WARPS + 32, MOST_STAGES = 12;
+constexpr int BOX_WIDTH = MATMUL_BOX_ROW_BYTES / sizeof(float), DEPTH = 2 * BOX_WIDTH;
+constexpr int HELD_LINES = MATMUL_BOX_ROWS, SHARED_LINES = 2 * MATMUL_BOX_ROWS;
+constexpr int WARPS = 4, THREADS = 32 * WARPS + 32, MOST_STAGES = 4;
 
 struct Tf32Operand {
   CUtensorMap map;
@@ -28,29 +31,40 @@ struct Tf32Product {
 
 // The ring comes after its barriers, since it may be cut short.
 __host__ __device__ constexpr size_t bytes_with(int stages) {
-  return 1024 + stages * 2 * TILE * SIDE * sizeof(float);
+  return 1024 + stages * (HELD_LINES + SHARED_LINES) * DEPTH * sizeof(float);
 }
 
 #if HOPPER_CODE
 namespace {
 
-using Box = float[SIDE][SIDE];
+using Box = float[MATMUL_BOX_ROWS][BOX_WIDTH];
 
 struct Shared {
   Traffic<MOST_STAGES, 1> traffic;
   struct alignas(1024) {
-    Box held[2], shared[2];
+    Box held[2], shared[2][2]; // the first index runs along memory
   } ring[MOST_STAGES];
 };
 static_assert(sizeof(Shared) == bytes_with(MOST_STAGES));
 
-template <bool AlongK>
-__device__ void fetch(Box (&boxes)[2], const Tf32Operand &operand, int tile, int step,
-                      Barrier &filled) {
+template <bool HeldAlongK> __device__ void feed(const Tf32Product &p, Shared &shared) {
+  int held_matrix = p.held.is_batch ? blockIdx.z : 0;
+  int shared_matrix = p.shared.is_batch ? blockIdx.z : 0;
+  Cursor cursor = {p.stages};
+  for (int k = 0; k < p.steps * DEPTH; k += DEPTH, cursor.advance()) {
+    auto &stage = shared.ring[cursor.index];
+    Barrier &filled = shared.traffic.claim(cursor, sizeof stage);
 #pragma unroll
-  for (int i = 0; i < 2; i++)
-    copy_box<AlongK, 1>(boxes[i], operand.map, operand.is_batch ? blockIdx.z : 0,
-                        tile * TILE + i * SIDE, step * SIDE, filled);
+    for (int half = 0, along = 0; half < 2; half++, along += BOX_WIDTH) {
+      copy_box<HeldAlongK, 1>(stage.held[half], p.held.map, held_matrix,
+                              blockIdx.y * HELD_LINES + (HeldAlongK ? 0 : along),
+                              k + (HeldAlongK ? along : 0), filled);
+#pragma unroll
+      for (int i = 0; i < 2; i++)
+        copy_box<true, 1>(stage.shared[half][i], p.shared.map, shared_matrix,
+                          blockIdx.x * SHARED_LINES + i * MATMUL_BOX_ROWS, k + along, filled);
+    }
+  }
 }
 
 // The held line that makes this thread's upper or lower row of sums. The order keeps a warp's reads
@@ -62,35 +76,40 @@ template <bool AlongK> __device__ int held_line(int lower) {
 }
 
 template <bool AlongK> __device__ float read(const Box (&boxes)[2], int line, int k) {
-  int row = AlongK ? line % SIDE : k, column = AlongK ? k : line % SIDE;
-  return boxes[line / SIDE][row][column ^ row % 8 * 4];
+  int row = AlongK ? line : k, along = AlongK ? k : line;
+  return boxes[along / BOX_WIDTH][row][along % BOX_WIDTH ^ row % 8 * 4];
 }
 
 template <bool HeldAlongK> __device__ void compute(const Tf32Product &p, Shared &shared) {
-  float total[TILE / 2] = {};
+  float total[SHARED_LINES / 2] = {}, held[2][BOX_WIDTH / 8][4];
   Cursor cursor = {p.stages};
-  for (int step = 0; step < p.steps; step++, cursor.advance()) {
+  pin(total);
+  for (int step = 0, previous = 0; step < p.steps; step++, cursor.advance()) {
     auto &stage = shared.ring[cursor.index];
     shared.traffic.await_filled(cursor);
-    float held[SIDE / 8][4];
+    // One half of a stage is read while the other is multiplied.
 #pragma unroll
-    for (int i = 0; i < SIDE / 2; i++)
-      held[i / 4][i % 4] =
-          read<HeldAlongK>(stage.held, held_line<HeldAlongK>(i % 2), i / 2 * 4 + threadIdx.x % 4);
-    pin(total);
-    begin_products();
+    for (int half = 0; half < 2; half++) {
 #pragma unroll
-    for (int i = 0; i < SIDE / 8; i++)
-      multiply_tf32(total, held[i], describe_boxes(stage.shared) + 2 * i);
-    commit_products();
-    await_products<0>();
-    pin(total);
-    shared.traffic.release(cursor.index);
+      for (int i = 0; i < BOX_WIDTH / 2; i++)
+        held[half][i / 4][i % 4] = read<HeldAlongK>(stage.held, held_line<HeldAlongK>(i % 2),
+                                                    half * BOX_WIDTH + i / 2 * 4 + threadIdx.x % 4);
+      begin_products();
+#pragma unroll
+      for (int i = 0; i < BOX_WIDTH / 8; i++)
+        multiply_tf32(total, held[half][i], describe_boxes(stage.shared[half]) + 2 * i);
+      commit_products();
+      await_products<1>();
+      if (half == 0 && step > 0) shared.traffic.release(previous);
+    }
+    previous = cursor.index;
   }
+  await_products<0>();
+  pin(total);
 #pragma unroll
-  for (int i = 0; i < TILE / 2; i++) {
-    int down = blockIdx.y * TILE + held_line<HeldAlongK>(i / 2 % 2);
-    int across = blockIdx.x * TILE + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+  for (int i = 0; i < SHARED_LINES / 2; i++) {
+    int down = blockIdx.y * HELD_LINES + held_line<HeldAlongK>(i / 2 % 2);
+    int across = blockIdx.x * SHARED_LINES + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     float *element =
         p.c + blockIdx.z * p.batch_stride + down * p.held.stride + across * p.shared.stride;
     if (down < p.held.lines && across < p.shared.lines)
@@ -111,14 +130,10 @@ static __global__ void __launch_bounds__(THREADS)
   if (feeds) prefetch(p.held.map), prefetch(p.shared.map);
   shared.traffic.open(WARPS);
   await_earlier_work();
-  if (threadIdx.x / 32 < WARPS) return compute<HeldAlongK>(p, shared);
-  Cursor cursor = {p.stages};
-  for (int step = 0; feeds && step < p.steps; step++, cursor.advance()) {
-    auto &stage = shared.ring[cursor.index];
-    Barrier &filled = shared.traffic.claim(cursor, sizeof stage);
-    fetch<HeldAlongK>(stage.held, p.held, blockIdx.y, step, filled);
-    fetch<true>(stage.shared, p.shared, blockIdx.x, step, filled);
-  }
+  if (threadIdx.x / 32 < WARPS)
+    compute<HeldAlongK>(p, shared);
+  else if (feeds)
+    feed<HeldAlongK>(p, shared);
 #endif
 }
 
@@ -126,8 +141,8 @@ template <bool HeldAlongK>
 static cudaError_t launch_tf32(const Tf32Operand &held, const Tf32Operand &shared,
                                const MatmulPlan &plan, const MatmulQueue &queue) {
   constexpr auto kernel = tf32_product<HeldAlongK>;
-  dim3 blocks(ceil_div(shared.lines, TILE), ceil_div(held.lines, TILE), plan.batch);
-  int steps = ceil_div(plan.k, SIDE), stages = stages_for(steps, MOST_STAGES, blocks, queue);
+  dim3 blocks(ceil_div(shared.lines, SHARED_LINES), ceil_div(held.lines, HELD_LINES), plan.batch);
+  int steps = ceil_div(plan.k, DEPTH), stages = std::min(steps, MOST_STAGES);
   TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, bytes_with(MOST_STAGES)));
   return launch_early(kernel, {blocks, THREADS, bytes_with(stages)}, queue.stream,
                       {held, shared, static_cast<float *>(plan.c.data), plan.c.batch_stride,

@@ -11,7 +11,7 @@ static CUresult describe(CUtensorMap *map, const MatmulPlan *plan, const Matrix 
   cuuint64_t sizes[] = {along, across, is_batch ? plan->batch : 1};
   cuuint64_t stride_bytes[] = {size * matrix->leading,
                                size * (is_batch ? matrix->batch_stride : across * matrix->leading)};
-  const cuuint32_t side = MATMUL_BOX_ROW_BYTES / size, box[] = {side, side, 1};
+  const cuuint32_t box[] = {MATMUL_BOX_ROW_BYTES / size, MATMUL_BOX_ROWS, 1};
   const cuuint32_t every_element[] = {1, 1, 1};
   // The copy engine rounds to tf32, where the tensor cores would truncate.
   CUtensorMapDataType type =

@@ -1,4 +1,4 @@
-// Tensor maps, through which Hopper's copy engine cuts a product's operands into square boxes.
+// Tensor maps, through which Hopper's copy engine cuts a product's operands into boxes.
 #pragma once
 
 #include "core/plans/matmul.h"

@@ -92,40 +92,57 @@ static MatmulChoice in_panels(MatmulKernel kernel, const MatmulPlan *plan) {
   return panel;
 }
 
+static uint64_t entry_bytes(const MatmulPlan *plan) { return plan->dtype == DTYPE_FLOAT32 ? 4 : 2; }
+
 // Whether every row starts at a multiple of that many bytes.
 static bool is_aligned(const MatmulPlan *plan, const Matrix *matrix, uint64_t bytes) {
-  uint64_t size = plan->dtype == DTYPE_FLOAT32 ? 4 : 2;
-  return ((uintptr_t)matrix->data | size * (matrix->leading | matrix->batch_stride)) % bytes == 0;
+  uint64_t strides = entry_bytes(plan) * (matrix->leading | matrix->batch_stride);
+  return ((uintptr_t)matrix->data | strides) % bytes == 0;
 }
 
 static bool operands_are_aligned(const MatmulPlan *plan, uint64_t bytes) {
   return is_aligned(plan, &plan->a, bytes) && is_aligned(plan, &plan->b, bytes);
 }
 
-// Whether small tiles, read where they lie, are done before cuBLAS would be.
-static bool suits_small_tiles(const MatmulPlan *plan, MatmulResources gpu) {
-  if (!gpu.runs_hopper_code || !operands_are_aligned(plan, 16)) return false;
-  // A few tiles end a k this short sooner than the host can call cuBLAS. Rows that straddle cache
-  // lines take twice as long to read.
+static bool is_readable_in_place(const MatmulPlan *plan, MatmulResources gpu) {
+  return gpu.runs_hopper_code && operands_are_aligned(plan, 16);
+}
+
+// Whether a few small tiles are done sooner than the host can call cuBLAS. Rows that straddle cache
+// lines take twice as long to read.
+static bool is_brief(const MatmulPlan *plan, MatmulResources gpu) {
   MatmulChoice all = whole(KERNEL_DIRECT, plan);
   int most_waves = operands_are_aligned(plan, 128) ? 2 : 1;
-  if (plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu.multiprocessors) return true;
-  bool is_one_tile = plan->m <= 64 && plan->n <= 64 && plan->k <= 64;
-  return is_one_tile && plan->m > 16 && plan->n > 16 && plan->batch < 65536;
+  return plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu.multiprocessors &&
+         plan->batch * (plan->m + plan->n) * plan->k * entry_bytes(plan) <= 12 << 20;
+}
+
+// Matrices of one well-filled tile each, until there are so many that memory bounds cuBLAS too.
+static bool is_batch_of_tiles(const MatmulPlan *plan, MatmulResources gpu) {
+  return plan->m >= 32 && plan->m <= 64 && plan->n >= 32 && plan->n <= 64 && plan->k <= 64 &&
+         plan->batch <= 32 * (int64_t)gpu.multiprocessors;
 }
 
 // One full wave of large tiles gains from its early start, until k is long.
-static bool suits_paired_tiles(const MatmulPlan *plan, MatmulResources gpu) {
+static bool is_one_full_wave(const MatmulPlan *plan, MatmulResources gpu) {
   MatmulChoice all = whole(KERNEL_PAIRED, plan);
-  return gpu.runs_hopper_code && operands_are_aligned(plan, 16) && plan->k <= 4096 &&
-         2 * tiles(&all, 256, 256) <= gpu.multiprocessors &&
+  return plan->k <= 4096 && 2 * tiles(&all, 256, 256) <= gpu.multiprocessors &&
          tiles(&all, 1, 1) > 0.9 * 128 * 256 * gpu.multiprocessors;
+}
+
+static bool suits_tf32(const MatmulPlan *plan, MatmulResources gpu) {
+  MatmulChoice all = whole(KERNEL_TF32, plan);
+  bool runs_along_k = !plan->a.transposed || plan->b.transposed;
+  return is_readable_in_place(plan, gpu) && runs_along_k && is_brief(plan, gpu) &&
+         2 * tiles(&all, 128, 128) <= gpu.multiprocessors;
 }
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
 static MatmulChoice choose_16_bit(const MatmulPlan *plan, MatmulResources gpu) {
-  if (suits_small_tiles(plan, gpu)) return whole(KERNEL_DIRECT, plan);
-  if (suits_paired_tiles(plan, gpu)) return whole(KERNEL_PAIRED, plan);
+  if (is_readable_in_place(plan, gpu)) {
+    if (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)) return whole(KERNEL_DIRECT, plan);
+    if (is_one_full_wave(plan, gpu)) return whole(KERNEL_PAIRED, plan);
+  }
   bool aligned = operands_are_aligned(plan, 16) && is_aligned(plan, &plan->c, 16);
   if (!aligned && gpu.runs_hopper_code && gpu.has_scratch && multiply_adds(plan) >= 0x1p29) {
     MatmulChoice panel = in_panels(KERNEL_ALIGNED, plan);
@@ -148,8 +165,7 @@ static MatmulChoice choose_float32(const MatmulPlan *plan, MatmulResources gpu) 
       return with_sections(panel, plan->k, gpu);
   }
 
-  bool runs_along_k = !plan->a.transposed || plan->b.transposed;
-  if (!is_full && runs_along_k && suits_small_tiles(plan, gpu)) return whole(KERNEL_TF32, plan);
+  if (!is_full && suits_tf32(plan, gpu)) return whole(KERNEL_TF32, plan);
 
   // Our other kernels sum in float64.
   bool is_small = multiply_adds(plan) < 0x1p28, is_narrow = plan->m <= 16 || plan->n <= 16;

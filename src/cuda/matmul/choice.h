@@ -9,7 +9,7 @@ typedef enum {
   KERNEL_ALIGNED, // 16-bit operands copied into alignment, on the tensor cores
   KERNEL_DIRECT,  // aligned 16-bit operands read in place, on the tensor cores, in 64×64 tiles
   KERNEL_PAIRED,  // the same in pairs of 128×256 tiles
-  KERNEL_TF32,    // the same for float32 at tf32's precision, in 64×64 tiles
+  KERNEL_TF32,    // the same for float32 at tf32's precision, in 64×128 tiles
   KERNEL_SLICED,  // float32 summed in float64, in 16×32 tiles, whose warps share out k
   KERNEL_TILED,   // the same in 32×64 tiles
   KERNEL_GENERAL, // the same for any dtype and size
