@@ -91,7 +91,7 @@ describe("The choice of product kernel", function()
       { 1, 1, 1 },
       { 32, 32, 32 },
       { 128, 128, 128 },
-      { 32, 32, 31, tf32 = true },
+      { 32, 32, 32, tf32 = true },
       { 16, 4096, 4096 },
       { 9000, 3, 5000 },
       { 128, 512, 784 },
@@ -136,7 +136,7 @@ describe("The choice of product kernel", function()
   end)
 
   it("reads float32 operands in place as tf32 only when asked to", function()
-    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 40, 44, 20, batch = 60, tf32 = true } })
+    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 100, 104, 60, batch = 30, tf32 = true } })
     takes("cublas", { { 900, 1024, 992 }, { 900, 1024, 992, tf32 = true, offset = 8 } })
   end)
 

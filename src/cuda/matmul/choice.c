@@ -130,10 +130,12 @@ static bool is_one_full_wave(const MatmulPlan *plan, MatmulResources gpu) {
          tiles(&all, 1, 1) > 0.9 * 128 * 256 * gpu.multiprocessors;
 }
 
+// Vectors and the smallest products are quicker at full precision.
 static bool suits_tf32(const MatmulPlan *plan, MatmulResources gpu) {
   MatmulChoice all = whole(KERNEL_TF32, plan);
   bool runs_along_k = !plan->a.transposed || plan->b.transposed;
-  return is_readable_in_place(plan, gpu) && runs_along_k && is_brief(plan, gpu) &&
+  return plan->m > 1 && plan->n > 1 && multiply_adds(plan) > 0x1p24 &&
+         is_readable_in_place(plan, gpu) && runs_along_k && is_brief(plan, gpu) &&
          2 * tiles(&all, 128, 128) <= gpu.multiprocessors;
 }
 
