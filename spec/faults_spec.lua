@@ -74,6 +74,26 @@ simulator.describe("a failing driver call", function()
     end
   end)
 
+  it("never has an update in place made twice, whichever of its launches lacks memory", function()
+    for _, name in ipairs { "add", "addmm" } do
+      for nth = 1, 4 do
+        local machine = simulator.machine()
+        machine:call(function(gpu, probe, method, launch)
+          local x, y = gpu.empty(2049, 2049), gpu.empty(2049, 2049)
+          probe.failCall(launch, 2, "cudaLaunchKernelExC")
+          pcall(x[method], x, y, method == "addmm" and y or nil)
+        end, { args = { name, nth } })
+        local updates = 0
+        for _, entry in ipairs(machine:log "launch") do
+          if entry.kernel:find "map_packs" or entry.kernel:find "packed_product" then
+            updates = updates + 1
+          end
+        end
+        assert.equal(1, updates, name .. ", launch " .. nth)
+      end
+    end
+  end)
+
   it("is mostly survived when memory was short for a moment", function()
     local calls, messages = check(OUT_OF_MEMORY)
     assert.is_true(#messages < calls / 2)

@@ -4,6 +4,7 @@
 
 #include "core/plans/map.h"
 #include "kernels/element.cuh"
+#include "kernels/retry.h"
 #include "kernels/walk.cuh"
 
 template <MapOp Op> struct Formula;
@@ -177,7 +178,8 @@ template <typename T> cudaError_t launch_map_of(const MapPlan &plan, cudaStream_
     if (error != cudaSuccess || done == count) return error;
   }
   int per_thread = count - done < SMALL_MAP ? 1 : STRIDED_PER_THREAD;
-  return launch_early(map_strided<T>, walk_grid(count - done, per_thread), stream, plan.op,
-                      compares[plan.op], operands, Indexer<MAX_OPERANDS>(plan.walk), done, count,
-                      per_thread);
+  cudaError_t error = launch_early(map_strided<T>, walk_grid(count - done, per_thread), stream,
+                                   plan.op, compares[plan.op], operands,
+                                   Indexer<MAX_OPERANDS>(plan.walk), done, count, per_thread);
+  return done > 0 ? without_retry(error) : error;
 }

@@ -7,6 +7,7 @@
 
 #include "kernels/matmul/packed.cuh"
 #include "kernels/matmul/store.cuh"
+#include "kernels/retry.h"
 #if HOPPER_CODE
 #include "kernels/matmul/ring.cuh"
 #endif
@@ -333,7 +334,8 @@ cudaError_t matmul_packed(const MatmulPlan *plan, const MatmulQueue *queue) {
   if (plan->dtype == DTYPE_FLOAT16) return launch_product<half>(*plan, packed, *queue);
   if (plan->dtype == DTYPE_BFLOAT16) return launch_product<nv_bfloat16>(*plan, packed, *queue);
   TRY_CUDA(launch_product<float>(*plan, packed, *queue));
-  return multiply_add_if_wanted(*plan, *queue, &packed.verdict->wants_multiply_adds);
+  cudaError_t error = multiply_add_if_wanted(*plan, *queue, &packed.verdict->wants_multiply_adds);
+  return plan->beta != 0 ? without_retry(error) : error;
 }
 
 size_t matmul_packed_scratch_bytes(const MatmulPlan *plan) {

@@ -6,6 +6,7 @@
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/matmul/launchers.h"
+#include "kernels/retry.h"
 
 static bool packs(MatmulKernel kernel) {
   return kernel == KERNEL_SPLIT || kernel == KERNEL_ALIGNED;
@@ -113,8 +114,9 @@ static Status run_own(const Launch *launch, const MatmulPlan *plan, const Matmul
     for (int64_t row = 0; row < plan->m; row += choice->m)
       for (int64_t column = 0; column < plan->n; column += choice->n) {
         MatmulPlan panel = panel_at(plan, choice, index, row, column);
-        TRY(cuda_check(launch->device, run_panel(&panel, choice, &queue),
-                       "starting a matrix product"));
+        cudaError_t error = run_panel(&panel, choice, &queue);
+        if (plan->beta != 0 && (index | row | column) != 0) error = without_retry(error);
+        TRY(cuda_check(launch->device, error, "starting a matrix product"));
       }
   return STATUS_OK;
 }
