@@ -33,8 +33,9 @@ cudaError_t launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream
                           addresses, grid.shared_bytes, stream);
 }
 
-// The first statement of every kernel that `launch_early` starts. Such a kernel must read what
-// others write by plain loads, since `__ldg` and `const __restrict__` ones may be moved above this.
+// Every kernel that `launch_early` starts calls this before it touches global memory. It must read
+// what others write by plain loads, since `__ldg` and `const __restrict__` ones may be moved above
+// this.
 __device__ inline void await_earlier_work() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");

@@ -72,6 +72,7 @@ support.each_device("gpu.copyEach", function()
   end)
 end)
 
+-- luacheck: ignore 431
 simulator.describe("small work", function()
   local function launches(work)
     local machine = simulator.machine()

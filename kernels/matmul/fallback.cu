@@ -4,7 +4,7 @@
 #include "kernels/matmul/fma.cuh"
 
 struct Fallback : FmaShape<float, 128, 128, 32, 64, 32> {
-  static constexpr bool is_built = HOPPER_CODE;
+  static constexpr bool is_fallback = true, is_built = HOPPER_CODE;
 };
 
 cudaError_t multiply_add_if_wanted(const MatmulPlan &plan, const MatmulQueue &queue,

@@ -1,5 +1,5 @@
 // The product by float64 multiply-adds, in register tiles. They make the products of narrower
-// dtypes exactly, and round their sums 2^29 times more finely than float32, whatever the input.
+// dtypes exactly, and a sum, or a section of one, is rounded to float32 only at its end.
 //
 // A block owns one tile of c, and streams k through a ring of shared-memory stages. Its warps form
 // slices, each of which covers the whole tile for its own share of every stage; so a small tile
@@ -23,7 +23,8 @@ struct FmaShape {
 
   static constexpr int stages = 3, resident_blocks = 1;
   static constexpr bool copies_vectors = true; // float32 only; one kernel for each transposition
-  static constexpr bool is_built = true;       // for the architecture now being compiled
+  // A fallback most likely finds nothing to do, so it has few blocks. It also states `is_built`.
+  static constexpr bool is_fallback = false;
 };
 
 template <typename Shape> struct FmaProduct {
@@ -34,7 +35,7 @@ template <typename Shape> struct FmaProduct {
   bool is_transposed; // so that a row of the tile is a column of c
   unsigned sections;
   ValueOf<typename Shape::Stored> alpha, beta;
-  const int *wanted; // if given, the kernel does nothing unless this is set
+  const int *wanted; // a fallback does nothing unless this is set
 };
 
 template <typename Shape, bool AAlongK, bool BAlongK> struct FmaStage {
@@ -171,12 +172,18 @@ template <typename Shape, typename Stage>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident_blocks)
     fma_product(const __grid_constant__ FmaProduct<Shape> p) {
   await_earlier_work();
-  if (p.wanted && !*p.wanted) return;
-  if constexpr (Shape::is_built)
+  if constexpr (!Shape::is_fallback) {
     for (int64_t result = blockIdx.z; result < p.results; result += gridDim.z)
       for (int64_t y = blockIdx.y; y * Shape::rows < p.a.lines; y += gridDim.y)
         for (int64_t x = blockIdx.x; x * Shape::columns < p.b.lines; x += gridDim.x)
           fma_tile<Shape, Stage>(p, result, y * Shape::rows, x * Shape::columns);
+  } else if constexpr (Shape::is_built) {
+    if (!*p.wanted) return;
+    unsigned across = ceil_div(p.b.lines, Shape::columns), down = ceil_div(p.a.lines, Shape::rows);
+    for (unsigned tile = blockIdx.x; tile < p.results * down * across; tile += gridDim.x)
+      fma_tile<Shape, Stage>(p, tile / across / down, int64_t{tile / across % down} * Shape::rows,
+                             int64_t{tile % across} * Shape::columns);
+  }
 }
 
 template <typename Shape, bool AAlongK, bool BAlongK>
@@ -193,13 +200,7 @@ cudaError_t launch_fma_layout(const FmaProduct<Shape> &p, const MatmulQueue &que
   auto side = [](int64_t count) { return static_cast<unsigned>(std::min<int64_t>(count, 65535)); };
   dim3 blocks(side(ceil_div(p.b.lines, Shape::columns)), side(ceil_div(p.a.lines, Shape::rows)),
               side(p.results));
-  // Few blocks, where they will most likely find nothing to do.
-  if (p.wanted) {
-    unsigned resident = queue.multiprocessors;
-    blocks.x = std::min(blocks.x, resident);
-    blocks.y = std::min(blocks.y, resident / blocks.x);
-    blocks.z = std::min(blocks.z, resident / (blocks.x * blocks.y));
-  }
+  if (Shape::is_fallback) blocks = queue.multiprocessors;
   return launch_early(kernel, {blocks, Shape::threads, bytes}, queue.stream, p);
 }
 

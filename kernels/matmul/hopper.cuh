@@ -14,8 +14,8 @@ __device__ inline void synchronize_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-// Ordinary stores need this before a barrier, if the tensor cores are to read them after it.
-__device__ inline void publish_to_tensor_cores() {
+// Stores to shared memory need this before a barrier, if the copy engine is to see them after it.
+__device__ inline void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

@@ -213,7 +213,7 @@ struct Tally {
 };
 
 __device__ int exponent_of(int bits) {
-  return bits == 0 ? 0 : min(ilogbf(__int_as_float(bits)), 127);
+  return bits == 0 ? 0 : max(-149, min(ilogbf(__int_as_float(bits)), 127));
 }
 
 __device__ int census_field(const LineFacts &line, int field, int k) {

@@ -21,7 +21,7 @@ template <int MostStages, int Blocks> struct Traffic {
       filled[threadIdx.x].initialize(1);
       emptied[threadIdx.x].initialize(Blocks * multiplying_warps);
     }
-    publish_to_tensor_cores();
+    publish_to_copy_engine();
     Blocks > 1 ? synchronize_cluster() : __syncthreads();
   }
   // No block may leave while another can still signal it.

@@ -170,12 +170,14 @@ static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
     TRY(result_divert(out));
     describe_result(out, sizes, &plan.c);
   }
-  const Tensor *bias =
-      plan.beta != 0 && is_bias(addend, &plan) && !tensors_overlap(out, addend) ? addend : NULL;
-  if (bias)
+  const Tensor *bias = NULL;
+  if (plan.beta != 0 && addend->storage && !tensors_overlap(out, addend) &&
+      is_bias(addend, &plan)) {
+    bias = addend;
     plan.bias = tensor_data(bias);
-  else if (plan.beta != 0)
+  } else if (plan.beta != 0) {
     TRY(tensor_copy(out, addend));
+  }
   simplify(&plan);
   Place *place = tensor_place(out);
   return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b),

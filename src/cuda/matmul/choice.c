@@ -159,9 +159,9 @@ static MatmulChoice choose_16_bit(const MatmulPlan *plan, MatmulResources gpu) {
 
 static MatmulChoice choose_float32(const MatmulPlan *plan, MatmulResources gpu) {
   bool is_full = plan->precision == PRECISION_FULL, is_tuned = is_full && gpu.capability == 90;
-  // Only where data that needs three parts would still go about as fast as in cuBLAS.
-  if (is_full && gpu.runs_hopper_code && gpu.has_scratch && plan->k >= 128 &&
-      multiply_adds(plan) >= 0x1p30) {
+  // Only where packing is a small share of the work. Some data is then summed in float64.
+  if (is_full && gpu.runs_hopper_code && gpu.has_fast_float64 && gpu.has_scratch &&
+      plan->k >= 128 && multiply_adds(plan) >= 0x1p30) {
     MatmulChoice panel = in_panels(KERNEL_SPLIT, plan);
     if (reuse(&panel) >= fmax(240, 4e11 / multiply_adds(plan)))
       return with_sections(panel, plan->k, gpu);
