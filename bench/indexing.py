@@ -12,9 +12,10 @@ with torch.device("cuda"):
     padded = rows.index_fill(0, torch.randint(2**16, (2**14,)), 0)
     scores, few, few_rows = torch.randn(128, 10), torch.randint(2**16, (50,)), torch.randn(50, 1024)
 matrix, doubles, mask = x.view(-1, 1024), x.double(), x > 0
+picked, chosen = matrix.new_empty(128, 1024), scores.new_empty(128, 1)
 
-report("index 128 rows", lambda: matrix.index_select(0, batch), 200)
-report("gather 128x1", lambda: scores.gather(1, labels), 200)
+report("index 128 rows", lambda: torch.index_select(matrix, 0, batch, out=picked), 200)
+report("gather 128x1", lambda: torch.gather(scores, 1, labels, out=chosen), 200)
 report("scatter 128x1", lambda: scores.scatter_(1, labels, 1), 200)
 report("indexAdd 50 rows", lambda: table.index_add_(0, few, few_rows), 200)
 report("index 65536 rows", lambda: matrix.index_select(0, rows), 2)

@@ -47,7 +47,7 @@ function measure.peer(command)
   local pipe, times = assert(io.popen(command)), {}
   for line in pipe:lines() do
     local name, seconds = line:match "^(.+) (%S+)$"
-    times[name] = tonumber(seconds)
+    if name then times[name] = tonumber(seconds) end
   end
   pipe:close()
   return times
