@@ -29,25 +29,31 @@ for class, combine in pairs { [nn.CAddTable] = gpu.add, [nn.CMulTable] = gpu.cmu
   end)
 end
 
-override(nn.CAddTable, "updateGradInput", function(self, input, gradOutput)
-  local gradients, gradient = self.gradInput, inner[gradOutput]
-  local first, second = inner[input[1]], inner[input[2]]
-  local by_first, by_second = inner[gradients[1]], inner[gradients[2]]
-  if not (gradient and first and second and by_first and by_second) then return nil end
-  if #input ~= 2 or gradients[3] or self.inplace then return nil end
+---Overrides the backward pass of a layer that has two CUDA inputs and a gradient ready for each.
+---@param class table
+---@param method fun(self: table, gradient: gpu.Tensor, ...: gpu.Tensor): any
+local function override_pair(class, method)
+  override(class, "updateGradInput", function(self, input, gradOutput)
+    local gradients, gradient = self.gradInput, inner[gradOutput]
+    local first, second = inner[input[1]], inner[input[2]]
+    local by_first, by_second = inner[gradients[1]], inner[gradients[2]]
+    if not (gradient and first and second and by_first and by_second) then return nil end
+    if #input ~= 2 or gradients[3] then return nil end
+    return method(self, gradient, first, second, by_first, by_second)
+  end)
+end
+
+override_pair(nn.CAddTable, function(self, gradient, first, second, by_first, by_second)
+  if self.inplace then return nil end
   gpu.copyEach({ by_first:resizeAs(first), by_second:resizeAs(second) }, { gradient, gradient })
-  return gradients
+  return self.gradInput
 end)
 
-override(nn.CMulTable, "updateGradInput", function(self, input, gradOutput)
-  local gradients, gradient = self.gradInput, inner[gradOutput]
-  local first, second = inner[input[1]], inner[input[2]]
-  local by_first, by_second = inner[gradients[1]], inner[gradients[2]]
-  if not (gradient and first and second and by_first and by_second) then return nil end
-  if #input ~= 2 or gradients[3] or not first:isSameSizeAs(second) then return nil end
+override_pair(nn.CMulTable, function(self, gradient, first, second, by_first, by_second)
+  if not first:isSameSizeAs(second) then return nil end
   by_first:cmul(second, gradient)
   by_second:cmul(first, gradient)
-  return gradients
+  return self.gradInput
 end)
 
 ---nn.Linear's vector with a 1 for each sample. Its subclasses expect to find it after `forward`.
