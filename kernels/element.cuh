@@ -18,17 +18,25 @@ using Compute =
 
 template <typename T> struct Tag { using Type = T; };
 
-// Calls `function(Tag<T>{})` with the C++ type of the dtype.
+// These two call `function(Tag<T>{})` with the C++ type of the dtype.
 #pragma nv_exec_check_disable
-template <typename Function> __host__ __device__ auto with_dtype(Dtype dtype, Function function) {
+template <typename Function>
+__host__ __device__ auto with_float_dtype(Dtype dtype, Function function) {
   switch (dtype) {
   case DTYPE_FLOAT32: return function(Tag<float>{});
   case DTYPE_FLOAT64: return function(Tag<double>{});
   case DTYPE_FLOAT16: return function(Tag<__half>{});
-  case DTYPE_BFLOAT16: return function(Tag<__nv_bfloat16>{});
+  default: return function(Tag<__nv_bfloat16>{});
+  }
+}
+
+#pragma nv_exec_check_disable
+template <typename Function> __host__ __device__ auto with_dtype(Dtype dtype, Function function) {
+  switch (dtype) {
   case DTYPE_INT64: return function(Tag<int64_t>{});
   case DTYPE_INT32: return function(Tag<int32_t>{});
-  default: return function(Tag<uint8_t>{});
+  case DTYPE_UINT8: return function(Tag<uint8_t>{});
+  default: return with_float_dtype(dtype, function);
   }
 }
 

@@ -76,9 +76,9 @@ __device__ void compute(const DirectProduct &p, Shared<Shape> &shared) {
   constexpr int a_advance = AAlongK ? 2 : 128, b_advance = BAlongK ? 2 : 128;
   constexpr int columns = Shape::across * SIDE;
   int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  float total[columns / 2];
+  float total[columns / 2] = {};
   Cursor cursor = {p.stages};
-  sum_whole(total, p.steps, shared.traffic, cursor, [&] {
+  sum_whole(total, p.steps, shared.traffic, cursor, [&](int) {
     auto &stage = shared.ring[cursor.index];
     uint64_t a = describe_boxes(stage.a[warp / 4]), b = describe_boxes(stage.b);
     begin_products();

@@ -29,12 +29,12 @@ struct FmaShape {
 
 template <typename Shape> struct FmaProduct {
   Operand<typename Shape::Stored> a, b;
-  void *c; // of ValueOf<Stored> where there are several sections
+  void *c; // of Compute<Stored> where there are several sections
   int64_t row_stride, column_stride, batch_stride, results, k, section_length;
   const typename Shape::Stored *bias;
   bool is_transposed; // so that a row of the tile is a column of c
   unsigned sections;
-  ValueOf<typename Shape::Stored> alpha, beta;
+  Compute<typename Shape::Stored> alpha, beta;
   const int *wanted; // a fallback does nothing unless this is set
 };
 
@@ -80,7 +80,7 @@ template <typename Shape> struct WarpTile {
   template <typename Stage> __device__ void add(const Stage &stage) {
 #pragma unroll
     for (int k = 0; k < Shape::depth; k += 16 * Shape::slices) {
-      ValueOf<typename Shape::Stored> left[height][4], right[width][4];
+      Compute<typename Shape::Stored> left[height][4], right[width][4];
       stage.a.read(row, k + 16 * slice + lane % 4 * 4, left);
       stage.b.read(column, k + 16 * slice + lane % 4 * 4, right);
 #pragma unroll
@@ -158,12 +158,12 @@ __device__ void fma_tile(const FmaProduct<Shape> &p, int64_t result, int64_t row
     for (int slice = 1; slice < Shape::slices; slice++) sum += slices[slice][i][j];
     if (i >= rows || j >= columns) continue;
     if (p.sections > 1) {
-      static_cast<ValueOf<Stored> *>(p.c)[place] = sum;
+      static_cast<Compute<Stored> *>(p.c)[place] = sum;
       continue;
     }
     Stored *element = static_cast<Stored *>(p.c) + place;
     const Stored *old = p.bias ? p.bias + (p.is_transposed ? row + i : column + j) : element;
-    store_result<Stored, ValueOf<Stored>>(element, sum, p.alpha, old, p.beta);
+    store_result<Stored, Compute<Stored>>(element, sum, p.alpha, old, p.beta);
   }
   __syncthreads();
 }
@@ -208,7 +208,7 @@ template <typename Shape>
 cudaError_t launch_fma(const MatmulPlan &plan, const MatmulQueue &queue,
                        const int *wanted = nullptr) {
   using Stored = typename Shape::Stored;
-  using Value = ValueOf<Stored>;
+  using Value = Compute<Stored>;
   unsigned sections = ceil_div(plan.k, queue.section_length);
   FmaProduct<Shape> p = {rows_of_a<Stored>(plan),
                          columns_of_b<Stored>(plan),

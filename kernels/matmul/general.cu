@@ -7,7 +7,7 @@ template <typename Stored> struct General : FmaShape<Stored, 16, 32, 32, 16, 8> 
 };
 
 cudaError_t matmul_general(const MatmulPlan *plan, const MatmulQueue *queue) {
-  return with_stored_type(plan->dtype, [&](auto stored) {
-    return launch_fma<General<decltype(stored)>>(*plan, *queue);
+  return with_float_dtype(plan->dtype, [&](auto tag) {
+    return launch_fma<General<typename decltype(tag)::Type>>(*plan, *queue);
   });
 }

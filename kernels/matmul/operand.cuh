@@ -3,25 +3,10 @@
 #pragma once
 
 #include <atomic>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <type_traits>
 
+#include "kernels/element.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/matmul/launchers.h"
-
-// The type in which products of `Stored` are summed.
-template <typename Stored>
-using ValueOf = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
-
-template <typename Use> cudaError_t with_stored_type(Dtype dtype, Use use) {
-  switch (dtype) {
-  case DTYPE_FLOAT32: return use(float{});
-  case DTYPE_FLOAT64: return use(double{});
-  case DTYPE_FLOAT16: return use(half{});
-  default: return use(nv_bfloat16{});
-  }
-}
 
 template <typename Stored> struct Operand {
   const Stored *data;
@@ -31,23 +16,18 @@ template <typename Stored> struct Operand {
 };
 
 template <typename Stored>
-Operand<Stored> make_operand(const Matrix &matrix, int64_t lines, bool along_k) {
-  uint64_t starts = reinterpret_cast<uintptr_t>(matrix.data) |
-                    (matrix.leading | matrix.batch_stride) * sizeof(Stored);
-  return {static_cast<const Stored *>(matrix.data),
-          lines,
-          matrix.leading,
-          matrix.batch_stride,
-          along_k,
-          starts % 16 == 0};
+Operand<Stored> make_operand(const Matrix &matrix, Dtype dtype, int64_t lines, bool along_k) {
+  return {
+      static_cast<const Stored *>(matrix.data), lines, matrix.leading, matrix.batch_stride, along_k,
+      matrix_alignment(&matrix, dtype) >= 16};
 }
 
 template <typename Stored> Operand<Stored> rows_of_a(const MatmulPlan &plan) {
-  return make_operand<Stored>(plan.a, plan.m, !plan.a.transposed);
+  return make_operand<Stored>(plan.a, plan.dtype, plan.m, !plan.a.transposed);
 }
 
 template <typename Stored> Operand<Stored> columns_of_b(const MatmulPlan &plan) {
-  return make_operand<Stored>(plan.b, plan.n, plan.b.transposed);
+  return make_operand<Stored>(plan.b, plan.dtype, plan.n, plan.b.transposed);
 }
 
 // The old value is read only where beta asks for it.

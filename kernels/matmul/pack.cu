@@ -144,15 +144,9 @@ struct Scale {
 
 // Rounds two numbers to 16 bits, and leaves in them what remains.
 template <typename Part> __device__ uint32_t take_part(float &x, float &y) {
-  if constexpr (std::is_same_v<Part, half>) {
-    half2 part = __floats2half2_rn(x, y);
-    x -= __low2float(part), y -= __high2float(part);
-    return reinterpret_cast<uint32_t &>(part);
-  } else {
-    nv_bfloat162 part = __floats2bfloat162_rn(x, y);
-    x -= __low2float(part), y -= __high2float(part);
-    return reinterpret_cast<uint32_t &>(part);
-  }
+  auto part = round_pair<Part>(x, y);
+  x -= __low2float(part), y -= __high2float(part);
+  return reinterpret_cast<uint32_t &>(part);
 }
 
 template <typename Recipe>

@@ -238,7 +238,7 @@ template <typename Recipe> __device__ void compute(const PackedProduct &p, Share
       sum_two_parts(total, stages, group, shared, cursor);
     else
       sum_whole(total, stages, shared.traffic, cursor,
-                [&] { multiply_stage(total, stage_at<Recipe>(shared, cursor), group, true); });
+                [&](int) { multiply_stage(total, stage_at<Recipe>(shared, cursor), group, true); });
     finish<Recipe>(total, p, tile, warp, shared.trays[warp]);
   }
   if (takes_turns && group == 0) await_turn(0);

@@ -38,6 +38,14 @@ __device__ inline float power_of_two(int exponent) {
   return __int_as_float((127 + exponent) << 23);
 }
 
+// Both numbers rounded to the 16-bit type, in one word.
+template <typename Narrow> __device__ auto round_pair(float x, float y) {
+  if constexpr (std::is_same_v<Narrow, half>)
+    return __floats2half2_rn(x, y);
+  else
+    return __floats2bfloat162_rn(x, y);
+}
+
 struct Packed {
   Cell *cells;
   int *exponents; // float32 only: of each line's yardstick

@@ -37,7 +37,7 @@ template <int Pending> __device__ void await_copies() {
 // To be copied by vectors, a panel lies as it does in global memory.
 template <typename Shape, int Lines, bool AlongK> struct Panel {
   using Stored = typename Shape::Stored;
-  using Value = ValueOf<Stored>;
+  using Value = Compute<Stored>;
   template <int Count> struct alignas(Count * sizeof(Value)) Vector { Value values[Count]; };
   static constexpr int height = AlongK ? Lines : Shape::depth;
   static constexpr int width = AlongK ? Shape::depth : Lines;

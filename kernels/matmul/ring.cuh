@@ -44,20 +44,21 @@ template <int MostStages, int Blocks> struct Traffic {
   }
 };
 
-// Sums 16-bit operands, for which the tensor cores can keep the float32 total. `start` starts the
-// products of the stage at the cursor.
-template <int Count, typename Traffic, typename Start>
+// Lets the tensor cores alone add all the stages to the total. `start(piece)` starts the products
+// of one of the `Pieces` of the stage at the cursor, while those of the piece before still run.
+template <int Pieces = 1, int Count, typename Traffic, typename Start>
 __device__ void sum_whole(float (&total)[Count], int stages, Traffic &traffic, Cursor &cursor,
                           Start start) {
   int previous = 0;
-#pragma unroll
-  for (int i = 0; i < Count; i++) total[i] = 0;
   pin(total);
   for (int i = 0; i < stages; i++, cursor.advance()) {
     traffic.await_filled(cursor);
-    start();
-    await_products<1>();
-    if (i > 0) traffic.release(previous);
+#pragma unroll
+    for (int piece = 0; piece < Pieces; piece++) {
+      start(piece);
+      await_products<1>();
+      if (piece == 0 && i > 0) traffic.release(previous);
+    }
     previous = cursor.index;
   }
   await_products<0>();

@@ -4,7 +4,7 @@
 constexpr int THREADS = 256;
 
 // Only products with small results are cut, so 32 bits count their elements.
-template <typename Stored, typename Value = ValueOf<Stored>>
+template <typename Stored, typename Value = Compute<Stored>>
 static __global__ void __launch_bounds__(THREADS)
     add_sections(const Value *sums, int sections, const __grid_constant__ MatmulPlan plan) {
   await_earlier_work();
@@ -23,10 +23,10 @@ static __global__ void __launch_bounds__(THREADS)
 cudaError_t matmul_add_sections(const MatmulPlan *plan, const MatmulQueue *queue,
                                 const void *sums) {
   unsigned blocks = ceil_div(plan->batch * plan->m * plan->n, THREADS);
-  return with_stored_type(plan->dtype, [&](auto stored) {
-    using Stored = decltype(stored);
+  return with_float_dtype(plan->dtype, [&](auto tag) {
+    using Stored = typename decltype(tag)::Type;
     return launch_early(add_sections<Stored>, {blocks, THREADS}, queue->stream,
-                        static_cast<const ValueOf<Stored> *>(sums),
+                        static_cast<const Compute<Stored> *>(sums),
                         ceil_div(plan->k, queue->section_length), *plan);
   });
 }

@@ -94,16 +94,6 @@ __device__ void store_pairs(const float (&total)[Count], const Rows<float> &out)
                                                                                  total[i + 1]};
 }
 
-template <typename Stored> __device__ uint32_t round_pair(const float *sums) {
-  if constexpr (std::is_same_v<Stored, half>) {
-    half2 pair = __floats2half2_rn(sums[0], sums[1]);
-    return reinterpret_cast<uint32_t &>(pair);
-  } else {
-    nv_bfloat162 pair = __floats2bfloat162_rn(sums[0], sums[1]);
-    return reinterpret_cast<uint32_t &>(pair);
-  }
-}
-
 // For 16-bit rows that begin and end on multiples of 16 bytes.
 template <typename Stored, int Count, typename Tray>
 __device__ void store_vectors(const float (&total)[Count], const Rows<Stored> &out, Tray &tray) {
@@ -112,9 +102,10 @@ __device__ void store_vectors(const float (&total)[Count], const Rows<Stored> &o
 #pragma unroll
   for (int half = 0; half < 2; half++) {
 #pragma unroll
-    for (int i = 0; i < vectors; i++)
-      reinterpret_cast<uint32_t *>(&tray[lane / 4][i])[lane % 4] =
-          round_pair<Stored>(&total[4 * i + 2 * half]);
+    for (int i = 0; i < vectors; i++) {
+      auto pair = round_pair<Stored>(total[4 * i + 2 * half], total[4 * i + 2 * half + 1]);
+      reinterpret_cast<decltype(pair) *>(&tray[lane / 4][i])[lane % 4] = pair;
+    }
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 8 * vectors; i += 32) {

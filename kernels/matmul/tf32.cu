@@ -83,29 +83,19 @@ template <bool AlongK> __device__ float read(const Box (&boxes)[2], int line, in
 template <bool HeldAlongK> __device__ void compute(const Tf32Product &p, Shared &shared) {
   float total[SHARED_LINES / 2] = {}, held[2][BOX_WIDTH / 8][4];
   Cursor cursor = {p.stages};
-  pin(total);
-  for (int step = 0, previous = 0; step < p.steps; step++, cursor.advance()) {
+  // One half of a stage is read while the other is multiplied.
+  sum_whole<2>(total, p.steps, shared.traffic, cursor, [&](int half) {
     auto &stage = shared.ring[cursor.index];
-    shared.traffic.await_filled(cursor);
-    // One half of a stage is read while the other is multiplied.
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
+    for (int i = 0; i < BOX_WIDTH / 2; i++)
+      held[half][i / 4][i % 4] = read<HeldAlongK>(stage.held, held_line<HeldAlongK>(i % 2),
+                                                  half * BOX_WIDTH + i / 2 * 4 + threadIdx.x % 4);
+    begin_products();
 #pragma unroll
-      for (int i = 0; i < BOX_WIDTH / 2; i++)
-        held[half][i / 4][i % 4] = read<HeldAlongK>(stage.held, held_line<HeldAlongK>(i % 2),
-                                                    half * BOX_WIDTH + i / 2 * 4 + threadIdx.x % 4);
-      begin_products();
-#pragma unroll
-      for (int i = 0; i < BOX_WIDTH / 8; i++)
-        multiply_tf32(total, held[half][i], describe_boxes(stage.shared[half]) + 2 * i);
-      commit_products();
-      await_products<1>();
-      if (half == 0 && step > 0) shared.traffic.release(previous);
-    }
-    previous = cursor.index;
-  }
-  await_products<0>();
-  pin(total);
+    for (int i = 0; i < BOX_WIDTH / 8; i++)
+      multiply_tf32(total, held[half][i], describe_boxes(stage.shared[half]) + 2 * i);
+    commit_products();
+  });
 #pragma unroll
   for (int i = 0; i < SHARED_LINES / 2; i++) {
     int down = blockIdx.y * HELD_LINES + held_line<HeldAlongK>(i / 2 % 2);

@@ -33,11 +33,7 @@ size_t softmax_scratch_bytes(const SoftmaxPlan *plan) {
 }
 
 cudaError_t launch_softmax(const SoftmaxPlan *plan, void *scratch, cudaStream_t stream) {
-  return with_dtype(plan->dtype, [&](auto tag) {
-    using T = typename decltype(tag)::Type;
-    if constexpr (is_integer<T>)
-      return cudaErrorInvalidValue;
-    else
-      return launch_softmax_of<T>(*plan, scratch, stream);
+  return with_float_dtype(plan->dtype, [&](auto tag) {
+    return launch_softmax_of<typename decltype(tag)::Type>(*plan, scratch, stream);
   });
 }

@@ -25,6 +25,13 @@ typedef struct {
   void *bias;     // if given, a row of n that beta scales in place of every old row of c
 } MatmulPlan;
 
+// The largest power of two, up to 256, that divides the address of every contiguous side.
+static inline uint32_t matrix_alignment(const Matrix *matrix, Dtype dtype) {
+  uint64_t strides = (uint64_t)(matrix->leading | matrix->batch_stride) * dtype_size(dtype);
+  uint64_t bits = (uintptr_t)matrix->data | strides | 256;
+  return (uint32_t)(bits & -bits);
+}
+
 // For a kernel that cannot read the bias by itself: the copy that puts it in every row of c.
 static inline CopyPlan matmul_spread_bias(const MatmulPlan *plan) {
   CopyPlan copy = {plan->dtype,

@@ -32,7 +32,7 @@ static Library library = {FILE_NAME(CUBLAS_VER_MAJOR),
                           "LD_LIBRARY_PATH",
                           symbols};
 
-enum { WORKSPACE_LIMIT = 32 << 20, FULL_ALIGNMENT = 256, REMEMBERED = 512, CANDIDATES = 16 };
+enum { WORKSPACE_LIMIT = 32 << 20, REMEMBERED = 512, CANDIDATES = 16 };
 
 // Everything that the choice of method depends on. It has no padding, so its bytes compare.
 typedef struct {
@@ -75,13 +75,6 @@ static cublasComputeType_t compute_type(const MatmulPlan *plan) {
                                            : CUBLAS_COMPUTE_32F_PEDANTIC;
 }
 
-// The largest power of two that divides the address of every row of every matrix in the batch.
-static uint32_t alignment(const MatmulPlan *plan, const Matrix *matrix) {
-  uint64_t strides = (uint64_t)(matrix->leading | (plan->batch > 1 ? matrix->batch_stride : 0));
-  uint64_t bits = (uintptr_t)matrix->data | strides * dtype_size(plan->dtype) | FULL_ALIGNMENT;
-  return (uint32_t)(bits & -bits);
-}
-
 static Status describe_matrix(const Device *device, const MatmulPlan *plan, const Matrix *matrix,
                               int64_t rows, int64_t columns, cublasLtMatrixLayout_t layout) {
   static const cudaDataType types[] = {[DTYPE_FLOAT32] = CUDA_R_32F,
@@ -112,8 +105,9 @@ static Status describe(const Device *device, const MatmulPlan *plan, Description
 static Status state_preferences(const Device *device, const MatmulPlan *plan,
                                 bool may_use_workspace, cublasLtMatmulPreference_t wishes) {
   uint64_t workspace = may_use_workspace ? WORKSPACE_LIMIT : 0;
-  uint32_t left = alignment(plan, &plan->b), right = alignment(plan, &plan->a),
-           result = alignment(plan, &plan->c);
+  uint32_t left = matrix_alignment(&plan->b, plan->dtype),
+           right = matrix_alignment(&plan->a, plan->dtype),
+           result = matrix_alignment(&plan->c, plan->dtype);
   // The other schemes keep partial sums in the output's type.
   uint32_t reductions = dtype_size(plan->dtype) == 2 ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                                                      : CUBLASLT_REDUCTION_SCHEME_MASK;
@@ -190,7 +184,7 @@ Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_work
     question.matrices[i].leading = matrices[i]->leading;
     question.matrices[i].batch_stride = matrices[i]->batch_stride;
     question.matrices[i].transposed = matrices[i]->transposed;
-    question.matrices[i].alignment = alignment(plan, matrices[i]);
+    question.matrices[i].alignment = matrix_alignment(matrices[i], plan->dtype);
   }
   size_t slot = slot_of(&question);
 

@@ -92,16 +92,9 @@ static MatmulChoice in_panels(MatmulKernel kernel, const MatmulPlan *plan) {
   return panel;
 }
 
-static uint64_t entry_bytes(const MatmulPlan *plan) { return plan->dtype == DTYPE_FLOAT32 ? 4 : 2; }
-
-// Whether every row starts at a multiple of that many bytes.
-static bool is_aligned(const MatmulPlan *plan, const Matrix *matrix, uint64_t bytes) {
-  uint64_t strides = entry_bytes(plan) * (matrix->leading | matrix->batch_stride);
-  return ((uintptr_t)matrix->data | strides) % bytes == 0;
-}
-
-static bool operands_are_aligned(const MatmulPlan *plan, uint64_t bytes) {
-  return is_aligned(plan, &plan->a, bytes) && is_aligned(plan, &plan->b, bytes);
+static bool operands_are_aligned(const MatmulPlan *plan, uint32_t bytes) {
+  return matrix_alignment(&plan->a, plan->dtype) >= bytes &&
+         matrix_alignment(&plan->b, plan->dtype) >= bytes;
 }
 
 static bool is_readable_in_place(const MatmulPlan *plan, MatmulResources gpu) {
@@ -114,7 +107,7 @@ static bool is_brief(const MatmulPlan *plan, MatmulResources gpu) {
   MatmulChoice all = whole(KERNEL_DIRECT, plan);
   int most_waves = operands_are_aligned(plan, 128) ? 2 : 1;
   return plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu.multiprocessors &&
-         plan->batch * (plan->m + plan->n) * plan->k * entry_bytes(plan) <= 12 << 20;
+         plan->batch * (plan->m + plan->n) * plan->k * dtype_size(plan->dtype) <= 12 << 20;
 }
 
 // Matrices of one well-filled tile each, until there are so many that memory bounds cuBLAS too.
@@ -145,7 +138,7 @@ static MatmulChoice choose_16_bit(const MatmulPlan *plan, MatmulResources gpu) {
     if (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)) return whole(KERNEL_DIRECT, plan);
     if (is_one_full_wave(plan, gpu)) return whole(KERNEL_PAIRED, plan);
   }
-  bool aligned = operands_are_aligned(plan, 16) && is_aligned(plan, &plan->c, 16);
+  bool aligned = operands_are_aligned(plan, 16) && matrix_alignment(&plan->c, plan->dtype) >= 16;
   if (!aligned && gpu.runs_hopper_code && gpu.has_scratch && multiply_adds(plan) >= 0x1p29) {
     MatmulChoice panel = in_panels(KERNEL_ALIGNED, plan);
     if (reuse(&panel) >= 300 && 3 * tiles(&panel, 128, 256) >= gpu.multiprocessors) return panel;
