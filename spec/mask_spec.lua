@@ -29,10 +29,10 @@ local function check(random, sizes, dtype, share)
       elements[place] = replacements[nth]
     end
   end
-  same(selected, tensor[mask])
+  same(selected, tensor:maskedSelect(mask))
   same(positions, mask:nonzero())
   same({ #positions, #sizes }, mask:nonzero():size())
-  tensor[mask] = lines.tensor(random, replacements, { #replacements }, dtype)
+  tensor:maskedCopy(mask, lines.tensor(random, replacements, { #replacements }, dtype))
   same(elements, flat(tensor))
 end
 
@@ -48,6 +48,21 @@ support.each_device("a mask", function()
       check(random, { 7, 1301 }, dtype, 0.5)
       check(random, { 3, 50, 101 }, dtype, 0.001)
     end
+  end)
+
+  it("may stand in brackets, where indices are refused and change nothing", function()
+    for _, dtype in ipairs { "int64", "int32", "float32" } do
+      local x = gpu.tensor({ 10, 20, 30 }, { dtype = dtype })
+      for _, order in ipairs { gpu.randperm(3), gpu.randperm(3):int() } do
+        fails(function() return x[order] end, "cannot be " .. order:dtype(), "x:index(1, indices)")
+        fails(function() x[order] = 0 end, "indexFill")
+        fails(function() x[order] = x * 2 end, "indexCopy")
+      end
+      same({ 20, 30 }, x[x:gt(10)])
+      x[x:gt(10)] = x * 2
+      same({ 10, 20, 40 }, x)
+    end
+    same({ 2 }, gpu.tensor({ 1, 2 })[gpu.tensor { 0, 1 }])
   end)
 
   it("may be expanded, or have another shape", function()

@@ -14,6 +14,9 @@ end
 ---@param tensor gpu.Tensor
 ---@param key any
 function Tensor.__index(tensor, key)
-  if type(key) ~= "string" then return subscript(tensor, key) end
-  return key == "new" and bound_new(tensor) or Tensor[key]
+  if type(key) == "string" then return key == "new" and bound_new(tensor) or Tensor[key] end
+  -- So that an error names the user's line, and not this one.
+  local returned, result = pcall(subscript, tensor, key)
+  if not returned then error(result, 2) end
+  return result
 end

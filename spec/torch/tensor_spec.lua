@@ -60,6 +60,15 @@ torch7.each_device("CUDA tensors", function()
     assert.same({ 20 }, x[torch.CudaTensor { 0, 1, 0 }]:totable())
   end)
 
+  it("refuse indices in brackets, where they would pass for a mask", function()
+    local x = torch.CudaLongTensor { 10, 20, 30 }
+    for _, order in ipairs { torch.LongTensor { 3, 2, 1 }, torch.CudaIntTensor { 3, 2, 1 } } do
+      support.fails(function() return x[order] end, "cannot be a " .. order:type(), ":index")
+      support.fails(function() x[order] = 0 end, "cannot be a " .. order:type())
+    end
+    assert.same({ 10, 20, 30 }, x:totable())
+  end)
+
   it(
     "draw geometric numbers as cutorch does, which the CPU does not",
     function() assert.near(1 / 0.8, torch.CudaTensor(1e4):geometric(0.8):mean(), 0.05) end

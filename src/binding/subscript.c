@@ -97,6 +97,17 @@ int forward_to(lua_State *L, const char *method) {
   return 1;
 }
 
+// NumPy's users write x[indices], which must not pass for a mask of the dtype of x.
+static bool subscript_is_mask(lua_State *L) {
+  const Tensor *key = test_tensor(L, 2);
+  if (key && (key->dtype == DTYPE_INT64 || key->dtype == DTYPE_INT32))
+    raise_error(L,
+                "a tensor in brackets is a mask, and cannot be %s. For positions use "
+                "x:index(1, indices), indexFill or indexCopy; for a mask, compare it, as in :ne(0)",
+                dtype_name(key->dtype));
+  return key != NULL;
+}
+
 static int get(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) { // only where a host's script has not required "gpu"
     push_methods(L, TYPE_TENSOR);
@@ -104,14 +115,14 @@ static int get(lua_State *L) {
     return 1;
   }
   Tensor view = *check_tensor(L, 1);
-  if (test_tensor(L, 2)) return forward_to(L, "maskedSelect");
+  if (subscript_is_mask(L)) return forward_to(L, "maskedSelect");
   return apply_subscript(L, &view) ? push_element(L, &view) : push_view(L, 0, &view);
 }
 
 static int assign(lua_State *L) {
   Tensor view = *check_tensor(L, 1);
   const Tensor *source = test_tensor(L, 3);
-  if (test_tensor(L, 2)) return forward_to(L, source ? "maskedCopy" : "maskedFill");
+  if (subscript_is_mask(L)) return forward_to(L, source ? "maskedCopy" : "maskedFill");
   apply_subscript(L, &view);
   if (!source && lua_type(L, 3) != LUA_TNUMBER)
     raise_expected(L, 3, "the value", "a number or a tensor");

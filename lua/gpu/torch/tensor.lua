@@ -61,16 +61,26 @@ end
 -- would be taken for a pointer.
 Tensor.cdata = handle.box
 
+---@param key any
+---@return boolean
+local function is_mask(key)
+  if not torch.isTensor(key) then return false end
+  if key:type():find "Long" or key:type():find "Int" then
+    error(("a tensor in brackets is a mask, and cannot be a %s. Use :index"):format(key:type()), 3)
+  end
+  return true
+end
+
 ---@param self any
 ---@param key any a number, a table of numbers and ranges, a LongStorage or a mask
 local function get(self, key)
-  if torch.isTensor(key) then return self:maskedSelect(key) end
+  if is_mask(key) then return self:maskedSelect(key) end
   local part = inner[self][torch.isStorage(key) and key:totable() or truncate(key)]
   return type(part) == "number" and part or wrap(part)
 end
 
 local function set(self, key, value)
-  if torch.isTensor(key) then
+  if is_mask(key) then
     self[type(value) == "number" and "maskedFill" or "maskedCopy"](self, key, value)
   elseif type(value) == "number" then
     inner[self][torch.isStorage(key) and key:totable() or truncate(key)] = value
