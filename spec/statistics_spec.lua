@@ -56,10 +56,14 @@ support.each_device("statistics:", function()
       same(gpu.ones(100), gpu.range(0, 99):to(dtype):histc(100, 0, 100), 0, dtype)
     end
     same(gpu.ones(9999), gpu.range(0, 9998):histc(9999, 0, 9999))
-    same(
-      gpu.ones(10),
-      gpu.tensor({ 0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9 }):histc(10, 0, 1)
-    )
+    for _, dtype in ipairs { "float32", "float64" } do
+      for _, bins in ipairs { 10, 49, 100, 1000 } do
+        local edges = gpu.range(0, bins - 1):to(dtype):div(bins)
+        same(gpu.ones(bins), edges:histc(bins, 0, 1), 0, dtype)
+        local just_below = edges * (1 - support.epsilon[dtype])
+        same(gpu.ones(bins - 1), just_below:sub(2, -1):histc(bins, 0, 1):sub(1, -2), 0, dtype)
+      end
+    end
     for _, dtype in ipairs(support.floats) do
       same({ 1, 0, 1 }, gpu.tensor({ 0.1, 0.7 }, { dtype = dtype }):histc(3, 0.1, 0.7), 0, dtype)
     end

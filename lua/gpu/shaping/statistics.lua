@@ -72,12 +72,15 @@ local function bins_of(elements, bins, from, to)
   end
   -- Dividing last keeps whole numbers exact. Halves, and a factor of at most 1, cannot overflow.
   local scale = 2 ^ math.ceil(math.log(bins) / math.log(2))
-  local place = (x / 2):csub(lowest / 2):mul(bins / scale):cdiv(highest / 2 - lowest / 2):mul(scale)
+  local start, span = lowest / 2, highest / 2 - lowest / 2
+  local nearest = (x / 2):csub(start):mul(bins / scale):cdiv(span):mul(scale):round()
   -- Equal elements span no range, and go in the middle.
-  place:maskedFill(place:ne(place), bins / 2)
-  -- As a float32, 0.7 is a little less, but still starts the bin from 0.7.
-  if elements:dtype() == "float32" then place = place:float() end
-  return place:long():clamp(0, bins - 1):add(1):maskedFill(counted:eq(0), bins + 1)
+  nearest:maskedFill(nearest:ne(nearest), math.floor(bins / 2)):clamp(0, bins)
+  -- The nearest edge decides. As a float32, 0.7 is a little less, but still starts the bin from 0.7.
+  local edge = (nearest / scale):cmul(span):div(bins / scale):add(start):mul(2)
+  if elements:dtype() == "float32" then edge = edge:float():double() end
+  local bin = nearest:long():add(x:ge(edge):long())
+  return bin:clamp(1, bins):maskedFill(counted:eq(0), bins + 1)
 end
 
 ---@param tensor gpu.Tensor
