@@ -1,6 +1,7 @@
 -- NumPy's .npy: a magic string, a version, a Python dictionary as text, then the elements.
 local checks = require "gpu.files.checks"
 local native = require "gpu.native"
+local size_texts = require "gpu.files.size_texts"
 
 local gpu, internal = native.functions, native.internal
 local fail, show = checks.fail, checks.show
@@ -147,10 +148,7 @@ function npy.write(file, tensor)
     fail("a .npy file holds one tensor, not %s. Use .t7 or .safetensors for more", show(tensor))
   end
   local dtype = tensor:dtype() == "bfloat16" and "float32" or tensor:dtype()
-  local sizes = { "0" }
-  for d = 1, tensor:dim() do
-    sizes[d] = ("%.0f"):format(tensor:size(d))
-  end
+  local sizes = size_texts(tensor)
   local header = ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }"):format(
     (dtype == "uint8" and "|" or "<") .. CODES[dtype],
     table.concat(sizes, ", ") .. (#sizes == 1 and "," or "")

@@ -1,6 +1,7 @@
 -- .safetensors: the length of a JSON header, the header, then each tensor's bytes with no gaps.
 local checks = require "gpu.files.checks"
 local native = require "gpu.native"
+local size_texts = require "gpu.files.size_texts"
 
 local gpu, internal = native.functions, native.internal
 local fail, show = checks.fail, checks.show
@@ -221,14 +222,11 @@ function safetensors.write(file, tensors, options)
   local names = ordered_names(tensors)
   local fields, first = { options.metadata and metadata_field(options.metadata) }, 0
   for _, name in ipairs(names) do
-    local tensor, sizes = tensors[name], { "0" }
-    for d = 1, tensor:dim() do
-      sizes[d] = ("%.0f"):format(tensor:size(d))
-    end
+    local tensor = tensors[name]
     local last = first + tensor:nElement() * tensor:elementSize()
     local entry = ':{"dtype":"%s","shape":[%s],"data_offsets":[%.0f,%.0f]}'
     fields[#fields + 1] = quote(name)
-      .. entry:format(CODES[tensor:dtype()], table.concat(sizes, ","), first, last)
+      .. entry:format(CODES[tensor:dtype()], table.concat(size_texts(tensor), ","), first, last)
     first = last
   end
   local header = "{" .. table.concat(fields, ",") .. "}"
