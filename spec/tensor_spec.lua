@@ -316,7 +316,15 @@ support.each_device("a freed tensor", function(device)
 
   it("is refused, as is one that a finaliser sets or resizes in the middle of a call", function()
     local bytes = device.kind == "cpu" and 2 ^ 29 or math.floor(gpu.memory().total / 16)
-    for _, change in ipairs { { "set" }, { "set", gpu.ones(2) }, { "resize", 5000 } } do
+    local other = gpu.ones(5000)
+    for _, change in ipairs {
+      { "set" },
+      { "set", other },
+      { "resize", 5000 },
+      { "zeros", 5000 },
+      { "add", other, other },
+      { "cumsum", other },
+    } do
       local tensor = gpu.ones(2, 3)
       gpu.trim()
       gpu.empty(bytes, { dtype = "uint8" }) -- which makes a collection due at the next tensor

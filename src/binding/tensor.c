@@ -11,11 +11,6 @@
 #include "binding/subscript.h"
 #include "core/copy.h"
 
-typedef struct {
-  Tensor tensor;
-  uint64_t rearranged_at; // the session's `changes` then
-} TensorValue;
-
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 
 static Tensor *refuse_if_freed(lua_State *L, int index, Tensor *tensor) {
@@ -43,16 +38,13 @@ Tensor *test_tensor(lua_State *L, int index) {
   return tensor ? refuse_if_freed(L, index, tensor) : NULL;
 }
 
-void note_rearranged(Tensor *tensor) {
-  ((TensorValue *)tensor)->rearranged_at = ++tensor_place(tensor)->session->changes;
-}
-
 void recheck_arguments(lua_State *L, uint64_t before) {
   for (int index = lua_gettop(L); index > 0; index--) {
-    TensorValue *value = test_object(L, index, TYPE_TENSOR);
-    Tensor *tensor = value ? &value->tensor : test_object(L, index, TYPE_BUFFER);
-    if (tensor && tensor->storage) refuse_if_freed(L, index, tensor);
-    if (value && value->rearranged_at > before)
+    Tensor *tensor = test_object(L, index, TYPE_TENSOR);
+    if (!tensor) tensor = test_object(L, index, TYPE_BUFFER);
+    if (!tensor || !tensor->storage) continue;
+    refuse_if_freed(L, index, tensor);
+    if (tensor->rearranged_at > before)
       raise_error(L, "a finaliser has set or resized one of the tensors during the call");
   }
 }
@@ -61,7 +53,7 @@ static Tensor *push_new(lua_State *L) {
   const Session *session = session_of(L);
   uint64_t before = session->changes;
   collect_if_due(L);
-  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof(TensorValue));
+  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof *tensor);
   if (session->changes != before) recheck_arguments(L, before);
   return tensor;
 }
@@ -77,7 +69,7 @@ int push_view(lua_State *L, int index, const Tensor *view) {
   Tensor *tensor = push_result(L, index);
   if (index > 0) check_status(L, check_same_kind(tensor, view));
   tensor_assign(tensor, view);
-  if (index > 0) note_rearranged(tensor);
+  if (index > 0) tensor_note_rearranged(tensor);
   return 1;
 }
 

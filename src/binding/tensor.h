@@ -12,8 +12,6 @@ Tensor *check_tensor(lua_State *L, int index);
 // has been checked already. So `push_result`, `push_packed` and RUN look again. `before` is the
 // session's `changes` ahead of the allocation.
 void recheck_arguments(lua_State *L, uint64_t before);
-// After a tensor that is a Lua value has been set or resized.
-void note_rearranged(Tensor *tensor);
 
 // Pushes the tensor at `index`, or with 0 a new one that has no storage yet: see core/result.h.
 Tensor *push_result(lua_State *L, int index);

@@ -6,7 +6,6 @@
 #include "binding/subscript.h"
 #include "binding/tensor.h"
 #include "core/copy.h"
-#include "core/result.h"
 
 static int narrow(lua_State *L) {
   Tensor view = *check_tensor(L, 1);
@@ -121,18 +120,11 @@ static int expand(lua_State *L) {
   return push_view(L, call.result, &call.view);
 }
 
-static Status copy_reshaped(Tensor *result, const Tensor *source, const Shape *shape) {
-  OWNED Tensor out = {0};
-  TRY(result_open(&out, result, tensor_place(source), source->dtype, shape));
-  TRY(tensor_copy(&out, source));
-  return result_close(result, &out);
-}
-
 static int reshape(lua_State *L) {
   Reshaping call = check_reshaping(L);
   check_status(L, shape_infer(&call.shape, tensor_count(&call.view)));
   Tensor *result = push_result(L, call.result);
-  RUN(L, copy_reshaped(result, &call.view, &call.shape));
+  RUN(L, tensor_reshape(result, &call.view, &call.shape));
   return 1;
 }
 
@@ -156,7 +148,6 @@ static int resize(lua_State *L) {
   if (call_variant(L) == GIVEN_MODEL) check_no_more(L, 2);
   Shape shape = call_variant(L) == GIVEN_MODEL ? check_tensor(L, 2)->shape : check_sizes(L, 2);
   RUN(L, tensor_resize(tensor, &shape));
-  note_rearranged(tensor);
   lua_settop(L, 1);
   return 1;
 }
@@ -185,7 +176,7 @@ static int set(lua_State *L) {
   Tensor *tensor = check_tensor(L, 1);
   if (lua_gettop(L) == 1) {
     RUN(L, tensor_create(tensor, tensor_place(tensor), tensor->dtype, &(Shape){0}));
-    note_rearranged(tensor);
+    tensor_note_rearranged(tensor);
     return 1;
   }
   Tensor source = *check_tensor(L, 2);

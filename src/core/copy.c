@@ -1,6 +1,7 @@
 #include "core/copy.h"
 
 #include "core/plans/copy.h"
+#include "core/result.h"
 #include "core/task.h"
 #include "core/transfer.h"
 #include "core/view.h"
@@ -81,6 +82,13 @@ Status tensor_convert(Tensor *owned, const Tensor *from, Place *place, Dtype dty
 
 Status tensor_clone(Tensor *owned, const Tensor *from) {
   return tensor_convert(owned, from, tensor_place(from), from->dtype);
+}
+
+Status tensor_reshape(Tensor *result, const Tensor *source, const Shape *shape) {
+  OWNED Tensor out = {0};
+  TRY(result_open(&out, result, tensor_place(source), source->dtype, shape));
+  TRY(tensor_copy(&out, source));
+  return result_close(result, &out);
 }
 
 Status tensor_contiguous(Tensor *owned, const Tensor *from) {

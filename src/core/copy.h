@@ -9,6 +9,8 @@ Status check_copy(const Tensor *to, const Tensor *from); // as `tensor_copy` doe
 // A new contiguous tensor with the same elements.
 Status tensor_convert(Tensor *owned, const Tensor *from, Place *place, Dtype dtype);
 Status tensor_clone(Tensor *owned, const Tensor *from);
+// A copy under a shape of equal count. `result` is as in core/result.h.
+Status tensor_reshape(Tensor *result, const Tensor *source, const Shape *shape);
 // The tensor itself if it is contiguous, otherwise a clone.
 Status tensor_contiguous(Tensor *owned, const Tensor *from);
 // The operand under `shape`: its elements in order if they are as many, otherwise expanded.

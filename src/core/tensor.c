@@ -39,7 +39,12 @@ Status tensor_resize(Tensor *tensor, const Shape *shape) {
                    shape_text(&tensor->shape).text, shape_text(shape).text);
   TRY(storage_grow(tensor->storage, bytes));
   tensor_set_contiguous(tensor, shape);
+  tensor_note_rearranged(tensor);
   return STATUS_OK;
+}
+
+void tensor_note_rearranged(Tensor *tensor) {
+  tensor->rearranged_at = ++tensor_place(tensor)->session->changes;
 }
 
 void tensor_set_contiguous(Tensor *tensor, const Shape *shape) {
@@ -112,11 +117,18 @@ Status check_same_place(const Tensor *a, const Tensor *b) {
                  tensor_place(a)->device->label, tensor_place(b)->device->label);
 }
 
+// The one that loses least of either.
+static Dtype common_dtype(Dtype a, Dtype b) {
+  if (dtype_is_float(a) != dtype_is_float(b)) return dtype_is_float(a) ? a : b;
+  if (dtype_size(a) == dtype_size(b)) return compute_dtype(a);
+  return dtype_size(a) > dtype_size(b) ? a : b;
+}
+
 Status check_same_kind(const Tensor *a, const Tensor *b) {
   TRY(check_same_place(a, b));
   if (a->dtype == b->dtype) return STATUS_OK;
-  return INVALID("one tensor is %s and another %s. Convert one with :to(\"%s\")",
-                 dtype_name(a->dtype), dtype_name(b->dtype), dtype_name(a->dtype));
+  return INVALID("one tensor is %s and another %s. Convert with :to(\"%s\")", dtype_name(a->dtype),
+                 dtype_name(b->dtype), dtype_name(common_dtype(a->dtype, b->dtype)));
 }
 
 Status check_floating(const Tensor *tensor) {

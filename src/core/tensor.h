@@ -15,6 +15,7 @@ typedef struct {
   int64_t offset; // in elements, like the strides, which are never negative
   Shape shape;
   int64_t stride[MAX_RANK];
+  uint64_t rearranged_at; // the session's `changes` when it was last set or resized
 } Tensor;
 
 void tensor_release(Tensor *tensor);
@@ -28,6 +29,8 @@ Status tensor_create_pinned(Tensor *owned, Place *host, Device *pinned_by, Dtype
 void tensor_assign(Tensor *owned, const Tensor *view);
 // As in Torch7: with other sizes the tensor becomes contiguous, and its storage grows to fit.
 Status tensor_resize(Tensor *tensor, const Shape *shape);
+// Lets a call in progress see that a finaliser has changed one of its arguments.
+void tensor_note_rearranged(Tensor *tensor);
 
 static inline Place *tensor_place(const Tensor *tensor) { return tensor->storage->place; }
 static inline int64_t tensor_count(const Tensor *tensor) { return shape_count(&tensor->shape); }
