@@ -273,6 +273,28 @@ simulator.describe("gpu.use", function()
     assert.equal(1, machine:use(1, { memory = "4 GiB", name = "pcie" }))
   end)
 
+  it("reads a size with a fraction however it is typed", function()
+    local limits = simulator.machine():call(function(gpu)
+      local limits = {}
+      for i, text in ipairs { "1.5GiB", ".5 G", " 2. GB ", ".G", "1e3", "0x10", "-1G" } do
+        limits[i] = pcall(gpu.use, "+1", { limit = text }) and gpu.memory().limit / 2 ^ 30
+      end
+      return limits
+    end)
+    assert.same({ 1.5, 0.5, 2, false, false, false, false }, limits)
+  end)
+
+  it("has its memory reported without being started", function()
+    local machine =
+      simulator.machine { { processes = { { pid = 5000001, memory = 75 * 2 ^ 30 } } } }
+    local memory, free, total = machine:call(
+      function(gpu) return gpu.memory(1), gpu.device(1).freeMemory, gpu.device(1).totalMemory end
+    )
+    assert.same({ used = 0, peak = 0, reserved = 0, free = free, total = total }, memory)
+    assert.near(75 * 2 ^ 30, total - free, 2 ^ 30)
+    assert.same({}, machine:contexts())
+  end)
+
   it("limits one GPU and no other", function()
     assert.same({ false, true }, {
       simulator.machine():call(function(gpu)

@@ -86,23 +86,19 @@ static const char *skip_spaces(const char *text) {
   return text;
 }
 
-// NaN for anything else. By hand, since strtod follows the locale and accepts "0x1p3" and "inf".
+// NaN for anything else.
 static double parse_bytes(const char *text) {
   static const char units[] = "kmgtp";
-  double amount = 0, divisor = 1;
-  const char *start = text = skip_spaces(text);
-  for (; isdigit((unsigned char)*text); text++) amount = 10 * amount + (*text - '0');
-  if (*text == '.' && isdigit((unsigned char)text[1]))
-    for (text++; isdigit((unsigned char)*text); text++, divisor *= 10)
-      amount = 10 * amount + (*text - '0');
-  if (text == start) return NAN;
+  double amount = 0;
+  text = read_decimal(skip_spaces(text), &amount);
+  if (!text) return NAN;
 
   text = skip_spaces(text);
   const char *unit = *text ? strchr(units, tolower((unsigned char)*text)) : NULL;
   if (unit) text += strncasecmp(text + 1, "i", 1) == 0 ? 2 : 1;
   if (strncasecmp(text, "b", 1) == 0) text++;
   if (*skip_spaces(text)) return NAN;
-  return unit ? round(ldexp(amount / divisor, 10 * (int)(unit - units + 1))) : amount / divisor;
+  return unit ? round(ldexp(amount, 10 * (int)(unit - units + 1))) : amount;
 }
 
 size_t check_bytes(lua_State *L, int index, const char *what) {

@@ -7,6 +7,7 @@
 #include "binding/tensor.h"
 #include "core/generate.h"
 #include "core/map.h"
+#include "core/view.h"
 
 enum { ZEROS, ONES, EMPTY };
 
@@ -50,8 +51,7 @@ static int eye(lua_State *L) {
   check_status(L, check_writable(matrix));
   RUN(L, tensor_fill(matrix, scalar_from_integer(0)));
   Tensor diagonal = *matrix;
-  diagonal.shape = (Shape){1, {rows < columns ? rows : columns}};
-  diagonal.stride[0] = matrix->stride[0] + matrix->stride[1];
+  view_diagonal(&diagonal);
   RUN(L, tensor_fill(&diagonal, scalar_from_integer(1)));
   return 1;
 }

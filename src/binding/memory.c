@@ -1,9 +1,9 @@
 #include "binding/memory.h"
 
 #include "binding/arguments.h"
-#include "binding/device.h"
 #include "binding/module.h"
 #include "binding/placement.h"
+#include "core/gpus.h"
 #include "core/pinned.h"
 
 static void collect(lua_State *L) {
@@ -63,7 +63,7 @@ static void set_bytes(lua_State *L, const char *name, size_t bytes) {
   lua_setfield(L, -2, name);
 }
 
-// Asking must not start a GPU, so one that this state has not used answers through its fields.
+// Asking must not start a GPU, so one that this state has not used is asked about from outside.
 static void set_capacity(lua_State *L, Device *device) {
   if (device->backend->is_host || device == session_of(L)->selected ||
       session_of(L)->places[device->index] || device->used > 0) {
@@ -75,12 +75,10 @@ static void set_capacity(lua_State *L, Device *device) {
     return;
   }
   set_bytes(L, "reserved", 0);
-  push_device(L, device);
-  lua_getfield(L, -1, "freeMemory");
-  lua_setfield(L, -3, "free");
-  lua_getfield(L, -1, "totalMemory");
-  lua_setfield(L, -3, "total");
-  lua_pop(L, 1);
+  Activity activity;
+  gpu_activity(device, READ_MEMORY, &activity);
+  if (activity.free_memory != UNKNOWN) set_bytes(L, "free", (size_t)activity.free_memory);
+  if (device->identity.total_memory) set_bytes(L, "total", device->identity.total_memory);
 }
 
 static int memory(lua_State *L) {

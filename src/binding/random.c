@@ -9,9 +9,7 @@
 #include "binding/placement.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
 #include "core/generate.h"
-#include "core/map.h"
 #include "core/task.h"
 
 // The tensor to fill; NULL where, as in Torch7, one number is asked for: `gpu.uniform(-1, 1)`.
@@ -60,29 +58,11 @@ static int sample(lua_State *L) {
   return fill_from(L, target, distribution, given[0], given[1]);
 }
 
-static Status sample_each(const Tensor *tensor, const Tensor *probabilities) {
-  OWNED Tensor chances = {0};
-  OWNED Tensor draws = {0};
-  OWNED Tensor mask = {0};
-  TRY(check_same_place(tensor, probabilities));
-  TRY(check_floating(probabilities));
-  TRY(check_writable(tensor));
-  Dtype dtype = compute_dtype(probabilities->dtype); // draws rounded to 16 bits would be biased
-  TRY(tensor_conform(&chances, probabilities, &tensor->shape));
-  if (chances.dtype != dtype) TRY(tensor_convert(&chances, &chances, tensor_place(tensor), dtype));
-  TRY(tensor_create(&draws, tensor_place(tensor), dtype, &tensor->shape));
-  // Everything is allocated before the draw, which a second try must not repeat.
-  TRY(tensor_create(&mask, tensor_place(tensor), DTYPE_UINT8, &tensor->shape));
-  TRY(tensor_generate(&draws, GENERATE_UNIFORM, scalar_from_integer(0), scalar_from_integer(1)));
-  TRY(tensor_map(&mask, &(MapCall){MAP_lt, {{&draws}, {&chances}}}));
-  return tensor_copy(tensor, &mask);
-}
-
 static int bernoulli(lua_State *L) {
   Tensor *tensor = optional_target(L), *probabilities = test_tensor(L, 2);
   if (!tensor || !probabilities) return sample(L);
   check_no_more(L, 2);
-  RUN(L, sample_each(tensor, probabilities));
+  RUN(L, tensor_bernoulli(tensor, probabilities));
   lua_settop(L, 1);
   return 1;
 }

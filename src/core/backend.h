@@ -47,7 +47,7 @@ typedef struct Backend {
   Status (*allocate)(Device *device, void *stream, size_t bytes, void **data);
   void (*release)(Device *device, void *stream, void *data);
   void (*trim)(Device *device, void *idle_stream); // gives back what that stream has released
-  // Host memory that every device of this backend reads and writes directly.
+  // Host memory that every device of this backend reads and writes directly. NULL on the host.
   Status (*allocate_pinned)(Device *device, size_t bytes, void **data);
   void (*release_pinned)(Device *device, void *data);
 

@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/graph.h"
+#include "core/map.h"
 #include "core/result.h"
 
 static Status require(bool holds, const char *what, double given, const char *expected) {
@@ -93,4 +94,22 @@ Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p
   TRY(SUBMIT(place, place->backend->generate, plan, writing(&out)));
   *draws += random;
   return tensor_copy(tensor, &out);
+}
+
+Status tensor_bernoulli(const Tensor *tensor, const Tensor *probabilities) {
+  OWNED Tensor chances = {0};
+  OWNED Tensor draws = {0};
+  OWNED Tensor mask = {0};
+  TRY(check_same_place(tensor, probabilities));
+  TRY(check_floating(probabilities));
+  TRY(check_writable(tensor));
+  Dtype dtype = compute_dtype(probabilities->dtype); // draws rounded to 16 bits would be biased
+  TRY(tensor_conform(&chances, probabilities, &tensor->shape));
+  if (chances.dtype != dtype) TRY(tensor_convert(&chances, &chances, tensor_place(tensor), dtype));
+  TRY(tensor_create(&draws, tensor_place(tensor), dtype, &tensor->shape));
+  // Everything is allocated before the draw, which a second try must not repeat.
+  TRY(tensor_create(&mask, tensor_place(tensor), DTYPE_UINT8, &tensor->shape));
+  TRY(tensor_generate(&draws, GENERATE_UNIFORM, scalar_from_integer(0), scalar_from_integer(1)));
+  TRY(tensor_map(&mask, &(MapCall){MAP_lt, {{&draws}, {&chances}}}));
+  return tensor_copy(tensor, &mask);
 }

@@ -5,3 +5,5 @@
 #include "core/tensor.h"
 
 Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p, Scalar q);
+// Each element becomes 1 with a probability of its own, and otherwise 0.
+Status tensor_bernoulli(const Tensor *tensor, const Tensor *probabilities);

@@ -14,11 +14,6 @@ uint64_t job_number(const char *identity) {
   return hash;
 }
 
-// The other ranks have seen this attempt, so the binding must not make another.
-static Status without_retry(Status status) {
-  return status == STATUS_OUT_OF_MEMORY ? STATUS_FAILED : status;
-}
-
 static Status connect_ranks(const Group *group, const char *folder) {
   const Membership *membership = &group->membership;
   Place *place = group->place;
@@ -49,7 +44,8 @@ Status group_join(Group *group, Place *place, const char *folder) {
     return INVALID("a process is one rank, and another Lua state of this one holds its group");
   group->place = place_retain(place);
   Status status = memory_create(place, 1, NULL, &group->order);
-  if (status == STATUS_OK) status = without_retry(connect_ranks(group, folder));
+  // The other ranks see this attempt, as they do a collective, so there must not be another.
+  if (status == STATUS_OK) status = final_status(connect_ranks(group, folder));
   if (status != STATUS_OK) group_leave(group);
   return status;
 }
@@ -82,8 +78,8 @@ static Status submit(const Group *group, Collective collective, const Tensor *to
   }
   // With its seal and NCCL's events, a collective takes many places in the stream's queue.
   if (!place->session->recording) TRY(stream_make_room(place->current, 3 * SEVERAL_LAUNCHES));
-  return without_retry(SUBMIT(place, &place->backend->collectives->collective, plan,
-                              {group->order, true}, writing(to), reading(from)));
+  return final_status(SUBMIT(place, &place->backend->collectives->collective, plan,
+                             {group->order, true}, writing(to), reading(from)));
 }
 
 static Status update(const Group *group, Collective collective, const Tensor *tensor, Dtype dtype) {
@@ -94,7 +90,7 @@ static Status update(const Group *group, Collective collective, const Tensor *te
   TRY(dtype == tensor->dtype ? tensor_contiguous(&packed, tensor)
                              : tensor_convert(&packed, tensor, group->place, dtype));
   TRY(submit(group, collective, &packed, &packed));
-  return without_retry(tensor_copy(tensor, &packed));
+  return final_status(tensor_copy(tensor, &packed));
 }
 
 Status group_reduce(const Group *group, const Tensor *tensor, Combination combination) {

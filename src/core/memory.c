@@ -235,6 +235,5 @@ static Status note_accesses(Stream *stream, const Access *accesses, int count) {
 
 // The work is queued by now, so the caller must not take a failure for a reason to try again.
 Status accesses_end(Stream *stream, const Access *accesses, int count) {
-  Status status = note_accesses(stream, accesses, count);
-  return status == STATUS_OUT_OF_MEMORY ? STATUS_FAILED : status;
+  return final_status(note_accesses(stream, accesses, count));
 }

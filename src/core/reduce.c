@@ -143,12 +143,10 @@ Status tensor_equal(const Tensor *a, const Tensor *b, bool *equal) {
 }
 
 Status tensor_trace(const Tensor *matrix, Scalar *value) {
-  const int64_t *size = matrix->shape.size;
   if (matrix->shape.rank != 2)
     return INVALID("needs a matrix, not a %s tensor", tensor_text(matrix).text);
   Tensor diagonal = *matrix;
-  diagonal.shape = (Shape){1, {size[0] < size[1] ? size[0] : size[1]}};
-  diagonal.stride[0] += matrix->stride[1];
+  view_diagonal(&diagonal);
   return fold_whole((Recipe){FOLD_SUM}, &diagonal, NULL, value);
 }
 

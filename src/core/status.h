@@ -20,6 +20,11 @@ const char *failure_message(void);
 #define INVALID(...) FAIL(STATUS_INVALID, __VA_ARGS__)
 #define NO_HOST_MEMORY() FAIL(STATUS_OUT_OF_MEMORY, "out of host memory")
 
+// For a failure after something has changed, when another try would do that again.
+static inline Status final_status(Status status) {
+  return status == STATUS_OUT_OF_MEMORY ? STATUS_FAILED : status;
+}
+
 #define TRY(call)                         \
   do {                                    \
     Status tried = (call);                \

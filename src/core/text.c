@@ -1,5 +1,6 @@
 #include "core/text.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -27,4 +28,15 @@ Text number_text(double number) {
   if (isnan(number)) return format_text("nan");
   Text brief = format_text("%.15g", number);
   return strtod(brief.text, NULL) == number ? brief : format_text("%.17g", number);
+}
+
+const char *read_decimal(const char *text, double *number) {
+  if (!isdigit((unsigned char)text[*text == '.'])) return NULL;
+  double digits = 0, divisor = 1;
+  for (; isdigit((unsigned char)*text); text++) digits = 10 * digits + (*text - '0');
+  if (*text == '.')
+    for (text++; isdigit((unsigned char)*text); text++, divisor *= 10)
+      digits = 10 * digits + (*text - '0');
+  *number = digits / divisor;
+  return text;
 }

@@ -36,6 +36,12 @@ void view_transpose(Tensor *view, int first, int second) {
   view->stride[second] = stride;
 }
 
+void view_diagonal(Tensor *matrix) {
+  const int64_t *size = matrix->shape.size;
+  matrix->shape = (Shape){1, {size[0] < size[1] ? size[0] : size[1]}};
+  matrix->stride[0] += matrix->stride[1];
+}
+
 Status view_insert_dimension(Tensor *view, int dimension) {
   int rank = view->shape.rank;
   if (rank == 0) return INVALID("an empty tensor cannot gain a dimension");

@@ -8,6 +8,7 @@ Status view_narrow(Tensor *view, int dimension, int64_t start, int64_t length);
 // Drops the dimension; the only one stays, with a size of 1.
 Status view_select(Tensor *view, int dimension, int64_t position);
 void view_transpose(Tensor *view, int first, int second);
+void view_diagonal(Tensor *matrix);
 Status view_insert_dimension(Tensor *view, int dimension); // of size 1
 Status view_unfold(Tensor *view, int dimension, int64_t length, int64_t step);
 // Repeats dimensions of size 1, and adds leading ones, to reach the shape.

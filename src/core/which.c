@@ -100,17 +100,10 @@ static Status find_named(const char *name, const char *form, Which *which) {
       true);
 }
 
-// Reads "2", "+2" and "2.5" alike in every locale, and nothing in hexadecimal or with an exponent.
-static bool read_decimal(const char *name, double *number) {
-  const char *next = name + (*name == '-' || *name == '+');
-  double digits = 0, scale = *name == '-' ? -1 : 1;
-  if (!isdigit((unsigned char)*next)) return false;
-  for (; isdigit((unsigned char)*next); next++) digits = digits * 10 + (*next - '0');
-  if (*next == '.')
-    for (next++; isdigit((unsigned char)*next); next++, scale *= 10)
-      digits = digits * 10 + (*next - '0');
-  *number = digits / scale;
-  return !*next;
+static bool is_number(const char *name, double *number) {
+  const char *rest = read_decimal(name + (*name == '-' || *name == '+'), number);
+  if (rest && *name == '-') *number = -*number;
+  return rest && !*rest;
 }
 
 static Status refuse_text(char *name) {
@@ -136,7 +129,7 @@ Status which_from_text(const char *text, Which *which) {
 
   double number;
   PciAddress address;
-  if (read_decimal(name, &number)) {
+  if (is_number(name, &number)) {
     // The start of a UUID may happen to be all digits.
     if (looks_like_uuid(name) && find_named(name, "UUID", which) == STATUS_OK) return STATUS_OK;
     return which_from_number(number, which);

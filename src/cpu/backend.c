@@ -53,10 +53,6 @@ static void release(Device *device, void *stream, void *data) { free(data); }
 
 static void trim(Device *device, void *stream) { malloc_trim(0); }
 
-static Status allocate_pinned(Device *device, size_t bytes, void **data) {
-  return allocate(device, NULL, bytes, data);
-}
-
 static void release_block(Device *device, void *block) { free(block); }
 
 static Status create_stream(Device *device, bool for_recording, void **stream) {
@@ -99,8 +95,6 @@ const Backend cpu_backend = {
     .allocate = allocate,
     .release = release,
     .trim = trim,
-    .allocate_pinned = allocate_pinned,
-    .release_pinned = release_block,
     .create_stream = create_stream,
     .destroy_stream = release_block,
     .poll_stream = poll_finished,

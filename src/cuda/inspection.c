@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "cuda/diagnosis.h"
 #include "cuda/discovery.h"
+#include "cuda/matmul/blas.h"
 #include "cuda/modules.h"
 #include "cuda/nvml.h"
 
@@ -86,21 +87,6 @@ bool gpu_admits(const Device *device, const Activity *activity, int others, Prob
                      "%s is in exclusive compute mode, and %s has it", device->label, holder.text);
 }
 
-static void examine_blas(Installation *installation) {
-  static size_t (*version)(void);
-  static const Symbol symbols[] = {{"cublasLtGetVersion", &version}, {NULL}};
-  static Library blas = {CUDART_VERSION >= 13000 ? "libcublasLt.so.13" : "libcublasLt.so.12",
-                         "Install it", symbols};
-  if (library_load(&blas) != STATUS_OK) {
-    problem_set(&installation->blas, "no-cublas",
-                "Install the toolkit's cuBLAS, or add its folder to LD_LIBRARY_PATH",
-                "cuBLAS (%s) cannot be loaded, and many matrix products need it", blas.file);
-    return;
-  }
-  installation->blas_version = version();
-  library_path(blas.file, symbols[0].name, installation->blas_path, sizeof installation->blas_path);
-}
-
 void gpus_examine(Installation *installation) {
   *installation = (Installation){.targets = CUDA_TARGETS, .runtime_version = CUDART_VERSION};
   bool works = cuda_driver_works(&installation->cuda);
@@ -117,5 +103,5 @@ void gpus_examine(Installation *installation) {
                 "NVIDIA_DRIVER_CAPABILITIES",
                 "NVML does not work (%s), so load, free memory and other programs are unknown",
                 nvml_error_text(nvml_start()));
-  examine_blas(installation);
+  blas_examine(installation);
 }

@@ -4,8 +4,7 @@
 
 #include "core/gpus.h"
 
-enum { NVML_NO_PERMISSION = 4, NVML_DRIVER_NOT_LOADED = 9, NVML_VERSION_MISMATCH = 18 };
-enum { NVML_NO_LIBRARY = 12 };
+enum { NVML_NO_PERMISSION = 4, NVML_NO_LIBRARY = 12, NVML_VERSION_MISMATCH = 18 };
 
 // Returns 0, or NVML's error.
 int nvml_start(void);

@@ -10,6 +10,7 @@
 #define FUNCTIONS(X)               \
   X(Create)                        \
   X(GetStatusString)               \
+  X(GetVersion)                    \
   X(Matmul)                        \
   X(MatmulAlgoConfigGetAttribute)  \
   X(MatmulAlgoGetHeuristic)        \
@@ -28,8 +29,7 @@ static struct { FUNCTIONS(POINTER) } lt;
 #define FILE_NAME(major) "libcublasLt.so." QUOTE(major)
 static const Symbol symbols[] = {FUNCTIONS(SYMBOL){NULL}};
 static Library library = {FILE_NAME(CUBLAS_VER_MAJOR),
-                          "install cuBLAS from the CUDA toolkit, or add its folder to "
-                          "LD_LIBRARY_PATH",
+                          "Install the toolkit's cuBLAS, or add its folder to LD_LIBRARY_PATH",
                           symbols};
 
 enum { WORKSPACE_LIMIT = 32 << 20, REMEMBERED = 512, CANDIDATES = 16 };
@@ -213,4 +213,15 @@ Status blas_run(const Launch *launch, const MatmulPlan *plan, const BlasMethod *
                          &description.left, plan->a.data, &description.right, beta, plan->c.data,
                          &description.result, plan->c.data, &description.result, &method->algorithm,
                          launch->scratch, method->workspace_bytes, launch->stream));
+}
+
+void blas_examine(Installation *installation) {
+  if (library_load(&library) != STATUS_OK) {
+    problem_set(&installation->blas, "no-cublas", library.remedy,
+                "cuBLAS (%s) cannot be loaded, and many matrix products need it", library.file);
+    return;
+  }
+  installation->blas_version = lt.GetVersion();
+  library_path(library.file, symbols[0].name, installation->blas_path,
+               sizeof installation->blas_path);
 }

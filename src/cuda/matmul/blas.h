@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 
 #include "core/backend.h"
+#include "core/gpus.h"
 #include "core/plans/matmul.h"
 
 typedef struct {
@@ -16,3 +17,6 @@ typedef struct {
 Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
                  BlasMethod *method);
 Status blas_run(const Launch *launch, const MatmulPlan *plan, const BlasMethod *method);
+
+// Fills in the fields about cuBLAS.
+void blas_examine(Installation *installation);

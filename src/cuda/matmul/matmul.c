@@ -17,9 +17,9 @@ static bool reads_boxes(MatmulKernel kernel) {
 }
 
 static bool runs_hopper_code(const Device *device) {
-  enum { UNKNOWN, YES, NO };
+  enum { UNASKED, YES, NO };
   static atomic_int answers[MAX_GPUS + 1];
-  if (answers[device->index] == UNKNOWN) {
+  if (answers[device->index] == UNASKED) {
     CUDA_SCOPE previous = NULL;
     if (cuda_enter(device, &previous) != STATUS_OK) return false;
     answers[device->index] = matmul_packed_is_built() ? YES : NO;
