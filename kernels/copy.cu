@@ -125,12 +125,6 @@ template <typename T> cudaError_t launch_move(const Walk &walk, cudaStream_t str
                       Indexer<2>(batches));
 }
 
-template <typename T>
-using Bits =
-    std::conditional_t<sizeof(T) == 1, uint8_t,
-                       std::conditional_t<sizeof(T) == 2, uint16_t,
-                                          std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
-
 } // namespace
 
 cudaError_t launch_copy(const CopyPlan *plan, cudaStream_t stream) {
@@ -139,7 +133,9 @@ cudaError_t launch_copy(const CopyPlan *plan, cudaStream_t stream) {
       using To = typename decltype(to)::Type;
       using From = typename decltype(from)::Type;
       if constexpr (std::is_same_v<To, From>)
-        return launch_move<Bits<To>>(plan->walk, stream);
+        return with_bits(sizeof(To), [&](auto bits) {
+          return launch_move<typename decltype(bits)::Type>(plan->walk, stream);
+        });
       else
         return launch_conversion<To, From>(plan->walk, stream);
     });

@@ -40,6 +40,17 @@ template <typename Function> __host__ __device__ auto with_dtype(Dtype dtype, Fu
   }
 }
 
+// Calls `function(Tag<Bits>{})` with the unsigned type of that size. What only moves elements needs
+// a kernel for each size, not each dtype.
+template <typename Function> auto with_bits(size_t size, Function function) {
+  switch (size) {
+  case 1: return function(Tag<uint8_t>{});
+  case 2: return function(Tag<uint16_t>{});
+  case 4: return function(Tag<uint32_t>{});
+  default: return function(Tag<uint64_t>{});
+  }
+}
+
 template <typename To, typename From> __device__ To convert(From element) {
   if constexpr (std::is_same_v<To, From>) {
     return element;

@@ -1,12 +1,12 @@
 // Masks, a warp for each span. A vote tells each lane how many marks lie before its own.
-#include "kernels/index/bits.cuh"
+#include "kernels/element.cuh"
+#include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
 #include "kernels/walk.cuh"
 
 namespace {
 
-constexpr int WARP = 32, ROUNDS = COMPACT_SPAN / WARP;
-constexpr unsigned ALL_LANES = ~0U;
+constexpr int ROUNDS = COMPACT_SPAN / WARP;
 
 struct Span {
   int64_t number, first; // this lane's first element

@@ -1,6 +1,7 @@
 // Gathering and scattering, a thread for each element of the walk. Of the threads whose indices are
 // equal, one alone writes: the last to scatter, and the first to add.
-#include "kernels/index/bits.cuh"
+#include "kernels/element.cuh"
+#include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
 #include "kernels/walk.cuh"
 
@@ -147,8 +148,11 @@ __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_consta
     for (; at + GROUP <= end; at += GROUP) {
       Unit terms[GROUP];
       for (int i = 0; i < GROUP; i++) terms[i] = line.source<Unit>(line.origin(at + i));
-      if (at + AHEAD + GROUP <= end)
-        for (int i = 0; i < GROUP; i++) prefetch(&line.source<Unit>(line.origin(at + AHEAD + i)));
+      if (at + AHEAD + GROUP <= end) {
+        int64_t later[GROUP]; // read first, as no load moves past a prefetch
+        for (int i = 0; i < GROUP; i++) later[i] = line.origin(at + AHEAD + i);
+        for (int i = 0; i < GROUP; i++) prefetch(&line.source<Unit>(later[i]));
+      }
       for (int i = 0; i < GROUP; i++) add(terms[i]);
     }
 #pragma unroll 1

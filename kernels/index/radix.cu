@@ -4,7 +4,7 @@
 #define NVTX_DISABLE
 #include <cub/device/device_radix_sort.cuh>
 
-#include "kernels/index/bits.cuh"
+#include "kernels/element.cuh"
 #include "kernels/index/launchers.h"
 #include "kernels/walk.cuh"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/index/bits.cuh"
+#include "kernels/element.cuh"
 #include "kernels/index/launchers.h"
 #include "kernels/index/tile.cuh"
 #include "kernels/launch.cuh"

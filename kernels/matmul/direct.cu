@@ -75,7 +75,7 @@ __device__ void compute(const DirectProduct &p, Shared<Shape> &shared) {
   // 16 steps of k are 32 bytes along a box's row, or 16 of its rows; descriptors count 16 bytes.
   constexpr int a_advance = AAlongK ? 2 : 128, b_advance = BAlongK ? 2 : 128;
   constexpr int columns = Shape::across * SIDE;
-  int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
   float total[columns / 2] = {};
   Cursor cursor = {p.stages};
   sum_whole(total, p.steps, shared.traffic, cursor, [&](int) {

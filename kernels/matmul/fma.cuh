@@ -63,8 +63,9 @@ __device__ inline void multiply_add(double (&sums)[4], double upper, double lowe
   for (int step = 0; step < 4; step++)
 #pragma unroll
     for (int i = 0; i < 4; i++)
-      sums[i] = fma(__shfl_sync(~0U, i < 2 ? upper : lower, step, 4),
-                    __shfl_sync(~0U, column, threadIdx.x % 4 * 8 + i % 2 * 4 + step), sums[i]);
+      sums[i] =
+          fma(__shfl_sync(ALL_LANES, i < 2 ? upper : lower, step, 4),
+              __shfl_sync(ALL_LANES, column, threadIdx.x % 4 * 8 + i % 2 * 4 + step), sums[i]);
 #endif
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/element.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/matmul/launchers.h"
+#include "kernels/warp.cuh"
 
 template <typename Stored> struct Operand {
   const Stored *data;

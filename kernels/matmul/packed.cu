@@ -224,7 +224,7 @@ __device__ void finish(Sums<Recipe> &total, const PackedProduct &p, const Tile &
 
 template <typename Recipe> __device__ void compute(const PackedProduct &p, Shared &shared) {
   // The shuffle tells the compiler that the whole warp agrees.
-  int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
+  int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), group = warp / 4;
   constexpr bool takes_turns = Recipe::parts == 2;
   Cursor cursor = first_stage<Recipe>();
   if (takes_turns && group == 1) give_turn(0);
@@ -248,7 +248,7 @@ template <typename Recipe> __device__ void compute(const PackedProduct &p, Share
 template <typename Stored, typename Use>
 __device__ void with_recipe(const PackedProduct &p, Use use) {
   if constexpr (std::is_same_v<Stored, float>) {
-    Method method = static_cast<Method>(__shfl_sync(~0U, p.packed.verdict->method, 0));
+    Method method = static_cast<Method>(__shfl_sync(ALL_LANES, p.packed.verdict->method, 0));
     if (method == TWO_FLOAT16_PARTS) use(TwoParts{});
     if (method == THREE_BFLOAT16_PARTS) use(ThreeParts{});
   } else {

@@ -6,8 +6,9 @@
 #include "core/plans/reduce.h"
 #include "core/plans/scan.h"
 #include "core/plans/softmax.h"
+#include "kernels/warp.cuh"
 
-constexpr int WARP = 32, BLOCK_THREADS = 256, MAX_BLOCK_THREADS = 1024;
+constexpr int BLOCK_THREADS = 256, MAX_BLOCK_THREADS = 1024;
 constexpr int PACK_BYTES = 16;
 constexpr int ABREAST = 4;  // the neighbouring columns that a thread can take in one load
 constexpr int SCAN_RUN = 8; // the consecutive elements that a thread scans on its own

@@ -1,4 +1,4 @@
-// The dtypes have files of their own: they compile side by side, and load only when used.
+// The dtypes have files of their own, so that they compile side by side.
 #include "kernels/reduce/launchers.h"
 
 #include "kernels/element.cuh"

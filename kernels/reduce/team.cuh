@@ -38,8 +38,6 @@ __device__ Value shuffled(Value value, Shuffle shuffle) {
 
 // Every thread of the block must take part in `merge` and `scan`, with or without a line.
 struct Team {
-  static constexpr unsigned ALL_LANES = ~0U;
-
   int index, member, members, teams;
   int spacing; // threads from one member to the next
   int crew;    // the members that share a warp
