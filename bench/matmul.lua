@@ -23,11 +23,9 @@ ffi.cdef "int usleep(unsigned microseconds);"
 ---@param case Case
 local function operands(case)
   local m, n, k, batch = case.shape[1], case.shape[2], case.shape[3], case.shape[4]
-  local a, b
+  local a, b = inputs.families[case.family or "normal"](m * (batch or 1), n * (batch or 1), k)
   if batch then
-    a, b = gpu.randn(batch, m, k), gpu.randn(batch, k, n)
-  else
-    a, b = inputs.families[case.family or "normal"](m, n, k)
+    a, b = a:view(batch, m, k), b:view(k, batch, n):transpose(1, 2):contiguous()
   end
   local transpose, dtype = case.transpose or "", case.type == "tf32" and "float32" or case.type
   if transpose:find "a" then a = a:t():contiguous():t() end
@@ -113,11 +111,14 @@ end
 
 local function print_row(cells) print("| " .. table.concat(cells, " | ") .. " |") end
 
+local function shape_name(shape)
+  return (shape[4] and shape[4] .. " of " or "") .. table.concat(shape, "×", 1, 3)
+end
+
 ---@param case Case
 local function report(case)
   local result, target = compare(case), case.target or 0.97
-  local name = table.concat(case.shape, "×", 1, 3)
-  if case.shape[4] then name = case.shape[4] .. " of " .. name end
+  local name = shape_name(case.shape)
   if case.transpose then name = name .. case.transpose:gsub(".", " %0ᵀ") end
   if case.family then name = name .. ", " .. case.family end
   local function ratio(value) return ("%.2f%s"):format(value, value < target and " ✗" or "") end
@@ -191,6 +192,21 @@ local function report_products()
   end
 end
 
+---The split kernel's speed depends on the data: these take two parts, three, and multiply-adds.
+local function report_verdicts()
+  local families = { "normal", "heavy-tailed", "constant" }
+  print("\n| m×n×k | " .. table.concat(families, " | ") .. " |\n" .. ("| --- "):rep(4) .. "|")
+  for _, row in ipairs(SHAPES) do
+    local cells = { shape_name(row[1]) }
+    for _, family in ipairs(families) do
+      local result = compare { shape = row[1], type = "float32", family = family }
+      if result.kernel == "split" then table.insert(cells, ("%.2f"):format(result.ratio)) end
+      collectgarbage()
+    end
+    if #cells > 1 then print_row(cells) end
+  end
+end
+
 local function draw(path)
   local ours, wide, theirs =
     { name = "gpu" }, { name = "gpu, heavy-tailed data" }, { name = "cuBLAS" }
@@ -218,4 +234,5 @@ gpu.manualSeed(1)
 gpu.empty(math.floor(device.totalMemory / 4), { dtype = "uint8" }):free()
 print(device.name .. "\n")
 report_products()
+report_verdicts()
 if arg[1] == "--plot" then draw(assert(arg[2], "--plot needs a file name")) end

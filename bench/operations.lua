@@ -12,6 +12,7 @@ ffi.cdef [[
   int floor_launch(int calls);
   int floor_copy(int calls, void *target, const void *source, size_t bytes);
 ]]
+ffi.load("libcuda.so.1", true)
 local floor = ffi.load(os.getenv "GPU_BUILD" .. "/floor.so")
 local pytorch = measure.peer "python3 bench/operations.py"
 print(gpu.use(1).name)
