@@ -76,7 +76,7 @@ local function bins_of(elements, bins, from, to)
   local nearest = (x / 2):csub(start):mul(bins / scale):cdiv(span):mul(scale):round()
   -- Equal elements span no range, and go in the middle.
   nearest:maskedFill(nearest:ne(nearest), math.floor(bins / 2)):clamp(0, bins)
-  -- The nearest edge decides. As a float32, 0.7 is a little less, but still starts the bin from 0.7.
+  -- The nearest edge decides. As a float32, 0.7 is a little less, but still starts its bin.
   local edge = (nearest / scale):cmul(span):div(bins / scale):add(start):mul(2)
   if elements:dtype() == "float32" then edge = edge:float():double() end
   local bin = nearest:long():add(x:ge(edge):long())
