@@ -68,7 +68,7 @@ static Squares fold_squares(const double *x, int count) {
 }
 
 static Partial fold_reals(const Recipe *recipe, const double *x, int count, int64_t start) {
-  Partial partial = {0};
+  Partial partial = {.moments = {0}}; // the largest member
   int best = 0;
   switch (recipe->fold) {
   case FOLD_SUM: partial.sum = sum_of_reals(x, count); break;
