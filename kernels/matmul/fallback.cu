@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/fma.cuh"
 
-struct Fallback : FmaShape<float, 128, 128, 32, 64, 32> {
+struct Fallback : FmaShape<float, 64, 128, 64, 32, 32> {
   static constexpr bool is_fallback = true, is_built = HOPPER_CODE;
 };
 
