@@ -44,7 +44,8 @@ void session_seed(Session *session, uint64_t seed) {
 
 uint64_t unpredictable_seed(void) {
   uint64_t seed = 0;
-  (void)!getentropy(&seed, sizeof seed); // fails only before Linux 3.17
+  // getentropy fails only before Linux 3.17.
+  (void)!getentropy(&seed, sizeof seed);
   return seed >> 11; // 53 bits survive a trip through a Lua number
 }
 
