@@ -50,7 +50,7 @@ nccl.describe("a group", function(new_machine, is_real)
       new_machine(),
       size,
       function(gpu, _, dtypes, runs_kernels) -- luacheck: ignore 431
-        local group, results = require("gpu.distributed").init { timeout = 30 }, {}
+        local group, results = require("gpu.distributed").init(), {}
         for _, dtype in ipairs(dtypes) do
           local function mine()
             return gpu.tensor({ 2 * group.rank, 5 - group.rank }, { dtype = dtype })
@@ -98,7 +98,7 @@ nccl.describe("a group", function(new_machine, is_real)
     it("takes any strides, on any stream and in a graph #memcheck", function()
       for _, process in
         ipairs(nccl.job(new_machine(), 2, function(gpu) -- luacheck: ignore 431
-          local group, found = require("gpu.distributed").init { timeout = 30 }, {}
+          local group, found = require("gpu.distributed").init(), {}
           local x = gpu.range(1, 6):view(2, 3):mul(group.rank)
           found.gathered = group:allGather(x:t())[2]:totable()
           gpu.stream():run(group.allReduce, group, x:select(2, 1))
