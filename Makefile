@@ -26,7 +26,7 @@ C_OPTIONS := -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -fwrapv -
              -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes -Isrc -I.
 LIBRARIES := -pthread -ldl -lm
 
-SOURCES := $(wildcard src/core/*.c src/cpu/*.c)
+SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
 ifeq ($(FLAVOUR),cpu)
   SOURCES += $(wildcard src/cuda/absent.c)
 else

@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 
 template <typename T> constexpr bool is_integer = std::is_integral_v<T>;
 

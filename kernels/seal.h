@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/plans/seal.h"
+#include "core/plans/checksum.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -3,9 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/plans/compact.h"
 #include "core/plans/fault.h"
 #include "core/plans/index.h"
+#include "core/plans/mask.h"
 #include "core/plans/sort.h"
 
 #ifdef __cplusplus

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "binding/call.h"
-#include "core/dtype.h"
-#include "core/text.h"
+#include "core/base/dtype.h"
+#include "core/base/text.h"
 
 // A value as the user would write it, shortened and made harmless: 2.5, "abc", a table, nil.
 Text value_text(lua_State *L, int index);

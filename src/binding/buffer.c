@@ -6,9 +6,9 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/map.h"
-#include "core/view.h"
+#include "core/ops/map.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
 
 static Tensor *check_buffer(lua_State *L, int index) { return check_alive(L, index, TYPE_BUFFER); }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "binding/compat.h"
-#include "core/session.h"
+#include "core/runtime/session.h"
 
 typedef enum {
   TYPE_TENSOR,

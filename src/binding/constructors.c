@@ -5,9 +5,9 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/tensor.h"
-#include "core/generate.h"
-#include "core/map.h"
-#include "core/view.h"
+#include "core/ops/generate.h"
+#include "core/ops/map.h"
+#include "core/tensor/view.h"
 
 enum { ZEROS, ONES, EMPTY };
 

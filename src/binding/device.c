@@ -6,8 +6,8 @@
 
 #include "binding/arguments.h"
 #include "binding/device_facts.h"
-#include "core/gpus.h"
-#include "core/selection.h"
+#include "core/device/gpus.h"
+#include "core/select/selection.h"
 
 // In the registry: each device's Lua value, by its index.
 static const char device_values[] = "gpu.devices";

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "binding/arguments.h"
-#include "core/claim.h"
-#include "core/gpus.h"
-#include "core/launcher.h"
+#include "core/device/gpus.h"
+#include "core/select/claim.h"
+#include "core/select/job.h"
 
 // Each of these sets a field of the table on top of the stack, and leaves an unknown one nil.
 

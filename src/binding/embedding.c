@@ -5,7 +5,7 @@
 
 #include "binding/placement.h"
 #include "binding/tensor.h"
-#include "core/loan.h"
+#include "core/tensor/external_memory.h"
 
 typedef struct {
   const gpu_Tensor *given;

@@ -1,5 +1,5 @@
 // The File type behind lua/gpu/files/: bytes, numbers, and tensors streamed a piece at a time.
-#include "core/file.h"
+#include "core/io/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,9 +7,9 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/encoding.h"
-#include "core/view.h"
+#include "core/io/encoding.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
 
 // The most of a tensor that is in host memory at once.
 enum { PIECE_BYTES = 16 << 20 };

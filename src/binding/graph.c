@@ -1,5 +1,5 @@
 // gpu.capture, and the graphs that it returns.
-#include "core/graph.h"
+#include "core/graph/graph.h"
 
 #include "binding/arguments.h"
 #include "binding/device.h"

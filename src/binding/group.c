@@ -1,5 +1,5 @@
 // The group that gpu.distributed returns.
-#include "core/group.h"
+#include "core/distributed/group.h"
 
 #include <string.h>
 
@@ -8,8 +8,8 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/task.h"
+#include "core/runtime/task.h"
+#include "core/tensor/copy.h"
 
 // joinGroup(rank, size, timeout, identity, folder): the group, or nil and why not. The last two are
 // for a size above 1.

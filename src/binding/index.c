@@ -1,11 +1,11 @@
 // index, gather, scatter and their kin, and the functions of masks.
-#include "core/index.h"
+#include "core/ops/index.h"
 
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/tensor.h"
-#include "core/compact.h"
+#include "core/ops/mask.h"
 
 // A variant is an IndexOp, and this if the indices name whole slices.
 enum { SLICES = 8 };

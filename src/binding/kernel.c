@@ -1,5 +1,5 @@
 // gpu.kernel, and the kernels that it returns.
-#include "core/kernel.h"
+#include "core/ops/kernel.h"
 
 #include "binding/arguments.h"
 #include "binding/device.h"

@@ -1,11 +1,11 @@
 // Elementwise functions, methods and operators, made from the list in core/plans/map.h.
-#include "core/map.h"
+#include "core/ops/map.h"
 
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/tensor.h"
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 static MapInput read_input(lua_State *L, int index) {
   const Tensor *tensor = test_tensor(L, index);

@@ -1,5 +1,5 @@
 // The matrix product in all its spellings.
-#include "core/matmul.h"
+#include "core/ops/matmul.h"
 
 #include <string.h>
 
@@ -8,9 +8,9 @@
 #include "binding/overloads.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/map.h"
-#include "core/view.h"
+#include "core/ops/map.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
 
 static int push_product(lua_State *L, int result_index, const Product *product) {
   Tensor *result = push_result(L, result_index);

@@ -3,8 +3,8 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/placement.h"
-#include "core/gpus.h"
-#include "core/pinned.h"
+#include "core/device/gpus.h"
+#include "core/runtime/pinned.h"
 
 static void collect(lua_State *L) {
   Session *session = session_of(L);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "binding/call.h"
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 
 enum { MAX_LETTERS = 8 }; // in a signature
 

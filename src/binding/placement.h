@@ -2,7 +2,7 @@
 #pragma once
 
 #include "binding/call.h"
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 
 typedef struct {
   Tensor *given; // the tensor to fill instead, as in `gpu.zeros(result, 2, 3)` or `x:zeros(2, 3)`

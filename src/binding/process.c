@@ -6,7 +6,7 @@
 
 #include "binding/arguments.h"
 #include "binding/device_facts.h"
-#include "core/claim.h"
+#include "core/select/claim.h"
 
 #define FENCE "CUDA_VISIBLE_DEVICES="
 

@@ -9,8 +9,8 @@
 #include "binding/placement.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
-#include "core/generate.h"
-#include "core/task.h"
+#include "core/ops/generate.h"
+#include "core/runtime/task.h"
 
 // The tensor to fill; NULL where, as in Torch7, one number is asked for: `gpu.uniform(-1, 1)`.
 static Tensor *optional_target(lua_State *L) {

@@ -1,11 +1,11 @@
 // Reductions, running totals and softmax, with Torch7's overloads.
-#include "core/reduce.h"
+#include "core/ops/reduce.h"
 
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/tensor.h"
-#include "core/scan.h"
+#include "core/ops/scan.h"
 
 static double number_or(lua_State *L, int index, double fallback) {
   return index ? lua_tonumber(L, index) : fallback;

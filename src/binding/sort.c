@@ -1,5 +1,5 @@
 // sort, and what is cut from a sort: topk, kthvalue, median and randperm.
-#include "core/sort.h"
+#include "core/ops/sort.h"
 
 #include <inttypes.h>
 
@@ -8,8 +8,8 @@
 #include "binding/overloads.h"
 #include "binding/placement.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/generate.h"
+#include "core/ops/generate.h"
+#include "core/tensor/copy.h"
 
 // Every signature here starts with these.
 enum { VALUES, INDICES, SOURCE };

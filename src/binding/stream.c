@@ -1,12 +1,12 @@
 // Streams and events, waiting and timing.
-#include "core/stream.h"
+#include "core/runtime/stream.h"
 
 #include "binding/arguments.h"
 #include "binding/device.h"
 #include "binding/module.h"
 #include "binding/placement.h"
-#include "core/stopwatch.h"
-#include "core/task.h"
+#include "core/runtime/stopwatch.h"
+#include "core/runtime/task.h"
 
 static void refuse_while_recording(lua_State *L, const char *what) {
   check_status(L, check_not_recording(session_of(L), what));

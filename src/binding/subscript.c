@@ -6,9 +6,9 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
-#include "core/map.h"
-#include "core/view.h"
+#include "core/ops/map.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
 
 static int64_t read_position(lua_State *L, int index, const Tensor *tensor, int dimension,
                              int64_t lowest, int64_t beyond) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "binding/call.h"
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 
 // The result counts from 0. The start of a range, which may be empty, may be one past the end.
 int64_t check_position(lua_State *L, int index, const Tensor *tensor, int dimension,

@@ -6,7 +6,7 @@
 #include "binding/placement.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
+#include "core/tensor/copy.h"
 
 // LuaJIT's longest array. Rows count too, so that {2^40, 0} is refused like {2^40}.
 enum { MAX_ENTRIES = 1 << 27 };

@@ -9,7 +9,7 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/subscript.h"
-#include "core/copy.h"
+#include "core/tensor/copy.h"
 
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 

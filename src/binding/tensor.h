@@ -2,7 +2,7 @@
 #pragma once
 
 #include "binding/call.h"
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.
 Tensor *test_tensor(lua_State *L, int index);
@@ -13,7 +13,8 @@ Tensor *check_tensor(lua_State *L, int index);
 // session's `changes` ahead of the allocation.
 void recheck_arguments(lua_State *L, uint64_t before);
 
-// Pushes the tensor at `index`, or with 0 a new one that has no storage yet: see core/result.h.
+// Pushes the tensor at `index`, or with 0 a new one that has no storage yet: see
+// core/tensor/result.h.
 Tensor *push_result(lua_State *L, int index);
 // Pushes a view, in the tensor at `index` or with 0 in a new one. Returns 1.
 int push_view(lua_State *L, int index, const Tensor *view);

@@ -1,11 +1,11 @@
 // Methods that rearrange a tensor without copying it, and `reshape`, which copies.
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
-#include "core/copy.h"
+#include "core/tensor/copy.h"
 
 static int narrow(lua_State *L) {
   Tensor view = *check_tensor(L, 1);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/plans/transfer.h"
-#include "core/session.h"
+#include "core/runtime/session.h"
 #include "cpu/operations.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

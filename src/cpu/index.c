@@ -2,7 +2,7 @@
 // duplicated indices do.
 #include "core/plans/index.h"
 
-#include "core/element.h"
+#include "core/base/element.h"
 #include "cpu/operations.h"
 #include "cpu/rows.h"
 

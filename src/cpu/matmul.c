@@ -2,7 +2,7 @@
 // read in place goes through it in packed blocks.
 #include <limits.h>
 
-#include "core/library.h"
+#include "core/base/library.h"
 #include "core/plans/matmul.h"
 #include "cpu/operations.h"
 

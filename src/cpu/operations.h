@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.h"
+#include "core/device/backend.h"
 
 extern const Operation cpu_copy, cpu_map, cpu_generate, cpu_matmul;
 extern const Operation cpu_reduce, cpu_scan, cpu_softmax;

@@ -2,7 +2,7 @@
 // brings into the cache. Chunks hold doubles or 64-bit integers, whatever the dtype.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/lines.h"
 
 enum { TILE_LINES = 16, LINE_CHUNK = 256 };

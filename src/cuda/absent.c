@@ -1,5 +1,5 @@
 // A build without CUDA: there are no GPUs, and this is why.
-#include "core/gpus.h"
+#include "core/device/gpus.h"
 
 static void explain(Problem *why) {
   problem_set(why, "cpu-only-build",

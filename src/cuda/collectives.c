@@ -1,7 +1,7 @@
 // Collectives through NCCL, each followed by its seal.
 #include <stdlib.h>
 
-#include "core/library.h"
+#include "core/base/library.h"
 #include "cuda/collectives_watchdog.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/collectives.h"
+#include "core/device/collectives.h"
 
 typedef struct NcclCommunicator *Communicator;
 

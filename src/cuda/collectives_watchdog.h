@@ -4,7 +4,7 @@
 // inside the driver. Only another thread can end that, by aborting the communicator.
 #pragma once
 
-#include "core/plans/seal.h"
+#include "core/plans/checksum.h"
 #include "cuda/collectives_nccl.h"
 
 // Takes over a communicator, which may still be connecting.

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/library.h"
-#include "core/text.h"
+#include "core/base/library.h"
+#include "core/base/text.h"
 
 // What is used of nvrtc.h, which a toolkit need not have. Every function returns 0 on success.
 typedef struct NvrtcProgram *Unit;

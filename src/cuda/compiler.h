@@ -1,7 +1,7 @@
 // Compiling a user's CUDA C++ with NVRTC. It needs no GPU.
 #pragma once
 
-#include "core/compiler.h"
+#include "core/device/compiler.h"
 
 typedef struct {
   char *image; // machine code, or PTX for a GPU that is newer than NVRTC

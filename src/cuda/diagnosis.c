@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/launcher.h"
-#include "core/library.h"
-#include "core/text.h"
+#include "core/base/library.h"
+#include "core/base/text.h"
+#include "core/select/job.h"
 #include "cuda/nvml.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/gpus.h"
+#include "core/device/gpus.h"
 
 // The first driver release that runs this build's major version of CUDA.
 enum { OLDEST_DRIVER = CUDART_VERSION >= 13000 ? 580 : 525 };

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/claim.h"
+#include "core/select/claim.h"
 #include "cuda/diagnosis.h"
 #include "cuda/driver.h"
 #include "cuda/nvml.h"

@@ -1,7 +1,7 @@
 // Which GPUs this process may use, and what CUDA calls them.
 #pragma once
 
-#include "core/gpus.h"
+#include "core/device/gpus.h"
 
 // Initialises the driver, creates no context, and says why if the device cannot be used.
 Status cuda_ordinal(const Device *device, int *ordinal);

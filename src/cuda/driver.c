@@ -1,6 +1,6 @@
 #include "cuda/driver.h"
 
-#include "core/library.h"
+#include "core/base/library.h"
 
 Driver driver;
 

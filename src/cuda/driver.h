@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #define DRIVER_FUNCTIONS(X) \
   X(cuCtxGetCurrent)        \

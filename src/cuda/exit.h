@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 // At exit cuBLAS unloads its kernels, and waits for all the GPU's queued work to do so. After this
 // call, a process that fails (as it does on Ctrl-C) while the device is busy ends without that.

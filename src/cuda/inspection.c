@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/library.h"
-#include "core/text.h"
+#include "core/base/library.h"
+#include "core/base/text.h"
 #include "cuda/diagnosis.h"
 #include "cuda/discovery.h"
 #include "cuda/matmul/blas.h"

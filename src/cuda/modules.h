@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 // The best that this build has for a GPU.
 typedef enum { CODE_NONE, CODE_PTX, CODE_MACHINE } Code;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/library.h"
+#include "core/base/library.h"
 
 // Not every toolkit has nvml.h, so the little that is needed is declared here.
 typedef struct NvmlDevice *Handle;

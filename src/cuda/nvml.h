@@ -2,7 +2,7 @@
 // leaves a process free to fork. Any of its answers may be missing.
 #pragma once
 
-#include "core/gpus.h"
+#include "core/device/gpus.h"
 
 enum { NVML_NO_PERMISSION = 4, NVML_NO_LIBRARY = 12, NVML_VERSION_MISMATCH = 18 };
 

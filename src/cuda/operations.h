@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.h"
+#include "core/device/backend.h"
 
 extern const Operation cuda_transfer, cuda_copy, cuda_map, cuda_generate;
 extern const Operation cuda_reduce, cuda_scan, cuda_softmax;

@@ -1,5 +1,5 @@
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 Status cuda_open_peers(Device *first, Device *second, bool *opened);

@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 extern const Backend cuda_backend;
 

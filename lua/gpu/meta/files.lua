@@ -27,7 +27,7 @@ function gpu.load(path, options) end
 
 ---@alias gpu.FileForm "little"|"big"|"text"
 
---- Internal to gpu.save and gpu.load. An encoding is a dtype or a name in src/core/encoding.c.
+--- Internal to gpu.save and gpu.load. An encoding is a dtype or a name in src/core/io/encoding.c.
 ---@class gpu.File
 local File = {}
 

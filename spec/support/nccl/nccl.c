@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "queue.h"
 
 enum { MOST_RANKS = 8, MOST_BYTES = 1 << 20 };

@@ -13,7 +13,7 @@
 #include <cuda_runtime_api.h>
 #pragma GCC visibility pop
 
-#include "core/plans/seal.h"
+#include "core/plans/checksum.h"
 
 // That one library answers to the driver's name too.
 #define SIMULATED(name) ((__typeof__(name) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))

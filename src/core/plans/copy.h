@@ -1,7 +1,7 @@
 // Copying operand 1 of a walk to operand 0, on one device, converting as `convert_elements` does.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/walk.h"
 
 typedef struct {

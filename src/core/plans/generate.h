@@ -2,7 +2,7 @@
 // numbers and arithmetic sequences. The CPU and the GPU run this same code.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/shared.h"
 
 // One call that fills a tensor is one draw, whatever its size.

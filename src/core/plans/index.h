@@ -1,7 +1,7 @@
 // Reading or writing a tensor at indices along one dimension.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/walk.h"
 
 typedef enum {

@@ -5,7 +5,7 @@
 //   M  a mask          s  an optional scale before a tensor; 1 if left out
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/shared.h"
 #include "core/plans/walk.h"
 

@@ -2,7 +2,7 @@
 // as doubles, and integers in 64 bits.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/folds.h"
 #include "core/plans/lines.h"
 

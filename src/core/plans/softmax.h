@@ -2,7 +2,7 @@
 // -∞, gives NaN throughout.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "core/plans/lines.h"
 
 // Lines are not empty. The result overlaps the input only by being the very same elements.

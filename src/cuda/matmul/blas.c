@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/library.h"
+#include "core/base/library.h"
 #include "cuda/runtime.h"
 
 #define FUNCTIONS(X)               \

@@ -3,8 +3,8 @@
 
 #include <cublasLt.h>
 
-#include "core/backend.h"
-#include "core/gpus.h"
+#include "core/device/backend.h"
+#include "core/device/gpus.h"
 #include "core/plans/matmul.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // The matrix product on a GPU.
 #pragma once
 
-#include "core/backend.h"
+#include "core/device/backend.h"
 
 extern const Operation cuda_matmul;
 

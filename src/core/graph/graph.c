@@ -1,0 +1,168 @@
+#include "core/graph/graph.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/runtime/transfer.h"
+
+// On the CPU, one recorded operation.
+typedef struct Step {
+  struct Step *next;
+  const Operation *operation;
+  Launch launch;
+  _Alignas(max_align_t) char plan[];
+} Step;
+
+struct Graph {
+  Place *place;
+  uint64_t serial;
+  Stream *recorder;
+  void *handle;
+  Step *steps, **next_step;
+
+  Access *accesses; // each holds a reference; the first `named_count` belong to the user's tensors
+  int access_count, access_capacity, named_count;
+  Memory *scratch, *generator; // among the accesses
+  uint64_t draws;
+};
+
+Status graph_begin(Place *place, Graph **begun) {
+  static atomic_uint_fast64_t serials;
+  TRY(check_not_recording(place->session, "another capture"));
+  Stream *recorder = NULL;
+  TRY(stream_with_role(place, STREAM_RECORDER, &recorder));
+  Graph *graph = malloc(sizeof *graph);
+  if (!graph) return NO_HOST_MEMORY();
+  *graph = (Graph){place_retain(place), ++serials, recorder, .next_step = &graph->steps};
+  Status status = place->backend->is_host
+                      ? STATUS_OK
+                      : place->backend->begin_graph(place->device, recorder->handle);
+  if (status == STATUS_OK)
+    *begun = place->session->recording = graph;
+  else
+    graph_destroy(graph);
+  return status;
+}
+
+Status graph_check_place(const Graph *graph, const Place *place) {
+  if (place == graph->place) return STATUS_OK;
+  return INVALID("gpu.capture is recording %s, and could not replay work on %s",
+                 graph->place->device->label, place->device->label);
+}
+
+static Status keep(Graph *graph, Access access) {
+  Memory *memory = access.memory;
+  if (!memory) return STATUS_OK;
+  if (memory->recorded_in == graph->serial) {
+    graph->accesses[memory->recorded_at].writes |= access.writes;
+    return STATUS_OK;
+  }
+  if (graph->access_count == graph->access_capacity) {
+    int capacity = 2 * graph->access_capacity + 16;
+    Access *accesses = realloc(graph->accesses, capacity * sizeof *accesses);
+    if (!accesses) return NO_HOST_MEMORY();
+    graph->accesses = accesses;
+    graph->access_capacity = capacity;
+  }
+  memory->recorded_in = graph->serial;
+  memory->recorded_at = graph->access_count;
+  graph->accesses[graph->access_count++] = (Access){memory_retain(memory), access.writes};
+  return STATUS_OK;
+}
+
+static Status allocate_kept(Graph *graph, size_t bytes, Memory **kept) {
+  OWNED_MEMORY memory = NULL;
+  TRY(memory_create(graph->place, bytes, NULL, &memory));
+  TRY(keep(graph, (Access){memory, true}));
+  *kept = memory;
+  return STATUS_OK;
+}
+
+// Recorded operations run one after another, so they can share their scratch.
+Status graph_scratch(Graph *graph, size_t bytes, Memory **scratch) {
+  if (!graph->scratch || graph->scratch->bytes < bytes)
+    TRY(allocate_kept(graph, bytes, &graph->scratch));
+  *scratch = memory_retain(graph->scratch);
+  return STATUS_OK;
+}
+
+Status graph_generator(Graph *graph, const Generator **at_replay, uint64_t **draws) {
+  if (!graph->generator) TRY(allocate_kept(graph, sizeof(Generator), &graph->generator));
+  *at_replay = graph->generator->data;
+  *draws = &graph->draws;
+  return STATUS_OK;
+}
+
+Status graph_record(Graph *graph, const Task *task, Launch launch) {
+  for (int i = 0; i < task->access_count; i++) TRY(keep(graph, task->accesses[i]));
+  const Backend *backend = graph->place->backend;
+  launch.stream = graph->recorder->handle;
+  launch.recording = !backend->is_host;
+  if (!backend->is_host) return backend->run(task->operation, &launch, task->plan);
+
+  Step *step = malloc(sizeof *step + task->plan_size);
+  if (!step) return NO_HOST_MEMORY();
+  *step = (Step){NULL, task->operation, launch};
+  memcpy(step->plan, task->plan, task->plan_size);
+  *graph->next_step = step;
+  graph->next_step = &step->next;
+  return STATUS_OK;
+}
+
+Status graph_end(Graph *graph) {
+  Place *place = graph->place;
+  place->session->recording = NULL;
+  Status status =
+      place->backend->is_host
+          ? STATUS_OK
+          : place->backend->end_graph(place->device, graph->recorder->handle, &graph->handle);
+  // What was freed while recording is a temporary, and now the graph's alone.
+  for (int i = 0; i < graph->access_count; i++) {
+    Access access = graph->accesses[i];
+    if (access.memory->abandoned) continue;
+    graph->accesses[i] = graph->accesses[graph->named_count];
+    graph->accesses[graph->named_count++] = access;
+  }
+  return status;
+}
+
+static Status launch(const Graph *graph, Stream *stream) {
+  Place *place = graph->place;
+  if (graph->handle)
+    return place->backend->launch_graph(place->device, stream->handle, graph->handle);
+  for (const Step *step = graph->steps; step; step = step->next)
+    TRY(place->backend->run(step->operation, &step->launch, step->plan));
+  return place_check_fault(place);
+}
+
+Status graph_replay(Graph *graph) {
+  Place *place = graph->place;
+  TRY(check_not_interrupted(place->session));
+  TRY(check_not_recording(place->session, "a replay"));
+  for (int i = 0; i < graph->named_count; i++)
+    if (graph->accesses[i].memory->abandoned)
+      return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
+
+  Generator *generator = &place->session->generators[place->device->index];
+  if (graph->generator) TRY(memory_write(graph->generator, 0, generator, sizeof *generator));
+  TRY(stream_make_room(place->current, SEVERAL_LAUNCHES));
+  TRY(accesses_begin(place->current, graph->accesses, graph->access_count));
+  Status status = launch(graph, place->current);
+  if (status == STATUS_OK) generator->draws += graph->draws;
+  TRY(accesses_end(place->current, graph->accesses, graph->access_count));
+  return status;
+}
+
+void graph_destroy(Graph *graph) {
+  Place *place = graph->place;
+  if (graph->handle) place->backend->destroy_graph(place->device, graph->handle);
+  while (graph->steps) {
+    Step *step = graph->steps;
+    graph->steps = step->next;
+    free(step);
+  }
+  for (int i = 0; i < graph->access_count; i++) memory_release(&graph->accesses[i].memory);
+  free(graph->accesses);
+  free(graph);
+  place_release(place);
+}

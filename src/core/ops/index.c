@@ -1,0 +1,155 @@
+#include "core/ops/index.h"
+
+#include "core/ops/sort.h"
+#include "core/runtime/task.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/result.h"
+#include "core/tensor/view.h"
+#include "core/tensor/walk.h"
+
+// Finds the shape that the operation walks, and a view of the indices that expands to it.
+static Status check_index(const IndexCall *call, const Tensor *indexed, Shape *shape,
+                          Tensor *index) {
+  int dimension = call->dimension;
+  *index = *call->index;
+  *shape = indexed->shape;
+  TRY(check_same_place(indexed, index));
+  if (index->dtype != DTYPE_INT64 && index->dtype != DTYPE_INT32)
+    return INVALID("the indices are %s; they must be int64 or int32. Convert them with :long()",
+                   dtype_name(index->dtype));
+  if (call->slices) {
+    if (index->shape.rank > 1)
+      return INVALID("the indices are %s; they must be a vector. Use :view(-1)",
+                     shape_text(&index->shape).text);
+    Shape lined_up = {shape->rank};
+    shape->size[dimension] = tensor_count(index);
+    for (int d = 0; d < shape->rank; d++) lined_up.size[d] = d == dimension ? shape->size[d] : 1;
+    view_reshape(index, &lined_up);
+  } else {
+    shape->size[dimension] = index->shape.size[dimension];
+    if (!shape_equal(shape, &index->shape))
+      return INVALID("the indices are %s and the tensor is %s; they may differ only in the size of "
+                     "dimension %d",
+                     shape_text(&index->shape).text, shape_text(&indexed->shape).text,
+                     dimension + 1);
+  }
+  return shape_check(shape);
+}
+
+static void move_dimension(Tensor *view, int from, int to) {
+  for (int way = from < to ? 1 : -1; from != to; from += way)
+    view_transpose(view, from, from + way);
+}
+
+// The source under `shape`. As in Torch7, a slice need only have as many elements as the target's,
+// and a scatter leaves out what lies beyond its indices.
+static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *shape) {
+  int dimension = call->dimension;
+  Tensor source = *call->source, model = {.shape = *shape};
+  int64_t length = dimension < source.shape.rank ? source.shape.size[dimension] : -1;
+  if (!call->slices && source.shape.rank == shape->rank && length > shape->size[dimension])
+    TRY(view_narrow(&source, dimension, 0, shape->size[dimension]));
+  if (view_expand(&source, shape) || (source.shape.rank == 0 && shape_count(shape) == 0)) {
+    tensor_assign(owned, &source);
+    return STATUS_OK;
+  }
+  if (!call->slices || length != shape->size[dimension] ||
+      tensor_count(&source) != shape_count(shape))
+    return INVALID("the source is %s, but these indices need %s",
+                   shape_text(&call->source->shape).text, shape_text(shape).text);
+  move_dimension(&source, dimension, 0);
+  move_dimension(&model, dimension, 0);
+  TRY(tensor_conform(owned, &source, &model.shape));
+  move_dimension(owned, 0, dimension);
+  return STATUS_OK;
+}
+
+// The tensors of one plan. `source` and `origin` may be NULL.
+typedef struct {
+  const Tensor *target, *source, *index, *origin;
+} Operands;
+
+static Status submit_index(const IndexCall *call, const Shape *shape, Operands given) {
+  if (shape_count(shape) == 0) return STATUS_OK;
+  int dimension = call->dimension;
+  Tensor target = *given.target, source = given.source ? *given.source : target,
+         index = *given.index, position = {index.storage, .shape = *shape};
+  IndexPlan plan = {call->op, target.dtype, index.dtype,
+                    (call->op == INDEX_GATHER ? source : target).shape.size[dimension],
+                    shape->size[dimension]};
+  target.shape = source.shape = *shape;
+  view_expand(&index, shape);
+  position.stride[dimension] = 1;
+  const Tensor *operands[MAX_OPERANDS] = {&target, given.source ? &source : NULL, &index,
+                                          &position};
+  walk_build(&plan.walk, operands);
+  for (int i = 0; i < AT_POSITION; i++)
+    if (operands[i]) plan.step[i] = operands[i]->stride[dimension];
+  if (given.origin) plan.origin = tensor_data(given.origin);
+  if (!given.source) scalar_store(target.dtype, &plan.value, call->value);
+  Place *place = tensor_place(&target);
+  return SUBMIT(place, place->backend->index, plan, writing(&target), reading(given.source),
+                reading(&index), reading(given.origin));
+}
+
+static Status gather(Tensor *result, const IndexCall *call) {
+  const Tensor *source = call->source;
+  Shape shape;
+  Tensor index;
+  TRY(check_index(call, source, &shape, &index));
+  OWNED Tensor out = {0};
+  TRY(result_open(&out, result, tensor_place(source), source->dtype, &shape));
+  if (tensors_overlap(&out, source) || tensors_overlap(&out, &index)) TRY(result_divert(&out));
+  TRY(submit_index(call, &shape, (Operands){&out, source, &index}));
+  return result_close(result, &out);
+}
+
+// Whether equal indices must first be brought together. The CPU writes in order, and needs that
+// only to round a sum once. A GPU adds wide integers atomically; otherwise each of its threads can
+// search its whole line for duplicates, which beats a sort while there is little to search.
+static bool sorts_first(const IndexCall *call, const Tensor *target, const Shape *shape) {
+  enum { ALWAYS_SEARCHED = 8, LONGEST_SEARCH = 512, MOST_COMPARISONS = 1 << 25 };
+  int64_t length = shape->size[call->dimension];
+  size_t element_size = dtype_size(target->dtype);
+  if (call->op == INDEX_FILL) return false;
+  if (tensor_place(target)->backend->is_host) return call->op == INDEX_ADD && element_size == 2;
+  if (call->op == INDEX_ADD && !dtype_is_float(target->dtype) && element_size > 1) return false;
+  return length > ALWAYS_SEARCHED &&
+         (length > LONGEST_SEARCH || shape_count(shape) > MOST_COMPARISONS / length);
+}
+
+static Status scatter(const Tensor *target, const IndexCall *call) {
+  Shape shape;
+  Tensor given_index;
+  TRY(check_index(call, target, &shape, &given_index));
+  TRY(check_writable(target));
+  OWNED Tensor source = {0};
+  OWNED Tensor index = {0};
+  OWNED Tensor origin = {0};
+  if (call->source) {
+    TRY(check_same_kind(target, call->source));
+    TRY(conform_source(&source, call, &shape));
+    if (tensors_overlap(target, &source)) TRY(tensor_clone(&source, &source));
+  } else {
+    TRY(scalar_check(call->value, target->dtype));
+  }
+  if (sorts_first(call, target, &shape)) {
+    // Lines that an expanded tensor repeats need sorting only once.
+    for (int d = 0; d < shape.rank; d++)
+      if (d != call->dimension && given_index.stride[d] == 0 && shape.size[d] > 0)
+        given_index.shape.size[d] = 1;
+    SortCall sort = {call->dimension, 0, shape.size[call->dimension],
+                     .largest_index = target->shape.size[call->dimension]};
+    TRY(tensor_sort(&index, &origin, &given_index, &sort));
+  } else if (tensors_overlap(target, &given_index)) {
+    TRY(tensor_clone(&index, &given_index));
+  }
+  return submit_index(call, &shape,
+                      (Operands){target, source.storage ? &source : NULL,
+                                 index.storage ? &index : &given_index,
+                                 origin.storage ? &origin : NULL});
+}
+
+Status tensor_index(Tensor *target, const IndexCall *call) {
+  return call->op == INDEX_GATHER ? gather(target, call) : scatter(target, call);
+}

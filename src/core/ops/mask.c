@@ -1,0 +1,119 @@
+#include "core/ops/mask.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/ops/map.h"
+#include "core/ops/scan.h"
+#include "core/plans/mask.h"
+#include "core/runtime/task.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/result.h"
+#include "core/tensor/view.h"
+
+// A mask as the plan wants it: contiguous bytes, and their running totals.
+typedef struct {
+  Tensor mask, totals;
+} Marks;
+
+static void release_marks(Marks *marks) {
+  tensor_release(&marks->mask);
+  tensor_release(&marks->totals);
+}
+#define OWNED_MARKS __attribute__((cleanup(release_marks))) Marks
+
+// `elements` and `packed` may be NULL.
+static Status submit_compact(CompactOp op, const Marks *marks, const Tensor *elements,
+                             const Tensor *packed) {
+  const Tensor *mask = &marks->mask;
+  if (tensor_count(mask) == 0) return STATUS_OK;
+  CompactPlan plan = {op,
+                      packed ? packed->dtype : DTYPE_UINT8,
+                      tensor_count(mask),
+                      tensor_data(mask),
+                      tensor_data(&marks->totals),
+                      elements ? tensor_data(elements) : NULL,
+                      packed ? tensor_data(packed) : NULL,
+                      packed ? tensor_count(packed) : 0,
+                      mask->shape.rank};
+  memcpy(plan.size, mask->shape.size, sizeof plan.size);
+  const Tensor *written = op == COMPACT_COUNT    ? &marks->totals
+                          : op == COMPACT_SPREAD ? elements
+                                                 : packed;
+  Place *place = tensor_place(mask);
+  return SUBMIT(place, place->backend->compact, plan, writing(written), reading(mask),
+                reading(&marks->totals), reading(elements), reading(packed));
+}
+
+static Status count_marks(Marks *marks, const Tensor *tensor, const Tensor *mask) {
+  TRY(check_same_place(tensor, mask));
+  TRY(check_mask(mask, tensor->dtype));
+  if (mask->dtype == DTYPE_UINT8)
+    tensor_assign(&marks->mask, mask);
+  else
+    TRY(tensor_map(&marks->mask, &(MapCall){MAP_ne, {{mask}}, UNIT_SCALE}));
+  TRY(tensor_conform(&marks->mask, &marks->mask, &tensor->shape));
+  TRY(tensor_contiguous(&marks->mask, &marks->mask));
+
+  int64_t spans = (tensor_count(tensor) + COMPACT_SPAN - 1) / COMPACT_SPAN;
+  TRY(tensor_create(&marks->totals, tensor_place(tensor), DTYPE_INT64, &(Shape){1, {spans}}));
+  TRY(submit_compact(COMPACT_COUNT, marks, NULL, NULL));
+  return spans > 1 ? tensor_scan(&marks->totals, &marks->totals, 0, FOLD_SUM) : STATUS_OK;
+}
+
+static Status read_total(const Marks *marks, int64_t *total) {
+  TRY(check_not_recording(tensor_place(&marks->mask)->session,
+                          "a result whose size depends on the data"));
+  Tensor last = marks->totals;
+  *total = 0;
+  if (tensor_count(&last) == 0) return STATUS_OK;
+  TRY(view_select(&last, 0, tensor_count(&last) - 1));
+  return tensor_read(&last, total);
+}
+
+Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *mask) {
+  OWNED_MARKS marks = {0};
+  OWNED Tensor elements = {0};
+  OWNED Tensor out = {0};
+  Shape shape = {1};
+  TRY(count_marks(&marks, source, mask));
+  TRY(read_total(&marks, &shape.size[0]));
+  TRY(tensor_contiguous(&elements, source));
+  TRY(result_open_plain(&out, result, tensor_place(source), source->dtype, &shape,
+                        (const Tensor *[]){&elements, &marks.mask, NULL}));
+  TRY(submit_compact(COMPACT_SELECT, &marks, &elements, &out));
+  return result_close(result, &out);
+}
+
+Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor *source) {
+  OWNED_MARKS marks = {0};
+  OWNED Tensor elements = {0};
+  OWNED Tensor packed = {0};
+  TRY(check_same_kind(target, source));
+  TRY(check_writable(target));
+  TRY(count_marks(&marks, target, mask));
+  // A replay cannot stop to count, so there too short a source is an index out of range.
+  int64_t total = 0;
+  if (tensor_count(source) < tensor_count(target) && !tensor_place(target)->session->recording)
+    TRY(read_total(&marks, &total));
+  if (total > tensor_count(source))
+    return INVALID("the mask marks %" PRId64 " elements, but the source has only %" PRId64, total,
+                   tensor_count(source));
+  TRY(tensor_contiguous(&packed, source));
+  bool overlaps = tensors_overlap(target, &packed) || tensors_overlap(target, &marks.mask);
+  TRY(overlaps ? tensor_clone(&elements, target) : tensor_contiguous(&elements, target));
+  TRY(submit_compact(COMPACT_SPREAD, &marks, &elements, &packed));
+  return tensor_copy(target, &elements);
+}
+
+Status tensor_nonzero(Tensor *result, const Tensor *source) {
+  OWNED_MARKS marks = {0};
+  OWNED Tensor out = {0};
+  Shape shape = {2, {0, source->shape.rank}};
+  TRY(count_marks(&marks, source, source));
+  TRY(read_total(&marks, &shape.size[0]));
+  TRY(result_open_plain(&out, result, tensor_place(source), DTYPE_INT64, &shape,
+                        (const Tensor *[]){&marks.mask, NULL}));
+  TRY(submit_compact(COMPACT_LOCATE, &marks, NULL, &out));
+  return result_close(result, &out);
+}

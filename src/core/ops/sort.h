@@ -1,0 +1,14 @@
+// Sorting along a dimension. Equal elements keep their order, and NaN is the greatest.
+#pragma once
+
+#include "core/tensor/tensor.h"
+
+typedef struct {
+  int dimension;
+  int64_t first, kept; // the places to keep of each sorted line, counting from 0
+  bool descending;
+  int64_t largest_index; // if not 0, the elements are indices, and only those in range need sorting
+} SortCall;
+
+// The results are as in core/tensor/result.h. `values` may be NULL.
+Status tensor_sort(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call);

@@ -1,8 +1,0 @@
-// Which pairs of GPUs may copy straight to each other. Some boards offer that and then lose the
-// data without an error, so each direction must pass a test, once in a process.
-#pragma once
-
-#include "core/place.h"
-
-// The test waits for neither GPU's queued work.
-Status peer_check(Place *to, Place *from, bool *direct);

@@ -1,0 +1,27 @@
+// Moving elements between the places that a mask marks and a packed array. All is contiguous.
+#pragma once
+
+#include "core/base/dtype.h"
+#include "core/plans/walk.h"
+
+// The mask is counted in spans of this length, which can then be moved independently.
+enum { COMPACT_SPAN = 1024 };
+
+typedef enum {
+  COMPACT_COUNT,  // totals[span] = the marks in that span
+  COMPACT_SELECT, // packed = the marked elements
+  COMPACT_SPREAD, // the marked elements = packed
+  COMPACT_LOCATE, // packed = their positions in each dimension, counting from 1
+} CompactOp;
+
+typedef struct {
+  CompactOp op;
+  Dtype dtype;
+  int64_t count;
+  const uint8_t *mask;
+  int64_t *totals; // once counted: the marks up to the end of each span
+  void *elements, *packed;
+  int64_t packed_count; // having more marks than this is a fault
+  int rank;
+  int64_t size[MAX_RANK];
+} CompactPlan;

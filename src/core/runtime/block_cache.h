@@ -1,0 +1,19 @@
+// A device's memory, in stream order. A GPU's allocator takes half as long as a launch, so small
+// blocks are kept by the stream that released them, whose later work may use them at once.
+#pragma once
+
+#include "core/runtime/place.h"
+
+enum { BLOCK_CLASSES = 61 }; // 512 B, and four sizes in each doubling up to 16 MiB
+
+typedef struct {
+  void **blocks;
+  int count, capacity;
+  uint64_t last_wanted; // the place's `requests` then
+} Shelf;
+
+Status block_allocate(Stream *stream, size_t bytes, void **data);
+// `bytes` is what was asked for.
+void block_release(Stream *stream, size_t bytes, void *data);
+// Gives what the place's streams have kept to the device's allocator.
+void blocks_release_kept(Place *place);

@@ -1,0 +1,51 @@
+// A block of memory that never moves, and knows which work last wrote and read it.
+#pragma once
+
+#include "core/runtime/stream.h"
+
+typedef struct Memory {
+  Place *place;
+  void *data;
+  size_t bytes;
+  int references;
+  struct Pinned *pinned; // NULL unless it is host memory that GPUs can reach
+  struct {
+    void (*release)(void *owner); // NULL unless the memory is an embedding host's
+    void *owner;
+    struct Memory *next; // among the session's `loans_in_use`
+  } loan;
+  bool abandoned; // its storage was freed or moved elsewhere; a graph may still hold it
+
+  Mark *written;
+  Mark **reads; // since then, the latest on each stream
+  int read_count, read_capacity;
+  Stream *exposed_on; // other code has the address, and may queue work there that no mark covers
+
+  uint64_t recorded_in; // the serial number of the last graph that listed it...
+  int recorded_at;      // ...and where
+} Memory;
+
+// `pinned_by` is NULL, or a GPU where the place is the CPU's. `bytes` is at least 1.
+Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **memory);
+// Wraps memory that is someone else's. `release` is called once no work uses it any more.
+Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
+                     void *owner, Memory **memory);
+// Releases the loans that Lua has dropped and that work has since finished with. For a closed
+// session that is all of them, and it waits.
+void memory_return_loans(Session *session);
+Memory *memory_retain(Memory *memory);
+void memory_release(Memory **reference); // accepts NULL, leaves NULL, and waits for no work
+#define OWNED_MEMORY __attribute__((cleanup(memory_release))) Memory *
+
+// Lets other code read and write the memory, in order with the place's current stream.
+Status memory_expose(Memory *memory);
+
+typedef struct {
+  Memory *memory; // NULL is ignored
+  bool writes;
+} Access;
+
+// Around every use: the first makes the stream wait for conflicting work, the second notes this
+// work for later ones.
+Status accesses_begin(Stream *stream, const Access *accesses, int count);
+Status accesses_end(Stream *stream, const Access *accesses, int count);

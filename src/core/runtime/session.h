@@ -1,0 +1,51 @@
+// What one Lua state owns. Nothing reachable from a session is shared between threads, except its
+// devices, so none of it is locked.
+#pragma once
+
+#include "core/device/device.h"
+#include "core/plans/generate.h"
+
+typedef struct Graph Graph;
+typedef struct Place Place;
+
+typedef struct Session {
+  Device *selected;            // NULL before any selection
+  Device *seat;                // the device that counts this session among its `states`
+  Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
+  Generator generators[MAX_GPUS + 1];
+  Graph *recording;            // inside gpu.capture
+  struct Memory *loans_in_use; // a host's memory that Lua has dropped, but queued work has not
+  bool collection_due;         // some place has outgrown its allowance
+  bool short_of_memory;        // collecting did not help: do without optional scratch
+  bool closed;
+  uint64_t uses;                                // of any stream, so far
+  uint64_t changes;                             // frees, sets and resizes of any tensor, so far
+  bool (*interrupted)(struct Session *session); // polled during every wait
+} Session;
+
+void session_open(Session *session, bool (*interrupted)(Session *session));
+void session_close(Session *session);
+
+// By their seats, the states of one process spread over the GPUs as processes do. NULL is none.
+void session_move_seat(Session *session, Device *device);
+// Goes back to an earlier selection, which may be none.
+Status session_reselect(Session *session, Device *device);
+
+// Restarts the random numbers of every device.
+void session_seed(Session *session, uint64_t seed);
+uint64_t unpredictable_seed(void);
+
+// Starts the device if need be. The session keeps the reference.
+Status session_place(Session *session, Device *device, Place **place);
+
+Status check_not_interrupted(Session *session);
+unsigned interruption_count(void); // of calls, in the whole process
+
+// Calls `poll` until it sets `done` or fails, or the user interrupts. It spins at first and then
+// sleeps, so that short waits are prompt and long ones leave the core free. With no session
+// it cannot be interrupted.
+Status session_wait(Session *session, Status (*poll)(void *subject, bool *done), void *subject);
+// Ends early, with STATUS_INTERRUPTED, if the user interrupts.
+Status session_sleep(Session *session, double seconds);
+
+double monotonic_seconds(void);

@@ -1,0 +1,11 @@
+// Copies between a GPU and ordinary host memory, which a GPU cannot reach: they pass through pinned
+// blocks. They run on the place's current stream, and are finished with the host's bytes on return.
+#pragma once
+
+#include "core/runtime/memory.h"
+
+Status staging_upload(Memory *to, size_t offset, const void *source, size_t bytes);
+Status staging_download(Memory *from, size_t offset, void *target, size_t bytes);
+
+// An upload this small is set aside whole, so it never waits for the stream.
+enum { STAGED_WHOLE = 8 << 20 };

@@ -1,0 +1,23 @@
+// The one way by which work reaches a device: ordered against other streams, given its scratch,
+// and recorded instead of run inside gpu.capture.
+#pragma once
+
+#include "core/runtime/memory.h"
+
+typedef struct {
+  const Operation *operation;
+  const void *plan; // flat, since a recording on the CPU keeps a copy
+  size_t plan_size;
+  const Access *accesses;
+  int access_count;
+} Task;
+
+Status task_submit(Place *place, const Task *task);
+
+// SUBMIT(place, place->backend->map, plan, writing(result), reading(operand))
+#define SUBMIT(place, operation, plan, ...)                                             \
+  task_submit(place, &(Task){operation, &(plan), sizeof(plan), (Access[]){__VA_ARGS__}, \
+                             sizeof((Access[]){__VA_ARGS__}) / sizeof(Access)})
+
+// Refuses, inside gpu.capture, what needs finished work. `what` is "reading a value", say.
+Status check_not_recording(const Session *session, const char *what);

@@ -1,9 +1,0 @@
-// Operations that rewrite every line along a dimension. Arguments are as in core/reduce.h.
-#pragma once
-
-#include "core/plans/scan.h"
-#include "core/tensor.h"
-
-// `fold` is FOLD_SUM or FOLD_PRODUCT.
-Status tensor_scan(Tensor *result, const Tensor *input, int dimension, Fold fold);
-Status tensor_softmax(Tensor *result, const Tensor *input, int dimension, bool logarithm);

@@ -1,0 +1,77 @@
+#include "core/tensor/external_memory.h"
+
+#include <inttypes.h>
+
+#include "core/device/gpus.h"
+
+int loan_ordinal(const Device *device) {
+  return device->backend->is_host ? -1 : device->backend->ordinal(device);
+}
+
+Status loan_device(int ordinal, Device **device) {
+  *device = device_cpu();
+  if (ordinal == -1) return STATUS_OK;
+  TRY(gpus_start_driver());
+  for (int index = gpus_count(NULL); index > 0 && ordinal >= 0; index--) {
+    *device = device_gpu(index);
+    if (loan_ordinal(*device) == ordinal) return STATUS_OK;
+  }
+  return INVALID("CUDA has no device %d. Give the number that cudaSetDevice takes, or GPU_CPU",
+                 ordinal);
+}
+
+static Status arrange(Tensor *view, const Loan *loan) {
+  TRY(shape_check(&loan->shape));
+  tensor_set_contiguous(view, &loan->shape);
+  int64_t extent = 0, reach = 0;
+  for (int d = 0; d < loan->shape.rank && loan->strides; d++) {
+    int64_t stride = view->stride[d] = loan->strides[d];
+    if (stride < 0 || __builtin_mul_overflow(stride, loan->shape.size[d], &reach) ||
+        __builtin_add_overflow(extent, reach, &extent) || extent > MAX_ELEMENTS)
+      return INVALID("stride %d is %" PRId64 "; strides cannot be negative, or reach past 2^59",
+                     d + 1, stride);
+  }
+  return STATUS_OK;
+}
+
+// A kernel that met a wrong address would end the GPU for the whole process.
+static Status check_address(Place *place, const Tensor *view, char *data, size_t bytes) {
+  if (!data) return INVALID("the data of a %s tensor cannot be NULL", tensor_text(view).text);
+  if ((uintptr_t)data % dtype_size(view->dtype) != 0)
+    return INVALID("the address %p is not a multiple of %zu, as %s needs", (void *)data,
+                   dtype_size(view->dtype), dtype_name(view->dtype));
+  if (place->backend->is_host) return STATUS_OK;
+  bool holds = false;
+  TRY(place->backend->holds(place->device, data, &holds));
+  if (holds) TRY(place->backend->holds(place->device, data + bytes - 1, &holds));
+  if (holds) return STATUS_OK;
+  return INVALID("the %s at %p are not memory of CUDA's device %d (%s). Check the device and the "
+                 "sizes; for host memory, give GPU_CPU",
+                 bytes_text(bytes).text, (void *)data, loan_ordinal(place->device),
+                 place->device->label);
+}
+
+static Status follow_lender(Place *place, void *stream) {
+  void *event = NULL;
+  TRY(place->backend->record_event(place->device, stream, false, &event));
+  Status status = place->backend->follow_event(place->device, place->current->handle, event);
+  place->backend->destroy_event(place->device, event);
+  return status;
+}
+
+static void keep(void *owner) { (void)owner; }
+
+Status loan_accept(Tensor *owned, Place *place, const Loan *loan) {
+  OWNED Tensor tensor = {.dtype = loan->dtype};
+  TRY(arrange(&tensor, loan));
+  size_t bytes = tensor_extent(&tensor) * dtype_size(tensor.dtype);
+  if (bytes > 0) TRY(check_address(place, &tensor, loan->data, bytes));
+  if (loan->stream && place->backend->is_host)
+    return INVALID("host memory has no stream. Wait for the stream first, and give NULL");
+  if (loan->stream) TRY(follow_lender(place, loan->stream));
+  TRY(storage_create(place, 0, NULL, &tensor.storage));
+  TRY(memory_borrow(place, loan->data, bytes, loan->release ? loan->release : keep, loan->owner,
+                    &tensor.storage->memory));
+  tensor_assign(owned, &tensor);
+  return STATUS_OK;
+}

@@ -1,0 +1,45 @@
+#include "core/tensor/lines.h"
+
+#include "core/tensor/walk.h"
+
+void lines_along(Lines *lines, const Tensor *const operands[LINE_OPERANDS], int dimension) {
+  Tensor starts = *operands[LINE_INPUT];
+  lines->length = starts.shape.size[dimension];
+  starts.shape.size[dimension] = 1;
+  walk_build(&lines->starts,
+             (const Tensor *[MAX_OPERANDS]){&starts, operands[LINE_RESULT], operands[LINE_EXTRA]});
+  for (int i = 0; i < LINE_OPERANDS; i++)
+    lines->step[i] = operands[i] ? operands[i]->stride[dimension] : 0;
+}
+
+// The finest dimension, unless it is short and another is longer: every line has its cost.
+static int choose_dimension(const Walk *walk) {
+  const int64_t long_enough = 256;
+  int chosen = walk->rank - 1;
+  for (int d = chosen - 1; d >= 0 && walk->size[chosen] < long_enough; d--)
+    if (walk->size[d] > walk->size[chosen]) chosen = d;
+  return chosen;
+}
+
+static void remove_dimension(Walk *walk, int dimension) {
+  walk->count /= walk->size[dimension];
+  walk->size[dimension] = 1;
+  if (walk->rank > 1) walk->rank--;
+  for (int d = dimension; d < walk->rank && walk->count > 1; d++) {
+    walk->size[d] = walk->size[d + 1];
+    for (int i = 0; i < LINE_OPERANDS; i++) walk->stride[i][d] = walk->stride[i][d + 1];
+  }
+}
+
+void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, const Tensor *result) {
+  *lines = (Lines){{.rank = 1, .count = 1, .size = {1}}};
+  Walk *walk = &lines->starts;
+  if (tensor_count(input) > 0) {
+    walk_build(walk, (const Tensor *[MAX_OPERANDS]){[LINE_INPUT] = input, [LINE_EXTRA] = paired});
+    int dimension = choose_dimension(walk);
+    lines->length = walk->size[dimension];
+    for (int i = 0; i < LINE_OPERANDS; i++) lines->step[i] = walk->stride[i][dimension];
+    remove_dimension(walk, dimension);
+  }
+  walk->data[LINE_RESULT] = tensor_data(result);
+}

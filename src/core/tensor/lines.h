@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/plans/lines.h"
+#include "core/tensor/tensor.h"
+
+// The lines along a dimension; there is at least one. The operands have the input's sizes in every
+// other dimension, and the last may be NULL.
+void lines_along(Lines *lines, const Tensor *const operands[LINE_OPERANDS], int dimension);
+// Lines that cover the input, and `paired` if given, in any order. All lead to the one `result`.
+void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, const Tensor *result);

@@ -1,0 +1,63 @@
+#include "core/tensor/storage.h"
+
+#include <stdlib.h>
+
+#include "core/base/text.h"
+#include "core/runtime/transfer.h"
+
+Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created) {
+  static atomic_uint_fast64_t ids;
+  Storage *storage = malloc(sizeof *storage);
+  if (!storage) return NO_HOST_MEMORY();
+  *storage = (Storage){place_retain(place), NULL, pinned_by, ++ids, .references = 1};
+  Status status = storage_grow(storage, bytes);
+  if (status == STATUS_OK)
+    *created = storage;
+  else
+    storage_release(&storage);
+  return status;
+}
+
+Storage *storage_retain(Storage *storage) {
+  storage->references++;
+  return storage;
+}
+
+void storage_release(Storage **reference) {
+  Storage *storage = *reference;
+  *reference = NULL;
+  if (!storage || --storage->references > 0) return;
+  memory_release(&storage->memory);
+  place_release(storage->place);
+  free(storage);
+}
+
+static void abandon_memory(Storage *storage) {
+  if (storage->memory) storage->memory->abandoned = true;
+  memory_release(&storage->memory);
+}
+
+Status storage_grow(Storage *storage, size_t bytes) {
+  Memory *old = storage->memory;
+  if (bytes <= storage_bytes(storage)) return STATUS_OK;
+  if (old && old->loan.release)
+    return INVALID("the memory is the host program's, and cannot grow from %s to %s",
+                   bytes_text(old->bytes).text, bytes_text(bytes).text);
+  OWNED_MEMORY memory = NULL;
+  TRY(memory_create(storage->place, bytes, storage->pinned_by, &memory));
+  if (old) TRY(memory_transfer(memory, 0, old, 0, old->bytes));
+  abandon_memory(storage);
+  storage->memory = memory_retain(memory);
+  return STATUS_OK;
+}
+
+void storage_free(Storage *storage) {
+  Session *session = storage->place->session;
+  if (session) session->changes++;
+  storage->freed = true;
+  abandon_memory(storage);
+}
+
+Status storage_expose(Storage *storage) {
+  return storage->memory ? memory_expose(storage->memory) : STATUS_OK;
+}

@@ -1,0 +1,28 @@
+// What the views of one tensor or buffer share. It can grow or be freed under them, safely: they
+// hold the storage, never its address.
+#pragma once
+
+#include "core/runtime/memory.h"
+
+typedef struct {
+  Place *place;
+  Memory *memory; // NULL when empty or freed
+  Device *pinned_by;
+  uint64_t id;
+  int references;
+  bool freed;
+} Storage;
+
+Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created);
+Storage *storage_retain(Storage *storage);
+void storage_release(Storage **reference); // accepts NULL, and leaves NULL
+
+static inline size_t storage_bytes(const Storage *storage) {
+  return storage->memory ? storage->memory->bytes : 0;
+}
+
+// Keeps the contents, and never shrinks.
+Status storage_grow(Storage *storage, size_t bytes);
+void storage_free(Storage *storage);
+// Lets other code read and write the memory, in order with the current stream.
+Status storage_expose(Storage *storage);

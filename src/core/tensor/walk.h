@@ -1,0 +1,6 @@
+#pragma once
+
+#include "core/tensor/tensor.h"
+
+// The operands have the first one's shape, which is not empty. Later ones may be NULL.
+void walk_build(Walk *walk, const Tensor *const operands[MAX_OPERANDS]);

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "core/tensor.h"
-
-// The operands have the first one's shape, which is not empty. Later ones may be NULL.
-void walk_build(Walk *walk, const Tensor *const operands[MAX_OPERANDS]);

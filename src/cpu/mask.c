@@ -1,0 +1,45 @@
+#include "core/plans/mask.h"
+
+#include <string.h>
+
+#include "cpu/operations.h"
+
+static void count_spans(const CompactPlan *plan) {
+  for (int64_t start = 0; start < plan->count; start += COMPACT_SPAN) {
+    int64_t length = plan->count - start < COMPACT_SPAN ? plan->count - start : COMPACT_SPAN;
+    uint16_t marks = 0;
+    for (int64_t i = 0; i < length; i++) marks += plan->mask[start + i] != 0;
+    plan->totals[start / COMPACT_SPAN] = marks;
+  }
+}
+
+static inline void move_mark(const CompactPlan *plan, int64_t at, int64_t nth, size_t size) {
+  if (plan->op == COMPACT_SELECT) {
+    memcpy((char *)plan->packed + nth * size, (char *)plan->elements + at * size, size);
+  } else if (plan->op == COMPACT_SPREAD) {
+    memcpy((char *)plan->elements + at * size, (char *)plan->packed + nth * size, size);
+  } else {
+    for (int d = plan->rank - 1; d >= 0; at /= plan->size[d--])
+      ((int64_t *)plan->packed)[nth * plan->rank + d] = at % plan->size[d] + 1;
+  }
+}
+
+static Status compact(const Launch *launch, const void *untyped) {
+  const CompactPlan *plan = untyped;
+  if (plan->op == COMPACT_COUNT) {
+    count_spans(plan);
+    return STATUS_OK;
+  }
+  int64_t total = plan->totals[(plan->count - 1) / COMPACT_SPAN];
+  if (total > plan->packed_count) {
+    *launch->fault = (Fault){total, plan->packed_count, true};
+    return STATUS_OK;
+  }
+  size_t size = dtype_size(plan->dtype);
+  for (int64_t span = 0, nth = 0; nth < total; span++)
+    for (int64_t at = span * COMPACT_SPAN; nth < plan->totals[span]; at++)
+      if (plan->mask[at]) move_mark(plan, at, nth++, size);
+  return STATUS_OK;
+}
+
+const Operation cpu_compact = {compact, .checks_indices = true};
