@@ -30,7 +30,7 @@ SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
 ifeq ($(FLAVOUR),cpu)
   SOURCES += $(wildcard src/cuda/absent.c)
 else
-  SOURCES += $(filter-out src/cuda/absent.c,$(wildcard src/cuda/*.c src/cuda/*/*.c))
+  SOURCES += $(filter-out src/cuda/absent.c,$(wildcard src/cuda/*.c src/cuda/*/*.c src/cuda/*/*/*.c))
   KERNELS := $(wildcard kernels/*.cu kernels/*/*.cu)
   C_OPTIONS += -isystem "$(CUDA_INCDIR)" -DCUDA_TARGETS='"$(strip $(TARGETS))"' \
                -DCUDA_INCLUDE_FOLDER='"$(CUDA_INCDIR)"'

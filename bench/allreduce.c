@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/collectives_nccl.h"
+#include "cuda/nccl/api.h"
 
 #pragma GCC visibility push(default)
 

@@ -1,7 +1,7 @@
 // Copies within a GPU: packed, transposed through shared memory, or with any strides.
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
 #include "kernels/elementwise.h"
-#include "kernels/walk.cuh"
 
 namespace {
 

@@ -1,7 +1,7 @@
 #include "core/plans/sampling.h"
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
 #include "kernels/elementwise.h"
-#include "kernels/walk.cuh"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/plans/fault.h"
-#include "kernels/warp.cuh"
+#include "kernels/common/warp.cuh"
 
 // The fault lies across the bus, so one thread speaks for its warp.
 __device__ inline void raise_fault(volatile Fault *fault, int64_t index, int64_t size) {

@@ -1,9 +1,9 @@
 // Gathering and scattering, a thread for each element of the walk. Of the threads whose indices are
 // equal, one alone writes: the last to scatter, and the first to add.
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
 #include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
-#include "kernels/walk.cuh"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // The dtypes have files of their own, so that they compile side by side.
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
 #include "kernels/elementwise.h"
 
 template <typename T> cudaError_t launch_map_of(const MapPlan &plan, cudaStream_t stream);

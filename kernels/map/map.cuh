@@ -3,9 +3,9 @@
 #pragma once
 
 #include "core/plans/map.h"
-#include "kernels/element.cuh"
-#include "kernels/retry.h"
-#include "kernels/walk.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/retry.h"
+#include "kernels/common/walk.cuh"
 
 template <MapOp Op> struct Formula;
 

@@ -4,10 +4,10 @@
 
 #include <atomic>
 
-#include "kernels/element.cuh"
-#include "kernels/launch.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/common/warp.cuh"
 #include "kernels/matmul/launchers.h"
-#include "kernels/warp.cuh"
 
 template <typename Stored> struct Operand {
   const Stored *data;

@@ -5,9 +5,9 @@
 // multiply, each 64 rows of the tile.
 #include <algorithm>
 
+#include "kernels/common/retry.h"
 #include "kernels/matmul/packed.cuh"
 #include "kernels/matmul/store.cuh"
-#include "kernels/retry.h"
 #if HOPPER_CODE
 #include "kernels/matmul/ring.cuh"
 #endif

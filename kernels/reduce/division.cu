@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/walk.cuh"
+#include "kernels/common/walk.cuh"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include "core/plans/reduce.h"
 #include "core/plans/scan.h"
 #include "core/plans/softmax.h"
-#include "kernels/warp.cuh"
+#include "kernels/common/warp.cuh"
 
 constexpr int BLOCK_THREADS = 256, MAX_BLOCK_THREADS = 1024;
 constexpr int PACK_BYTES = 16;

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "core/plans/reduce.h"
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
 
 template <typename V> using Widest = std::conditional_t<is_integer<V>, int64_t, double>;
 template <typename V> constexpr V LOWEST_FINITE = std::numeric_limits<V>::lowest();

@@ -1,7 +1,7 @@
 // The dtypes have files of their own, so that they compile side by side.
 #include "kernels/reduce/launchers.h"
 
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
 #include "kernels/reduce/division.h"
 
 template <typename T> cudaError_t launch_reduce_of(const ReducePlan &, void *, cudaStream_t);

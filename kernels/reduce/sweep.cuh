@@ -1,7 +1,7 @@
 // Reading a part of a line with several loads in flight.
 #pragma once
 
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
 #include "kernels/reduce/team.cuh"
 
 template <typename T> constexpr int PACK_LANES = PACK_BYTES / sizeof(T);

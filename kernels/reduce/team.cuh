@@ -3,8 +3,8 @@
 
 #include <cstring>
 
+#include "kernels/common/walk.cuh"
 #include "kernels/reduce/division.h"
-#include "kernels/walk.cuh"
 
 // Lines as a kernel sees them.
 struct Work {

@@ -1,10 +1,10 @@
 // A GPU as a device: memory, streams, events and graphs on the CUDA runtime.
 #include <stdint.h>
 
-#include "cuda/collectives.h"
-#include "cuda/discovery.h"
-#include "cuda/matmul/matmul.h"
+#include "cuda/machine/discovery.h"
+#include "cuda/nccl/collectives.h"
 #include "cuda/operations.h"
+#include "cuda/ops/matmul/matmul.h"
 #include "cuda/peer.h"
 #include "cuda/runtime.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cuda/runtime.h"
-#include "kernels/anchors.h"
+#include "kernels/common/anchors.h"
 
 // Machine code runs on later GPUs of its own major version, unless it has a letter, as sm_90a has.
 // PTX runs on every later GPU.

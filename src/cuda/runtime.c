@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdint.h>
 
-#include "cuda/discovery.h"
 #include "cuda/driver.h"
 #include "cuda/exit.h"
+#include "cuda/machine/discovery.h"
 #include "cuda/modules.h"
 
 static struct {

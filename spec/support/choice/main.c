@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/matmul/choice.h"
+#include "cuda/ops/matmul/choice.h"
 
 enum {
   DTYPE,

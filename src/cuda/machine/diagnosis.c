@@ -1,4 +1,4 @@
-#include "cuda/diagnosis.h"
+#include "cuda/machine/diagnosis.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include "core/base/library.h"
 #include "core/base/text.h"
 #include "core/select/job.h"
-#include "cuda/nvml.h"
+#include "cuda/machine/nvml.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 #define CONTROL_FILE "/dev/nvidiactl"

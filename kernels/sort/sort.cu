@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/launch.cuh"
 #include "kernels/index/launchers.h"
-#include "kernels/index/tile.cuh"
-#include "kernels/launch.cuh"
+#include "kernels/sort/tile.cuh"
 
 namespace {
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/compiler.h"
 #include "cuda/driver.h"
+#include "cuda/jit/compiler.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/plans/checksum.h"
-#include "cuda/collectives_nccl.h"
+#include "cuda/nccl/api.h"
 
 // Takes over a communicator, which may still be connecting.
 Status watchdog_start(Device *device, Communicator communicator, volatile SealBoard *board,

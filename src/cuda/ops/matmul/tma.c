@@ -1,4 +1,4 @@
-#include "cuda/matmul/boxes.h"
+#include "cuda/ops/matmul/tma.h"
 
 #include "cuda/driver.h"
 #include "kernels/matmul/launchers.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/plans/walk.h"
-#include "kernels/launch.cuh"
+#include "kernels/common/launch.cuh"
 
 // Division by a number that the host knows: one multiplication, for dividends below 2^32.
 struct Divisor {

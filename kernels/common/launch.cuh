@@ -5,7 +5,7 @@
 #include <cuda_runtime.h>
 #include <stdint.h>
 
-#include "kernels/anchor.cuh"
+#include "kernels/common/anchor.cuh"
 
 struct Grid {
   dim3 blocks, threads;

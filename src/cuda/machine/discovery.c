@@ -1,4 +1,4 @@
-#include "cuda/discovery.h"
+#include "cuda/machine/discovery.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "core/select/claim.h"
-#include "cuda/diagnosis.h"
 #include "cuda/driver.h"
-#include "cuda/nvml.h"
+#include "cuda/machine/diagnosis.h"
+#include "cuda/machine/nvml.h"
 #include "cuda/runtime.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -1,4 +1,4 @@
-#include "cuda/matmul/blas.h"
+#include "cuda/ops/matmul/blas.h"
 
 #include <pthread.h>
 #include <stdlib.h>

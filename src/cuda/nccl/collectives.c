@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "core/base/library.h"
-#include "cuda/collectives_watchdog.h"
+#include "cuda/nccl/watchdog.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
-#include "kernels/seal.h"
+#include "kernels/checksum.h"
 
 Nccl nccl;
 

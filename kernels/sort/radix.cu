@@ -4,9 +4,9 @@
 #define NVTX_DISABLE
 #include <cub/device/device_radix_sort.cuh>
 
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
 #include "kernels/index/launchers.h"
-#include "kernels/walk.cuh"
 
 namespace {
 

@@ -1,8 +1,8 @@
 // Masks, a warp for each span. A vote tells each lane how many marks lie before its own.
-#include "kernels/element.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
 #include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
-#include "kernels/walk.cuh"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "cuda/compiler.h"
+#include "cuda/jit/compiler.h"
 
 #include <cuda_runtime_api.h>
 #include <stdio.h>

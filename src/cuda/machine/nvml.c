@@ -1,4 +1,4 @@
-#include "cuda/nvml.h"
+#include "cuda/machine/nvml.h"
 
 #include <limits.h>
 #include <stdio.h>

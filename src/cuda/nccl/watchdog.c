@@ -1,4 +1,4 @@
-#include "cuda/collectives_watchdog.h"
+#include "cuda/nccl/watchdog.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cuda/collectives.h"
+#include "cuda/nccl/collectives.h"
 #include "cuda/runtime.h"
 
 // In seconds.

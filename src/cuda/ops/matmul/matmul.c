@@ -1,12 +1,12 @@
-#include "cuda/matmul/matmul.h"
+#include "cuda/ops/matmul/matmul.h"
 
-#include "cuda/matmul/blas.h"
-#include "cuda/matmul/boxes.h"
-#include "cuda/matmul/choice.h"
 #include "cuda/operations.h"
+#include "cuda/ops/matmul/blas.h"
+#include "cuda/ops/matmul/choice.h"
+#include "cuda/ops/matmul/tma.h"
 #include "cuda/runtime.h"
+#include "kernels/common/retry.h"
 #include "kernels/matmul/launchers.h"
-#include "kernels/retry.h"
 
 static bool packs(MatmulKernel kernel) {
   return kernel == KERNEL_SPLIT || kernel == KERNEL_ALIGNED;

@@ -1,5 +1,5 @@
 // The times here, in microseconds, were fitted on an H200.
-#include "cuda/matmul/choice.h"
+#include "cuda/ops/matmul/choice.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
-// Puts the including file on the list of kernels/anchors.h.
+// Puts the including file on the list of kernels/common/anchors.h.
 #pragma once
 
-#include "kernels/anchors.h"
+#include "kernels/common/anchors.h"
 
 static __global__ void anchor() {}
 

@@ -4,11 +4,11 @@
 
 #include "core/base/library.h"
 #include "core/base/text.h"
-#include "cuda/diagnosis.h"
-#include "cuda/discovery.h"
-#include "cuda/matmul/blas.h"
+#include "cuda/machine/diagnosis.h"
+#include "cuda/machine/discovery.h"
+#include "cuda/machine/nvml.h"
 #include "cuda/modules.h"
-#include "cuda/nvml.h"
+#include "cuda/ops/matmul/blas.h"
 
 static int attribute(const Device *device, enum cudaDeviceAttr name, int otherwise) {
   int ordinal = cuda_known_ordinal(device), value;

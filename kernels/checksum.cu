@@ -1,5 +1,5 @@
-#include "kernels/launch.cuh"
-#include "kernels/seal.h"
+#include "kernels/checksum.h"
+#include "kernels/common/launch.cuh"
 
 namespace {
 

@@ -1,3 +1,0 @@
-#include "kernels/anchors.h"
-
-Anchor *kernel_anchors;

@@ -1,0 +1,3 @@
+#include "kernels/common/anchors.h"
+
+Anchor *kernel_anchors;
