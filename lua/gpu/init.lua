@@ -24,7 +24,7 @@ Tensor.__tostring = lazy "gpu.print"
 require "gpu.methods"
 require "gpu.devices"
 require "gpu.apply"
-require "gpu.shaping"
+require "gpu.ops"
 require "gpu.prompt"
 
 ---@cast gpu gpu

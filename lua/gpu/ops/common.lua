@@ -11,7 +11,7 @@ local common = {
 
 local unpack = table.unpack or unpack
 
---- Raises a cause, to which gpu.shaping adds the name of the call.
+--- Raises a cause, to which gpu.ops adds the name of the call.
 ---@param format string
 function common.fail(format, ...) error(format:format(...), 0) end
 

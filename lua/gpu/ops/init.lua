@@ -3,9 +3,9 @@ local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local homes = {
-  ["gpu.shaping.joining"] = { "cat", "split", "chunk", "repeatTensor" },
-  ["gpu.shaping.matrices"] = { "diag", "tril", "triu", "cross" },
-  ["gpu.shaping.statistics"] = { "mode", "histc", "multinomial" },
+  ["gpu.ops.joining"] = { "cat", "split", "chunk", "repeatTensor" },
+  ["gpu.ops.matrices"] = { "diag", "tril", "triu", "cross" },
+  ["gpu.ops.statistics"] = { "mode", "histc", "multinomial" },
 }
 
 --- Raises a failure as one of the user's call, whichever step inside it failed.

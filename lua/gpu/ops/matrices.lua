@@ -1,5 +1,5 @@
 -- Diagonals, triangles and cross products.
-local common = require "gpu.shaping.common"
+local common = require "gpu.ops.common"
 local gpu = require("gpu.native").functions
 
 local fail, match, shape = common.fail, common.match, common.shape
