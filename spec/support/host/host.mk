@@ -26,6 +26,6 @@ $(SANITIZED_DIR)/host: $(SANITIZED) $(filter %.cu.o,$(OBJECTS))
 # are hidden, since it cannot see the driver's own locks.
 races: $(SANITIZED_DIR)/host all spec-programs
 	@$(IN_BUILD) GPU_HOST="$(CURDIR)/$<" CUDA_VISIBLE_DEVICES= GPU_REQUIRED=0 \
-	  setarch -R $(LUA) spec/support/run.lua spec/embedding_spec.lua
+	  setarch -R $(LUA) spec/support/run.lua spec/runtime/embedding_spec.lua
 
 -include $(SANITIZED:.o=.d)

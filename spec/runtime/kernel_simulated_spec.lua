@@ -7,7 +7,7 @@ simulator.describe("a kernel", function()
       simulator.interpreter,
       "spec/support/run.lua",
       "--tags=checks",
-      "spec/kernel_spec.lua",
+      "spec/runtime/kernel_spec.lua",
     }
     assert.equal(0, ran.status, ran.stdout .. ran.stderr)
     assert.matches("%d%d successes / 0 failures / 0 errors / 0 pending", ran.stdout)
