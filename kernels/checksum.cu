@@ -3,10 +3,12 @@
 
 namespace {
 
-__global__ void seal_collective(const SealPlan plan, SealTally *tally) { seal_step(&plan, tally); }
+__global__ void checksum_collective(const ChecksumPlan plan, ChecksumTally *tally) {
+  checksum_step(&plan, tally);
+}
 
 } // namespace
 
-cudaError_t launch_seal(const SealPlan *plan, SealTally *tally, cudaStream_t stream) {
-  return launch(seal_collective, {1, 1}, stream, *plan, tally);
+cudaError_t launch_checksum(const ChecksumPlan *plan, ChecksumTally *tally, cudaStream_t stream) {
+  return launch(checksum_collective, {1, 1}, stream, *plan, tally);
 }

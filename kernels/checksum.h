@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-cudaError_t launch_seal(const SealPlan *plan, SealTally *tally, cudaStream_t stream);
+cudaError_t launch_checksum(const ChecksumPlan *plan, ChecksumTally *tally, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

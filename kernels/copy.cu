@@ -9,7 +9,7 @@ namespace {
 template <typename To, typename From, int Lanes, int PerThread>
 __global__ void __launch_bounds__(WALK_THREADS)
     copy_items(To *to, const From *from, Indexer<2> indexer, int64_t items) {
-  await_earlier_work();
+  grid_dependency_wait();
   Pack<From, Lanes> loaded[PerThread];
   int64_t offset[PerThread][2];
 #pragma unroll
@@ -33,9 +33,9 @@ template <typename To, typename From, int Lanes>
 cudaError_t launch_items(const Walk &walk, cudaStream_t stream) {
   constexpr int per_thread = Lanes == 1 ? 4 : 2;
   int64_t items = walk.count / Lanes;
-  return launch_early(copy_items<To, From, Lanes, per_thread>, walk_grid(items, per_thread), stream,
-                      static_cast<To *>(walk.data[0]), static_cast<const From *>(walk.data[1]),
-                      Indexer<2>(walk), items);
+  return launch_dependent(copy_items<To, From, Lanes, per_thread>, walk_grid(items, per_thread),
+                          stream, static_cast<To *>(walk.data[0]),
+                          static_cast<const From *>(walk.data[1]), Indexer<2>(walk), items);
 }
 
 template <typename To, typename From>
@@ -68,7 +68,7 @@ struct Transposition {
 template <typename T>
 __global__ void __launch_bounds__(WALK_THREADS)
     copy_transposed(T *to, const T *from, Transposition t, Indexer<2> batches) {
-  await_earlier_work();
+  grid_dependency_wait();
   __shared__ T tile[TILE][TILE + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
   uint64_t strip = t.column_tiles.divide(blockIdx.x), batch = t.row_tiles.divide(strip);
   int64_t column = (blockIdx.x - strip * t.column_tiles.value) * TILE,
@@ -120,9 +120,9 @@ template <typename T> cudaError_t launch_move(const Walk &walk, cudaStream_t str
   batches.size[d] = 1;
   batches.rank--;
   uint64_t tiles = walk.count / (t.rows * t.columns) * t.row_tiles.value * t.column_tiles.value;
-  return launch_early(copy_transposed<T>, {static_cast<unsigned>(tiles), WALK_THREADS}, stream,
-                      static_cast<T *>(walk.data[0]), static_cast<const T *>(walk.data[1]), t,
-                      Indexer<2>(batches));
+  return launch_dependent(copy_transposed<T>, {static_cast<unsigned>(tiles), WALK_THREADS}, stream,
+                          static_cast<T *>(walk.data[0]), static_cast<const T *>(walk.data[1]), t,
+                          Indexer<2>(batches));
 }
 
 } // namespace

@@ -8,7 +8,7 @@ namespace {
 // Each thread makes the samples of one block of random bits.
 template <typename Sample>
 __global__ void __launch_bounds__(WALK_THREADS) generate(const GeneratePlan plan) {
-  await_earlier_work();
+  grid_dependency_wait();
   constexpr int lanes = sizeof(RandomBits) / sizeof(Sample);
   int64_t block = walk_item(), first = block * lanes;
   if (first >= plan.count) return;
@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(WALK_THREADS) generate(const GeneratePlan plan
 
 template <typename Sample>
 cudaError_t launch_samples(const GeneratePlan &plan, cudaStream_t stream) {
-  return launch_early(generate<Sample>, walk_grid(plan.count, sizeof(RandomBits) / sizeof(Sample)),
-                      stream, plan);
+  return launch_dependent(generate<Sample>,
+                          walk_grid(plan.count, sizeof(RandomBits) / sizeof(Sample)), stream, plan);
 }
 
 } // namespace

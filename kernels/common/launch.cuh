@@ -33,10 +33,10 @@ cudaError_t launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream
                           addresses, grid.shared_bytes, stream);
 }
 
-// Every kernel that `launch_early` starts calls this before it touches global memory. It must read
-// what others write by plain loads, since `__ldg` and `const __restrict__` ones may be moved above
-// this.
-__device__ inline void await_earlier_work() {
+// Every kernel that `launch_dependent` starts calls this before it touches global memory. It must
+// read what others write by plain loads, since `__ldg` and `const __restrict__` ones may be moved
+// above this.
+__device__ inline void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
@@ -44,7 +44,7 @@ __device__ inline void await_earlier_work() {
 
 // Whether the code that the current device runs was compiled with that wait in it. The answer is
 // the same for every kernel. CUDA 12's first drivers cannot capture an early launch.
-static inline bool can_launch_early(const void *kernel) {
+static inline bool supports_dependent_launch(const void *kernel) {
   enum Answer : char { UNKNOWN, YES, NO };
   static std::atomic<Answer> answers[64];
   int ordinal = 0;
@@ -59,13 +59,13 @@ static inline bool can_launch_early(const void *kernel) {
 // From Hopper on, the kernel may start while the one before it still runs, and waits for it by
 // itself. That costs the host a microsecond less, and closes the gap between the two.
 template <typename... Parameters>
-cudaError_t launch_early(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
-                         typename Exactly<Parameters>::Type... arguments) {
+cudaError_t launch_dependent(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
+                             typename Exactly<Parameters>::Type... arguments) {
   const void *function = reinterpret_cast<const void *>(kernel);
   cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t shape = {grid.blocks, grid.threads, grid.shared_bytes,
-                              stream,      &early,       can_launch_early(function)};
+                              stream,      &early,       supports_dependent_launch(function)};
   (clear_padding(arguments), ...);
   void *addresses[] = {&arguments...};
   return cudaLaunchKernelExC(&shape, function, addresses);

@@ -103,7 +103,7 @@ struct Burst {
 template <typename Unit, bool Scatters>
 __global__ void __launch_bounds__(WALK_THREADS)
     move(const __grid_constant__ Indexing job, Burst burst, Unit value) {
-  await_earlier_work();
+  grid_dependency_wait();
   if (walk_item() >= job.count) return;
   Line line(job);
   bool in_range = line.check_range();
@@ -129,7 +129,7 @@ __device__ void prefetch(const void *address) { asm volatile("prefetch.L2 [%0];"
 
 template <typename T, int Lanes>
 __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_constant__ Indexing job) {
-  await_earlier_work();
+  grid_dependency_wait();
   using Unit = Pack<T, Lanes>;
   if (walk_item() >= job.count) return;
   Line line(job);
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_consta
 template <typename Unsigned>
 __global__ void __launch_bounds__(WALK_THREADS)
     add_atomically(const __grid_constant__ Indexing job) {
-  await_earlier_work();
+  grid_dependency_wait();
   if (walk_item() >= job.count) return;
   Line line(job);
   if (line.check_range())
@@ -225,7 +225,8 @@ cudaError_t launch_move(IndexPlan &plan, Fault *fault, cudaStream_t stream) {
     for (size_t at = 0; at < sizeof value; at += element_size)
       memcpy(reinterpret_cast<char *>(&value) + at, &plan.value, element_size);
     auto kernel = plan.op == INDEX_SCATTER ? move<Unit, true> : move<Unit, false>;
-    return launch_early(kernel, walk_grid(plan.walk.count), stream, {plan, fault}, burst, value);
+    return launch_dependent(kernel, walk_grid(plan.walk.count), stream, {plan, fault}, burst,
+                            value);
   };
   return unit_size == WIDEST ? launch_units(Tag<uint4>{}) : with_bits(unit_size, launch_units);
 }
@@ -247,5 +248,5 @@ cudaError_t launch_index(const IndexPlan *given, Fault *fault, cudaStream_t stre
   if (plan.op != INDEX_ADD) return launch_move(plan, fault, stream);
   auto kernel = with_dtype(
       plan.dtype, [&](auto tag) { return add_kernel<typename decltype(tag)::Type>(plan); });
-  return launch_early(kernel, walk_grid(plan.walk.count), stream, {plan, fault});
+  return launch_dependent(kernel, walk_grid(plan.walk.count), stream, {plan, fault});
 }

@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 cudaError_t launch_index(const IndexPlan *plan, Fault *fault, cudaStream_t stream);
-cudaError_t launch_compact(const CompactPlan *plan, Fault *fault, cudaStream_t stream);
+cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream);
 
 size_t sort_scratch_bytes(const SortPlan *plan);
 cudaError_t launch_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);

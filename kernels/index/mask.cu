@@ -6,18 +6,18 @@
 
 namespace {
 
-constexpr int ROUNDS = COMPACT_SPAN / WARP;
+constexpr int ROUNDS = MASK_SPAN / WARP;
 
 struct Span {
   int64_t number, first; // this lane's first element
   int lane;
 
   __device__ Span() : number(walk_item() / WARP), lane(threadIdx.x % WARP) {
-    first = number * COMPACT_SPAN + lane;
+    first = number * MASK_SPAN + lane;
   }
 
   // A bit for each of this lane's elements.
-  __device__ unsigned marks(const CompactPlan &plan) const {
+  __device__ unsigned marks(const MaskPlan &plan) const {
     unsigned bits = 0;
 #pragma unroll
     for (int round = 0; round < ROUNDS; round++) {
@@ -28,7 +28,7 @@ struct Span {
   }
 };
 
-__global__ void __launch_bounds__(WALK_THREADS) count_marks(const CompactPlan plan) {
+__global__ void __launch_bounds__(WALK_THREADS) count_marks(const MaskPlan plan) {
   Span span;
   int marks = __popc(span.marks(plan));
   for (int distance = WARP / 2; distance > 0; distance /= 2)
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(WALK_THREADS) count_marks(const CompactPlan pl
 }
 
 // Calls `move(at, nth)` for each mark: its place in the mask, and among the marks.
-template <typename Move> __device__ void each_mark(const CompactPlan &plan, Move move) {
+template <typename Move> __device__ void each_mark(const MaskPlan &plan, Move move) {
   Span span;
   unsigned marks = span.marks(plan), lower_lanes = (1U << span.lane) - 1;
   if (!__any_sync(ALL_LANES, marks)) return;
@@ -52,14 +52,14 @@ template <typename Move> __device__ void each_mark(const CompactPlan &plan, Move
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(WALK_THREADS) move_marked(const CompactPlan plan, Fault *fault) {
-  int64_t total = plan.totals[(plan.count - 1) / COMPACT_SPAN];
+__global__ void __launch_bounds__(WALK_THREADS) move_marked(const MaskPlan plan, Fault *fault) {
+  int64_t total = plan.totals[(plan.count - 1) / MASK_SPAN];
   if (total > plan.packed_count) {
     if (walk_item() == 0) raise_fault(fault, total, plan.packed_count);
     return;
   }
   auto *elements = static_cast<Bits *>(plan.elements), *packed = static_cast<Bits *>(plan.packed);
-  if (plan.op == COMPACT_SELECT)
+  if (plan.op == MASK_SELECT)
     each_mark(plan, [&](int64_t at, int64_t nth) { packed[nth] = __ldg(elements + at); });
   else
     each_mark(plan, [&](int64_t at, int64_t nth) { elements[at] = __ldg(packed + nth); });
@@ -70,7 +70,7 @@ struct Sizes {
 };
 
 __global__ void __launch_bounds__(WALK_THREADS)
-    locate_marked(const CompactPlan plan, const __grid_constant__ Sizes sizes) {
+    locate_marked(const MaskPlan plan, const __grid_constant__ Sizes sizes) {
   each_mark(plan, [&](int64_t at, int64_t nth) {
     int64_t *row = static_cast<int64_t *>(plan.packed) + nth * plan.rank;
 #pragma unroll 1
@@ -85,10 +85,10 @@ __global__ void __launch_bounds__(WALK_THREADS)
 
 } // namespace
 
-cudaError_t launch_compact(const CompactPlan *plan, Fault *fault, cudaStream_t stream) {
+cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream) {
   Grid grid = walk_grid(plan->count, ROUNDS);
-  if (plan->op == COMPACT_COUNT) return launch(count_marks, grid, stream, *plan);
-  if (plan->op == COMPACT_LOCATE) {
+  if (plan->op == MASK_COUNT) return launch(count_marks, grid, stream, *plan);
+  if (plan->op == MASK_LOCATE) {
     Sizes sizes;
     for (int d = 0; d < plan->rank; d++) sizes.of[d] = Divisor(plan->size[d]);
     return launch(locate_marked, grid, stream, *plan, sizes);

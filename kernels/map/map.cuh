@@ -58,7 +58,7 @@ template <typename T> constexpr int LANES = 16 / sizeof(T);
 template <MapOp Op, typename T>
 __global__ void __launch_bounds__(WALK_THREADS)
     map_packs(MapOperands<T> operands, PackedRows rows) {
-  await_earlier_work();
+  grid_dependency_wait();
   using V = Compute<T>;
   using Result = ResultOf<Op, T>;
   constexpr int lanes = LANES<T>;
@@ -109,7 +109,7 @@ template <typename T>
 __global__ void __launch_bounds__(WALK_THREADS)
     map_strided(MapOp op, bool compares, MapOperands<T> operands, Indexer<MAX_OPERANDS> indexer,
                 int64_t first, int64_t count, int per_thread) {
-  await_earlier_work();
+  grid_dependency_wait();
   using V = Compute<T>;
   V x[STRIDED_PER_THREAD][MAP_INPUTS];
   int64_t target[STRIDED_PER_THREAD];
@@ -158,7 +158,7 @@ template <MapOp Op, typename T>
 cudaError_t launch_packs(const MapOperands<T> &operands, const PackedRows &rows,
                          cudaStream_t stream) {
   if constexpr (is_defined<Op, T>)
-    return launch_early(map_packs<Op, T>, walk_grid(rows.packs), stream, operands, rows);
+    return launch_dependent(map_packs<Op, T>, walk_grid(rows.packs), stream, operands, rows);
   else
     return cudaErrorInvalidValue;
 }
@@ -178,8 +178,8 @@ template <typename T> cudaError_t launch_map_of(const MapPlan &plan, cudaStream_
     if (error != cudaSuccess || done == count) return error;
   }
   int per_thread = count - done < SMALL_MAP ? 1 : STRIDED_PER_THREAD;
-  cudaError_t error = launch_early(map_strided<T>, walk_grid(count - done, per_thread), stream,
-                                   plan.op, compares[plan.op], operands,
-                                   Indexer<MAX_OPERANDS>(plan.walk), done, count, per_thread);
+  cudaError_t error = launch_dependent(map_strided<T>, walk_grid(count - done, per_thread), stream,
+                                       plan.op, compares[plan.op], operands,
+                                       Indexer<MAX_OPERANDS>(plan.walk), done, count, per_thread);
   return done > 0 ? without_retry(error) : error;
 }

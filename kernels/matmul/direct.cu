@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(Shape::threads) __cluster_dims__(1, Sha
   bool feeds = threadIdx.x == 32 * Shape::warps;
   if (feeds) prefetch(p.a), prefetch(p.b);
   shared.traffic.open(Shape::warps);
-  await_earlier_work();
+  grid_dependency_wait();
   if (threadIdx.x / 32 < Shape::warps)
     compute<Stored, Shape, AAlongK, BAlongK>(p, shared);
   else if (feeds)
@@ -124,9 +124,9 @@ static cudaError_t launch_direct(const MatmulPlan &plan, const MatmulQueue &queu
   bool crowded = int64_t{blocks.x} * blocks.y * blocks.z > queue.multiprocessors;
   int steps = ceil_div(plan.k, SIDE), stages = std::min(steps, crowded ? 4 : Shape::most_stages);
   TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, Shape::bytes_with(Shape::most_stages)));
-  return launch_early(kernel, {blocks, Shape::threads, Shape::bytes_with(stages)}, queue.stream,
-                      {queue.boxes[0], queue.boxes[1], output_of(plan), steps, stages,
-                       plan.a.batch_stride != 0, plan.b.batch_stride != 0});
+  return launch_dependent(kernel, {blocks, Shape::threads, Shape::bytes_with(stages)}, queue.stream,
+                          {queue.boxes[0], queue.boxes[1], output_of(plan), steps, stages,
+                           plan.a.batch_stride != 0, plan.b.batch_stride != 0});
 }
 
 template <typename Stored, typename Shape>

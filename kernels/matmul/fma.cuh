@@ -172,7 +172,7 @@ __device__ void fma_tile(const FmaProduct<Shape> &p, int64_t result, int64_t row
 template <typename Shape, typename Stage>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident_blocks)
     fma_product(const __grid_constant__ FmaProduct<Shape> p) {
-  await_earlier_work();
+  grid_dependency_wait();
   if constexpr (!Shape::is_fallback) {
     for (int64_t result = blockIdx.z; result < p.results; result += gridDim.z)
       for (int64_t y = blockIdx.y; y * Shape::rows < p.a.lines; y += gridDim.y)
@@ -202,7 +202,7 @@ cudaError_t launch_fma_layout(const FmaProduct<Shape> &p, const MatmulQueue &que
   dim3 blocks(side(ceil_div(p.b.lines, Shape::columns)), side(ceil_div(p.a.lines, Shape::rows)),
               side(p.results));
   if (Shape::is_fallback) blocks = queue.multiprocessors;
-  return launch_early(kernel, {blocks, Shape::threads, bytes}, queue.stream, p);
+  return launch_dependent(kernel, {blocks, Shape::threads, bytes}, queue.stream, p);
 }
 
 template <typename Shape>

@@ -260,7 +260,7 @@ __device__ Method judge(const PackedOperands &packed, int k) {
 static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     align_operands(const __grid_constant__ Packing<uint16_t> job) {
 #if HOPPER_CODE
-  await_earlier_work();
+  grid_dependency_wait();
   Share<uint16_t> share(job, blockIdx.x);
   share.for_each_cell(
       [&](int cell, Entries<uint16_t> &entries) { share.write<1>(cell, 0, entries.vectors[0]); });
@@ -270,7 +270,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
 static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     split_in_two(const __grid_constant__ Packing<float> job) {
 #if HOPPER_CODE
-  await_earlier_work();
+  grid_dependency_wait();
   __shared__ LineFacts lines[LINES_PER_PACKER];
   if (threadIdx.x < LINES_PER_PACKER) lines[threadIdx.x] = {0, 0, UINT_MAX};
   __syncthreads();
@@ -327,7 +327,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
 static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     split_in_three(const __grid_constant__ Packing<float> job) {
 #if HOPPER_CODE
-  await_earlier_work();
+  grid_dependency_wait();
   Method method = judge(job.packed, job.k);
   if (blockIdx.x == 0 && threadIdx.x == 0) *job.packed.verdict = {method, method == MULTIPLY_ADDS};
   if (method != THREE_BFLOAT16_PARTS) return;
@@ -355,12 +355,12 @@ cudaError_t pack_operands(const MatmulPlan &plan, const PackedOperands &packed,
   // Short lines get small blocks, and so more of them at once.
   unsigned threads = std::min<int64_t>(MOST_THREADS, 64 * ceil_div(packed.a.depth, 4 * IN_FLIGHT));
   if (plan.dtype != DTYPE_FLOAT32)
-    return launch_early(align_operands, {packers, threads}, queue.stream,
-                        packing<uint16_t>(plan, packed));
+    return launch_dependent(align_operands, {packers, threads}, queue.stream,
+                            packing<uint16_t>(plan, packed));
 
   Packing<float> job = packing<float>(plan, packed);
-  TRY_CUDA(launch_early(split_in_two, {packers, threads}, queue.stream, job));
+  TRY_CUDA(launch_dependent(split_in_two, {packers, threads}, queue.stream, job));
   unsigned resident = queue.multiprocessors * RESIDENT_BLOCKS;
-  return launch_early(split_in_three, {std::min(packers, resident), MOST_THREADS}, queue.stream,
-                      job);
+  return launch_dependent(split_in_three, {std::min(packers, resident), MOST_THREADS}, queue.stream,
+                          job);
 }

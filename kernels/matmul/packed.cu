@@ -264,7 +264,7 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
   extern __shared__ __align__(1024) unsigned char packed_memory[];
   Shared &shared = *reinterpret_cast<Shared *>(packed_memory);
   shared.traffic.open(MULTIPLYING_WARPS);
-  await_earlier_work();
+  grid_dependency_wait();
   if (threadIdx.x / 32 < MULTIPLYING_WARPS) {
     claim_registers<240>();
     with_recipe<Stored>(p, [&](auto recipe) { compute<decltype(recipe)>(p, shared); });
@@ -324,7 +324,7 @@ static cudaError_t launch_product(const MatmulPlan &plan, const PackedOperands &
   p.pairs = plan.batch * p.sections * p.pairs_down * p.pairs_across;
   unsigned blocks = 2 * std::min(p.pairs, queue.multiprocessors / 2);
   TRY_CUDA(allow_shared_bytes<packed_product<Stored>>(queue.ordinal, SHARED_BYTES));
-  return launch_early(packed_product<Stored>, {blocks, THREADS, SHARED_BYTES}, queue.stream, p);
+  return launch_dependent(packed_product<Stored>, {blocks, THREADS, SHARED_BYTES}, queue.stream, p);
 }
 
 cudaError_t matmul_packed(const MatmulPlan *plan, const MatmulQueue *queue) {

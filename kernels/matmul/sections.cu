@@ -7,7 +7,7 @@ constexpr int THREADS = 256;
 template <typename Stored, typename Value = Compute<Stored>>
 static __global__ void __launch_bounds__(THREADS)
     add_sections(const Value *sums, int sections, const __grid_constant__ MatmulPlan plan) {
-  await_earlier_work();
+  grid_dependency_wait();
   unsigned element = blockIdx.x * THREADS + threadIdx.x, n = plan.n, area = plan.m * n;
   unsigned matrix = element / area, place = element % area;
   if (matrix >= plan.batch) return;
@@ -25,8 +25,8 @@ cudaError_t matmul_add_sections(const MatmulPlan *plan, const MatmulQueue *queue
   unsigned blocks = ceil_div(plan->batch * plan->m * plan->n, THREADS);
   return with_float_dtype(plan->dtype, [&](auto tag) {
     using Stored = typename decltype(tag)::Type;
-    return launch_early(add_sections<Stored>, {blocks, THREADS}, queue->stream,
-                        static_cast<const Compute<Stored> *>(sums),
-                        ceil_div(plan->k, queue->section_length), *plan);
+    return launch_dependent(add_sections<Stored>, {blocks, THREADS}, queue->stream,
+                            static_cast<const Compute<Stored> *>(sums),
+                            ceil_div(plan->k, queue->section_length), *plan);
   });
 }

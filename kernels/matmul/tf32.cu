@@ -119,7 +119,7 @@ static __global__ void __launch_bounds__(THREADS)
   bool feeds = threadIdx.x == 32 * WARPS;
   if (feeds) prefetch(p.held.map), prefetch(p.shared.map);
   shared.traffic.open(WARPS);
-  await_earlier_work();
+  grid_dependency_wait();
   if (threadIdx.x / 32 < WARPS)
     compute<HeldAlongK>(p, shared);
   else if (feeds)
@@ -134,10 +134,10 @@ static cudaError_t launch_tf32(const Tf32Operand &held, const Tf32Operand &share
   dim3 blocks(ceil_div(shared.lines, SHARED_LINES), ceil_div(held.lines, HELD_LINES), plan.batch);
   int steps = ceil_div(plan.k, DEPTH), stages = std::min(steps, MOST_STAGES);
   TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, bytes_with(MOST_STAGES)));
-  return launch_early(kernel, {blocks, THREADS, bytes_with(stages)}, queue.stream,
-                      {held, shared, static_cast<float *>(plan.c.data), plan.c.batch_stride,
-                       static_cast<float>(plan.alpha), static_cast<float>(plan.beta), steps,
-                       stages});
+  return launch_dependent(kernel, {blocks, THREADS, bytes_with(stages)}, queue.stream,
+                          {held, shared, static_cast<float *>(plan.c.data), plan.c.batch_stride,
+                           static_cast<float>(plan.alpha), static_cast<float>(plan.beta), steps,
+                           stages});
 }
 
 cudaError_t matmul_tf32(const MatmulPlan *plan, const MatmulQueue *queue) {

@@ -2,7 +2,7 @@
 #include "kernels/reduce/launchers.h"
 
 #include "kernels/common/element.cuh"
-#include "kernels/reduce/division.h"
+#include "kernels/reduce/launch_config.h"
 
 template <typename T> cudaError_t launch_reduce_of(const ReducePlan &, void *, cudaStream_t);
 template <typename T> cudaError_t launch_scan_of(const ScanPlan &, void *, cudaStream_t);

@@ -33,15 +33,16 @@ __device__ void store_result(const Folder &folder, typename Folder::State state,
       static_cast<int64_t *>(work.data[LINE_EXTRA])[extra_offset] = state.position + 1;
 }
 
-// Merges the team's states for the line that is `beside` lines after the part's, and stores that.
+// Merges the group's states for the line that is `beside` lines after the part's, and stores that.
 template <typename Folder>
 __device__ void conclude(const Folder &folder, typename Folder::State state, const Work &work,
-                         const Outlet &outlet, const Team &team, const Part &part, int beside = 0) {
+                         const Outlet &outlet, const ThreadGroup &group, const Part &part,
+                         int beside = 0) {
   using State = typename Folder::State;
   static_assert(sizeof(State) <= PARTIAL_BYTES);
   if constexpr (finds_position<Folder>) state.position += part.first;
-  state = team.merge(folder, state);
-  if (team.member > 0 || !part.exists) return;
+  state = group.merge(folder, state);
+  if (group.member > 0 || !part.exists) return;
   if (outlet.partials) {
     static_cast<State *>(outlet.partials)[(part.line + beside) * gridDim.y + blockIdx.y] = state;
   } else if constexpr (!std::is_void_v<decltype(folder.value(state))>) {
@@ -61,12 +62,12 @@ __device__ void add_pack(const Folder &folder, typename Folder::State &state,
 
 // This member's share of the part.
 template <typename T, typename Folder>
-__device__ auto fold_share(const Folder &folder, const Work &work, const Team &team,
+__device__ auto fold_share(const Folder &folder, const Work &work, const ThreadGroup &group,
                            const Part &part) {
   auto state = folder.empty();
   const T *x = part.elements<T>(work, LINE_INPUT);
   sweep<sizeof(T) == 1 ? 2 : PACKS_AT_ONCE<Folder>>(
-      team, x, part.length, work.division.packed,
+      group, x, part.length, work.config.packed,
       [&](auto lanes, int at) {
         return load<lanes.value>(element_at(lanes, x, work.step[LINE_INPUT], at));
       },
@@ -77,34 +78,35 @@ __device__ auto fold_share(const Folder &folder, const Work &work, const Team &t
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     fold_lines(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
-  await_earlier_work();
-  Team team(work.division);
-  Part part(work, team);
-  conclude(folder, fold_share<T>(folder, work, team, part), work, outlet, team, part);
+  grid_dependency_wait();
+  ThreadGroup group(work.config);
+  Part part(work, group);
+  conclude(folder, fold_share<T>(folder, work, group, part), work, outlet, group, part);
 }
 
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    fold_abreast(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
-  await_earlier_work();
-  Team team(work.division);
-  Part part(work, team, ABREAST);
-  typename Folder::State states[ABREAST];
+    fold_column_packs(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
+  grid_dependency_wait();
+  ThreadGroup group(work.config);
+  Part part(work, group, COLUMNS_PER_THREAD);
+  typename Folder::State states[COLUMNS_PER_THREAD];
   for (auto &state : states) state = folder.empty();
   const T *x = part.elements<T>(work, LINE_INPUT);
   in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
-      team.member, part.length, team.members,
-      [&](int at) { return load<ABREAST>(x + at * work.step[LINE_INPUT]); },
+      group.member, part.length, group.members,
+      [&](int at) { return load<COLUMNS_PER_THREAD>(x + at * work.step[LINE_INPUT]); },
       [&](auto loaded, int at) {
 #pragma unroll
-        for (int lane = 0; lane < ABREAST; lane++) folder.add(states[lane], loaded[lane], at);
+        for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
+          folder.add(states[lane], loaded[lane], at);
       });
   // The states move up instead of being indexed, which would take them out of registers.
 #pragma unroll 1
-  for (int beside = 0; beside < ABREAST; beside++) {
-    conclude(folder, states[0], work, outlet, team, part, beside);
+  for (int beside = 0; beside < COLUMNS_PER_THREAD; beside++) {
+    conclude(folder, states[0], work, outlet, group, part, beside);
 #pragma unroll
-    for (int lane = 1; lane < ABREAST; lane++) states[lane - 1] = states[lane];
+    for (int lane = 1; lane < COLUMNS_PER_THREAD; lane++) states[lane - 1] = states[lane];
   }
 }
 
@@ -113,13 +115,13 @@ template <typename Element> struct Both { Element x, y; };
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     fold_pairs(Folder folder, const __grid_constant__ Work work, Outlet outlet) {
-  await_earlier_work();
-  Team team(work.division);
-  Part part(work, team);
+  grid_dependency_wait();
+  ThreadGroup group(work.config);
+  Part part(work, group);
   auto state = folder.empty();
   const T *x = part.elements<T>(work, LINE_INPUT), *y = part.elements<T>(work, LINE_EXTRA);
   sweep<PACKS_AT_ONCE<Folder> / 2>(
-      team, x, part.length, work.division.packed && misalignment(x) == misalignment(y),
+      group, x, part.length, work.config.packed && misalignment(x) == misalignment(y),
       [&](auto lanes, int at) {
         return Both<Loaded<T, lanes.value>>{
             load<lanes.value>(element_at(lanes, x, work.step[LINE_INPUT], at)),
@@ -130,62 +132,62 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
         for (int lane = 0; lane < both.x.lanes; lane++)
           folder.add_pair(state, both.x[lane], both.y[lane]);
       });
-  conclude(folder, state, work, outlet, team, part);
+  conclude(folder, state, work, outlet, group, part);
 }
 
 // The merger of `count` states in memory, for member 0 or for all.
 template <typename Folder>
-__device__ auto merge_stored(const Folder &folder, const Team &team,
+__device__ auto merge_stored(const Folder &folder, const ThreadGroup &group,
                              const typename Folder::State *states, int64_t count, bool to_all) {
   auto state = folder.empty();
   in_batches<PACKS_AT_ONCE<Folder>>(
-      int64_t{team.member}, count, team.members, [=](int64_t at) { return states[at]; },
+      int64_t{group.member}, count, group.members, [=](int64_t at) { return states[at]; },
       [&](auto stored, int64_t) { state = folder.merge(state, stored); });
-  return team.merge(folder, state, to_all);
+  return group.merge(folder, state, to_all);
 }
 
 template <typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     merge_parts(Folder folder, const __grid_constant__ Work work, Outlet outlet, int64_t each) {
-  await_earlier_work();
-  Team team(work.division);
-  Part part(work, team);
+  grid_dependency_wait();
+  ThreadGroup group(work.config);
+  Part part(work, group);
   auto *partials = static_cast<const typename Folder::State *>(outlet.partials);
   auto state =
-      merge_stored(folder, team, partials + part.line * each, part.exists ? each : 0, false);
-  if (team.member == 0 && part.exists)
+      merge_stored(folder, group, partials + part.line * each, part.exists ? each : 0, false);
+  if (group.member == 0 && part.exists)
     store_result(folder, state, work, outlet, part.offset[LINE_RESULT], part.offset[LINE_EXTRA]);
 }
 
 // The first pass of an operation whose lines are cut: leaves the state of each part in `scratch`.
 template <typename T, typename Folder>
 cudaError_t launch_partials(Folder folder, const Lines &lines, Dtype dtype,
-                            const Division &division, void *scratch, cudaStream_t stream) {
-  Work work(lines, divide_alike(division, lines, dtype));
-  return launch_early(fold_lines<T, Folder>, grid_of(work.division, work.count), stream, folder,
-                      work, Outlet{scratch});
+                            const LaunchConfig &config, void *scratch, cudaStream_t stream) {
+  Work work(lines, divide_alike(config, lines, dtype));
+  return launch_dependent(fold_lines<T, Folder>, grid_of(work.config, work.count), stream, folder,
+                          work, Outlet{scratch});
 }
 
 template <typename T, Fold Kind, typename Folder>
 cudaError_t launch_fold(const ReducePlan &plan, void *scratch, cudaStream_t stream) {
   Folder folder{plan.recipe};
   Work work(plan.lines, divide_reduction(plan));
-  int64_t partials = count_partials(work.division, plan.lines, plan.whole);
+  int64_t partials = count_partials(work.config, plan.lines, plan.whole);
   Outlet outlet{partials ? scratch : nullptr, plan.result_dtype, !plan.whole};
 
   auto *kernel = fold_lines<T, Folder>;
-  if constexpr (can_fold_abreast(Kind, sizeof(T)))
-    if (work.division.abreast > 1) kernel = fold_abreast<T, Folder>;
+  if constexpr (can_fold_column_packs(Kind, sizeof(T)))
+    if (work.config.columns_per_thread > 1) kernel = fold_column_packs<T, Folder>;
   if constexpr (Kind == FOLD_SUM || Kind == FOLD_SQUARES || Kind == FOLD_POWERS)
     if (reduces_pairs(&plan)) kernel = fold_pairs<T, Folder>;
   cudaError_t error =
-      launch_early(kernel, grid_of(work.division, work.count), stream, folder, work, outlet);
+      launch_dependent(kernel, grid_of(work.config, work.count), stream, folder, work, outlet);
   if (error != cudaSuccess || partials == 0) return error;
 
   if (plan.whole) work.count = 1;
-  work.division = divide_merge(work.count, partials / work.count);
-  return launch_early(merge_parts<Folder>, grid_of(work.division, work.count), stream, folder, work,
-                      outlet, partials / work.count);
+  work.config = divide_merge(work.count, partials / work.count);
+  return launch_dependent(merge_parts<Folder>, grid_of(work.config, work.count), stream, folder,
+                          work, outlet, partials / work.count);
 }
 
 template <typename T>

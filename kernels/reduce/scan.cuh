@@ -1,4 +1,4 @@
-// Running totals. A team goes through its part in rounds, each member taking a short run; if lines
+// Running totals. A group goes through its part in rounds, each member taking a short run; if lines
 // are cut, a first pass has left the total of every part.
 #pragma once
 
@@ -7,30 +7,30 @@
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     scan_lines(const __grid_constant__ Work work, const typename Folder::State *partials) {
-  await_earlier_work();
+  grid_dependency_wait();
   using Result = std::conditional_t<is_integer<T>, int64_t, T>;
   const Folder folder{};
-  Team team(work.division);
-  Part part(work, team);
+  ThreadGroup group(work.config);
+  Part part(work, group);
   auto carry = folder.empty();
   if (partials)
-    carry = merge_stored(folder, team, partials + part.line * gridDim.y,
+    carry = merge_stored(folder, group, partials + part.line * gridDim.y,
                          part.exists ? blockIdx.y : 0, true);
 
   const T *x = part.elements<T>(work, LINE_INPUT);
   Result *y = part.elements<Result>(work, LINE_RESULT);
   const int64_t x_step = work.step[LINE_INPUT], y_step = work.step[LINE_RESULT];
   // The first run of a long row starts early, so that all the others are aligned.
-  const int early = work.division.slack ? misalignment(x, sizeof(T) * SCAN_RUN) / sizeof(T) : 0;
+  const int early = work.config.slack ? misalignment(x, sizeof(T) * SCAN_RUN) / sizeof(T) : 0;
   const bool packed = x_step == 1 && y_step == 1 &&
                       !misalignment(x - early, sizeof(T) * SCAN_RUN) &&
                       !misalignment(y - early, sizeof(Result) * SCAN_RUN);
-  const int longest = static_cast<int>(min(int64_t{work.division.span}, work.length - part.first)) +
-                      work.division.slack;
+  const int longest = static_cast<int>(min(int64_t{work.config.span}, work.length - part.first)) +
+                      work.config.slack;
   const T neutral = convert<T>(static_cast<Compute<T>>(folder.value(folder.empty())));
 #pragma unroll 1
-  for (int start = 0; start < longest; start += team.members * SCAN_RUN) {
-    int at = start + team.member * SCAN_RUN - early;
+  for (int start = 0; start < longest; start += group.members * SCAN_RUN) {
+    int at = start + group.member * SCAN_RUN - early;
     auto exists = [&](int i) { return at + i >= 0 && at + i < part.length; };
     bool whole_pack = packed && exists(0) && exists(SCAN_RUN - 1);
     Compute<T> run[SCAN_RUN];
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     auto state = folder.empty();
 #pragma unroll
     for (int i = 0; i < SCAN_RUN; i++) folder.add(state, run[i], 0);
-    state = team.scan(folder, state, carry);
+    state = group.scan(folder, state, carry);
     Result totals[SCAN_RUN];
 #pragma unroll
     for (int i = 0; i < SCAN_RUN; i++) {
@@ -70,13 +70,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 template <typename T, typename Folder>
 cudaError_t launch_scan_with(const ScanPlan &plan, void *scratch, cudaStream_t stream) {
   Work work(plan.lines, divide_scan(plan));
-  if (work.division.parts > 1) {
+  if (work.config.parts > 1) {
     cudaError_t error =
-        launch_partials<T>(Folder{}, plan.lines, plan.dtype, work.division, scratch, stream);
+        launch_partials<T>(Folder{}, plan.lines, plan.dtype, work.config, scratch, stream);
     if (error != cudaSuccess) return error;
   }
-  return launch_early(scan_lines<T, Folder>, grid_of(work.division, work.count), stream, work,
-                      static_cast<const typename Folder::State *>(scratch));
+  return launch_dependent(scan_lines<T, Folder>, grid_of(work.config, work.count), stream, work,
+                          static_cast<const typename Folder::State *>(scratch));
 }
 
 template <typename T>

@@ -1,4 +1,4 @@
-// Softmax. A row that fits its team's registers is read once, and any other line twice.
+// Softmax. A row that fits its group's registers is read once, and any other line twice.
 #pragma once
 
 #include "kernels/reduce/reduce.cuh"
@@ -54,21 +54,21 @@ template <typename T>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     softmax_streamed(const __grid_constant__ Work work, bool logarithm,
                      const Exponentials<Compute<T>> *partials) {
-  await_earlier_work();
+  grid_dependency_wait();
   using V = Compute<T>;
   const ExponentialsFold<V> folder;
-  Team team(work.division);
-  Part part(work, team);
+  ThreadGroup group(work.config);
+  Part part(work, group);
   Exponentials<V> total = partials
-                              ? merge_stored(folder, team, partials + part.line * gridDim.y,
+                              ? merge_stored(folder, group, partials + part.line * gridDim.y,
                                              part.exists ? gridDim.y : 0, true)
-                              : team.merge(folder, fold_share<T>(folder, work, team, part), true);
+                              : group.merge(folder, fold_share<T>(folder, work, group, part), true);
   V sum = static_cast<V>(total.sum), normalizer = logarithm ? log(sum) : 1 / sum;
 
   const T *x = part.elements<T>(work, LINE_INPUT);
   T *y = part.elements<T>(work, LINE_RESULT);
   sweep<sizeof(T) < sizeof(double) ? 4 : 2>(
-      team, x, part.length, work.division.packed && misalignment(x) == misalignment(y),
+      group, x, part.length, work.config.packed && misalignment(x) == misalignment(y),
       [&](auto lanes, int at) {
         return load<lanes.value>(element_at(lanes, x, work.step[LINE_INPUT], at));
       },
@@ -96,19 +96,19 @@ template <typename V> struct Total {
 template <typename T, int Held, int Count>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     softmax_held(const __grid_constant__ Work work, bool logarithm) {
-  await_earlier_work();
+  grid_dependency_wait();
   using V = Compute<T>;
   constexpr int loads = Held / Count;
-  Team team(work.division);
-  Part part(work, team);
+  ThreadGroup group(work.config);
+  Part part(work, group);
   const T *x = part.elements<T>(work, LINE_INPUT);
-  const int length = work.division.span, head = Count > 1 ? before_packs(x) : 0;
+  const int length = work.config.span, head = Count > 1 ? before_packs(x) : 0;
   const int end = head + (length - head) / Count * Count;
-  const int first = head + team.member * Count, stride = team.members * Count;
-  const int stray_at = team.member < head ? team.member : end + team.member - head;
+  const int first = head + group.member * Count, stride = group.members * Count;
+  const int stray_at = group.member < head ? group.member : end + group.member - head;
   const bool has_stray = Count > 1 && stray_at < length;
 
-  // Loads past the end repeat the last elements, and a team with no row reads the first row: with
+  // Loads past the end repeat the last elements, and a group with no row reads the first row: with
   // no conditions, all are issued at once.
   V held[loads][Count], stray = Count > 1 ? load<1>(x + min(stray_at, length - 1))[0] : LOWEST<V>;
   V largest = stray;
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
 #pragma unroll
     for (int lane = 0; lane < Count; lane++) largest = fmax(largest, held[n][lane] = loaded[lane]);
   }
-  largest = team.merge(Largest<V>{}, largest, true);
+  largest = group.merge(Largest<V>{}, largest, true);
 
   // Leaves in `value` what the result is a linear function of, and returns its term of the sum.
   auto shift = [=](V &value) {
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
 #pragma unroll
     for (V &value : held[n]) sum += shift(value);
   }
-  sum = team.merge(Total<V>{}, sum, true);
+  sum = group.merge(Total<V>{}, sum, true);
   if (!part.exists) return;
 
   T *y = part.elements<T>(work, LINE_RESULT);
@@ -150,19 +150,19 @@ template <typename T>
 cudaError_t launch_softmax_of(const SoftmaxPlan &plan, void *scratch, cudaStream_t stream) {
   using V = Compute<T>;
   Work work(plan.lines, divide_softmax(plan));
-  const Division &division = work.division;
-  Grid grid = grid_of(division, work.count);
-  if (division.held > 0)
-    return launch_early(!division.packed ? softmax_held<T, FEW_HELD, 1>
-                        : division.held == FEW_HELD
-                            ? softmax_held<T, FEW_HELD, PACK_LANES<T>>
-                            : softmax_held<T, many_held(sizeof(T)), PACK_LANES<T>>,
-                        grid, stream, work, plan.logarithm);
-  if (division.parts > 1) {
-    cudaError_t error = launch_partials<T>(ExponentialsFold<V>{}, plan.lines, plan.dtype, division,
-                                           scratch, stream);
+  const LaunchConfig &config = work.config;
+  Grid grid = grid_of(config, work.count);
+  if (config.held > 0)
+    return launch_dependent(!config.packed ? softmax_held<T, FEW_HELD, 1>
+                            : config.held == FEW_HELD
+                                ? softmax_held<T, FEW_HELD, PACK_LANES<T>>
+                                : softmax_held<T, many_held(sizeof(T)), PACK_LANES<T>>,
+                            grid, stream, work, plan.logarithm);
+  if (config.parts > 1) {
+    cudaError_t error =
+        launch_partials<T>(ExponentialsFold<V>{}, plan.lines, plan.dtype, config, scratch, stream);
     if (error != cudaSuccess) return error;
   }
-  return launch_early(softmax_streamed<T>, grid, stream, work, plan.logarithm,
-                      static_cast<const Exponentials<V> *>(scratch));
+  return launch_dependent(softmax_streamed<T>, grid, stream, work, plan.logarithm,
+                          static_cast<const Exponentials<V> *>(scratch));
 }

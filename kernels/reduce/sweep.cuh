@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/common/element.cuh"
-#include "kernels/reduce/team.cuh"
+#include "kernels/reduce/thread_group.cuh"
 
 template <typename T> constexpr int PACK_LANES = PACK_BYTES / sizeof(T);
 template <int Count> using Lanes = std::integral_constant<int, Count>;
@@ -63,33 +63,33 @@ __device__ void in_batches(Index first, Index end, int stride, Fetch fetch, Use 
 // Calls `use(fetch(lanes, at), at)` for this member's share of a part, in rising order. If
 // `packed`, whole packs are fetched from the first aligned element of `elements` to the last.
 template <int Packs, typename T, typename Fetch, typename Use>
-__device__ void sweep(const Team &team, const T *elements, int length, bool packed, Fetch fetch,
-                      Use use) {
+__device__ void sweep(const ThreadGroup &group, const T *elements, int length, bool packed,
+                      Fetch fetch, Use use) {
   constexpr int lanes = PACK_LANES<T>;
   auto fetch_one = [&](int at) { return fetch(Lanes<1>{}, at); };
   int done = 0;
   if (packed) {
     int head = min(length, before_packs(elements));
     done = head + (length - head) / lanes * lanes;
-    in_batches<1>(team.member, head, team.members, fetch_one, use);
+    in_batches<1>(group.member, head, group.members, fetch_one, use);
     in_batches<Packs>(
-        head + team.member * lanes, done, team.members * lanes,
+        head + group.member * lanes, done, group.members * lanes,
         [&](int at) { return fetch(Lanes<lanes>{}, at); }, use);
   }
-  int at = done + team.member;
+  int at = done + group.member;
   // Narrow elements need more loads in flight to keep the memory busy.
   if constexpr (Packs >= 4 && sizeof(T) < sizeof(double)) {
     constexpr int batch = 4 * Packs;
 #pragma unroll 1
-    for (; at + (batch - 1) * team.members < length; at += batch * team.members) {
+    for (; at + (batch - 1) * group.members < length; at += batch * group.members) {
       decltype(fetch_one(at)) fetched[batch];
 #pragma unroll
-      for (int n = 0; n < batch; n++) fetched[n] = fetch_one(at + n * team.members);
+      for (int n = 0; n < batch; n++) fetched[n] = fetch_one(at + n * group.members);
 #pragma unroll
-      for (int n = 0; n < batch; n++) use(fetched[n], at + n * team.members);
+      for (int n = 0; n < batch; n++) use(fetched[n], at + n * group.members);
     }
   }
-  in_batches<2 * Packs>(at, length, team.members, fetch_one, use);
+  in_batches<2 * Packs>(at, length, group.members, fetch_one, use);
 }
 
 // Where element `at` is. Packs are always contiguous.

@@ -50,6 +50,6 @@ static int copy_each(lua_State *L) {
   return 1;
 }
 
-void open_copies(lua_State *L) {
+void open_batched_copy(lua_State *L) {
   define_functions(L, (const Function[]){{"copyEach", copy_each}, {NULL}});
 }

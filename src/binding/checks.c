@@ -41,7 +41,7 @@ static int is_recording(lua_State *L) {
   return 1;
 }
 
-void open_shaping(lua_State *L) {
+void open_checks(lua_State *L) {
   static const Function internals[] = {{"matchArguments", match},
                                        {"checkDimension", dimension},
                                        {"checkInteger", integer},

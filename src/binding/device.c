@@ -24,17 +24,18 @@ void push_device(lua_State *L, Device *device) {
   lua_remove(L, -2);
 }
 
-static Status read_which(lua_State *L, int index, Which *which) {
+static Status read_device_spec(lua_State *L, int index, DeviceSpec *spec) {
   Device **device = test_object(L, index, TYPE_DEVICE);
   if (device) {
-    *which = (Which){WHICH_DEVICE, *device};
+    *spec = (DeviceSpec){SPEC_DEVICE, *device};
     return STATUS_OK;
   }
-  if (lua_type(L, index) == LUA_TNUMBER) return which_from_number(lua_tonumber(L, index), which);
+  if (lua_type(L, index) == LUA_TNUMBER)
+    return device_spec_from_number(lua_tonumber(L, index), spec);
   if (lua_type(L, index) != LUA_TSTRING)
     raise_expected(L, index, "the device",
                    "a GPU's number, UUID or PCI address, \"auto\", \"rank\", \"cpu\" or a device");
-  return which_from_text(check_string(L, index, "the device"), which);
+  return device_spec_from_text(check_string(L, index, "the device"), spec);
 }
 
 static Status choose(lua_State *L, const Request *request, Commitment commitment, Device **device) {
@@ -56,8 +57,8 @@ static void check_choice(lua_State *L, const char *call, Status status) {
 Device *check_device(lua_State *L, int index) {
   Request request = {0};
   Device *device;
-  check_status(L, read_which(L, index, &request.which));
-  if (request.which.kind == WHICH_DEVICE) return request.which.device;
+  check_status(L, read_device_spec(L, index, &request.spec));
+  if (request.spec.kind == SPEC_DEVICE) return request.spec.device;
   check_status(L, choose(L, &request, CHOICE_CLAIM, &device));
   return device;
 }
@@ -67,7 +68,7 @@ Device *selected_device(lua_State *L) {
   if (session->selected) return session->selected;
   Request request = {0};
   Device *device = NULL;
-  Status status = which_from_number(1, &request.which);
+  Status status = device_spec_from_number(1, &request.spec);
   if (status == STATUS_OK) status = choose(L, &request, CHOICE_START, &device);
   if (status != STATUS_OK)
     raise_error(L, "no device is selected, and %s. To run on the CPU, call gpu.use(\"cpu\")",
@@ -91,11 +92,11 @@ static void read_conditions(lua_State *L, int index, Request *request) {
 static bool read_fallback(lua_State *L, int index) {
   if (!push_option(L, index, "fallback")) return false;
   if (lua_isboolean(L, -1) && !lua_toboolean(L, -1)) return false;
-  Which which;
+  DeviceSpec spec;
   Device **device = test_object(L, -1, TYPE_DEVICE);
   if (device && *device == device_cpu()) return true;
   if (lua_type(L, -1) != LUA_TSTRING || !strcasestr(lua_tostring(L, -1), "cpu") ||
-      which_from_text(check_string(L, -1, "option 'fallback'"), &which) != STATUS_OK)
+      device_spec_from_text(check_string(L, -1, "option 'fallback'"), &spec) != STATUS_OK)
     raise_expected(L, lua_gettop(L), "option 'fallback'", "\"cpu\"");
   return true;
 }
@@ -125,11 +126,11 @@ static int use(lua_State *L) {
   bool may_fall_back = read_fallback(L, 2), has_limit = read_limit(L, 2, &limit);
 
   Device *device = NULL;
-  Status status = read_which(L, 1, &request.which);
+  Status status = read_device_spec(L, 1, &request.spec);
   if (status == STATUS_OK) status = choose(L, &request, CHOICE_START, &device);
   if (status == STATUS_UNAVAILABLE && may_fall_back) {
     announce_fallback(L);
-    status = choose(L, &(Request){{WHICH_DEVICE, device_cpu()}}, CHOICE_START, &device);
+    status = choose(L, &(Request){{SPEC_DEVICE, device_cpu()}}, CHOICE_START, &device);
   }
   check_choice(L, "use", status);
   if (has_limit) device->limit = limit;
@@ -143,7 +144,7 @@ static int with(lua_State *L) {
   Session *session = session_of(L);
   Device *previous = session->selected, *device = NULL;
   Request request = {0};
-  check_choice(L, "with", read_which(L, 1, &request.which));
+  check_choice(L, "with", read_device_spec(L, 1, &request.spec));
   check_choice(L, "with", choose(L, &request, CHOICE_START, &device));
 
   session->selected = device;
@@ -156,7 +157,7 @@ static int find(lua_State *L) {
   check_no_more(L, 1);
   Request request = {0};
   Device *device = NULL;
-  check_choice(L, "device", read_which(L, 1, &request.which));
+  check_choice(L, "device", read_device_spec(L, 1, &request.spec));
   check_choice(L, "device", choose(L, &request, CHOICE_LOOK, &device));
   push_device(L, device);
   return 1;
@@ -189,7 +190,7 @@ static int claim(lua_State *L) {
   Request request = {0};
   Device *device = NULL;
   read_conditions(L, 2, &request);
-  Status status = read_which(L, 1, &request.which);
+  Status status = read_device_spec(L, 1, &request.spec);
   if (status == STATUS_OK) status = choose(L, &request, CHOICE_CLAIM, &device);
   if (status == STATUS_INTERRUPTED) check_status(L, status);
   if (status == STATUS_OK) {

@@ -185,8 +185,8 @@ static int claims(lua_State *L) {
 
 // Ranks count from 1 here. A size that the launcher does not give is nil.
 static int launcher(lua_State *L) {
-  Launcher found;
-  check_status(L, launcher_read(&found));
+  Job found;
+  check_status(L, job_read(&found));
   lua_newtable(L);
   set_text(L, "name", found.name);
   set_amount(L, "rank", found.rank + 1);

@@ -18,21 +18,21 @@ typedef struct {
 static int push_tensor(lua_State *L) {
   const Request *request = lua_touserdata(L, 1);
   const gpu_Tensor *given = request->given;
-  Loan loan = {given->data,   .shape = {given->rank}, given->stride,
-               given->stream, request->release,       request->owner};
-  if (!given->dtype || !dtype_from_name(given->dtype, &loan.dtype))
+  ExternalMemory external = {given->data,   .shape = {given->rank}, given->stride,
+                             given->stream, request->release,       request->owner};
+  if (!given->dtype || !dtype_from_name(given->dtype, &external.dtype))
     raise_error(L, "there is no dtype '%.40s'. gpu.h lists them",
                 given->dtype ? given->dtype : "(NULL)");
   if (given->rank < 0 || given->rank > MAX_RANK)
     raise_error(L, "the rank must be from 0 to %d, not %d", MAX_RANK, given->rank);
   if (given->rank > 0 && !given->size) raise_error(L, "the sizes cannot be NULL");
-  for (int d = 0; d < given->rank; d++) loan.shape.size[d] = given->size[d];
+  for (int d = 0; d < given->rank; d++) external.shape.size[d] = given->size[d];
 
   Device *device = NULL;
-  check_status(L, loan_device(given->device, &device));
+  check_status(L, device_from_ordinal(given->device, &device));
   Place *place = place_on(L, device);
   Tensor *tensor = push_result(L, 0);
-  RUN(L, loan_accept(tensor, place, &loan));
+  RUN(L, tensor_wrap_external(tensor, place, &external));
   return 1;
 }
 
@@ -44,7 +44,7 @@ static int to_tensor(lua_State *L) {
   RUN(L, storage_expose(tensor->storage));
   Place *place = tensor_place(tensor);
   *request->described = (gpu_Tensor){.data = tensor_data(tensor),
-                                     .device = loan_ordinal(place->device),
+                                     .device = device_ordinal(place->device),
                                      .dtype = dtype_name(tensor->dtype),
                                      .rank = tensor->shape.rank,
                                      .size = tensor->shape.size,

@@ -5,7 +5,7 @@
 
 void open_buffer(lua_State *L);
 void open_constructors(lua_State *L);
-void open_copies(lua_State *L);
+void open_batched_copy(lua_State *L);
 void open_embedding(lua_State *L);
 void open_file(lua_State *L);
 void open_graph(lua_State *L);
@@ -17,7 +17,7 @@ void open_matmul(lua_State *L);
 void open_memory(lua_State *L);
 void open_random(lua_State *L);
 void open_reduce(lua_State *L);
-void open_shaping(lua_State *L);
+void open_checks(lua_State *L);
 void open_sort(lua_State *L);
 void open_stream(lua_State *L);
 void open_subscript(lua_State *L);

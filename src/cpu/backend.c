@@ -113,5 +113,5 @@ const Backend cpu_backend = {
     .softmax = &cpu_softmax,
     .sort = &cpu_sort,
     .index = &cpu_index,
-    .compact = &cpu_compact,
+    .mask = &cpu_mask,
 };

@@ -206,7 +206,7 @@ const Backend cuda_backend = {
     .softmax = &cuda_softmax,
     .sort = &cuda_sort,
     .index = &cuda_index,
-    .compact = &cuda_compact,
+    .mask = &cuda_mask,
     .compiler = &cuda_compiler,
     .collectives = &cuda_collectives,
 };

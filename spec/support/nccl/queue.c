@@ -117,34 +117,35 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
   return cudaSuccess;
 }
 
-// The seal is the one kernel that runs here, from the same source as on a GPU.
-static const void *seal_kernel;
+// The checksum is the one kernel that runs here, from the same source as on a GPU.
+static const void *checksum_kernel;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): nvcc's name
 EXPORT void __cudaRegisterFunction(void **handle, const char *function, char *device_function,
                                    const char *name) {
-  if (strstr(name, "seal_collective")) seal_kernel = function;
+  if (strstr(name, "checksum_collective")) checksum_kernel = function;
   SIMULATED(__cudaRegisterFunction)(handle, function, device_function, name);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
 typedef struct {
-  SealPlan plan;
-  SealTally *tally;
-} Seal;
+  ChecksumPlan plan;
+  ChecksumTally *tally;
+} Checksum;
 
-static void run_seal(void *subject) {
-  const Seal *seal = subject;
-  SealTally tally;
-  copy_now(&tally, seal->tally, sizeof tally);
-  seal_step(&seal->plan, &tally);
-  copy_now(seal->tally, &tally, sizeof tally);
+static void run_checksum(void *subject) {
+  const Checksum *checksum = subject;
+  ChecksumTally tally;
+  copy_now(&tally, checksum->tally, sizeof tally);
+  checksum_step(&checksum->plan, &tally);
+  copy_now(checksum->tally, &tally, sizeof tally);
 }
 
 cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void **args,
                              size_t sharedMem, cudaStream_t stream) {
   cudaError_t error = SIMULATED(cudaLaunchKernel)(func, gridDim, blockDim, args, sharedMem, stream);
-  if (error == cudaSuccess && func == seal_kernel)
-    queue_work(run_seal, &(Seal){*(SealPlan *)args[0], *(SealTally **)args[1]}, sizeof(Seal));
+  if (error == cudaSuccess && func == checksum_kernel)
+    queue_work(run_checksum, &(Checksum){*(ChecksumPlan *)args[0], *(ChecksumTally **)args[1]},
+               sizeof(Checksum));
   return error;
 }

@@ -76,7 +76,7 @@ typedef struct Backend {
 
   const Operation *transfer, *copy, *map, *generate, *matmul;
   const Operation *reduce, *scan, *softmax;
-  const Operation *sort, *index, *compact;
+  const Operation *sort, *index, *mask;
   // The name of the kernel that `matmul` takes for this MatmulPlan, given its scratch.
   const char *(*matmul_kernel)(const Device *device, const void *plan);
 

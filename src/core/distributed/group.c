@@ -27,7 +27,7 @@ static Status connect_ranks(const Group *group, const char *folder) {
   GroupId id = {0};
   bool is_common = false;
   TRY(collectives->create_id(place->device, membership->rank, &id, &is_common));
-  if (!is_common) TRY(meet(place->session, membership, folder, deadline, &id));
+  if (!is_common) TRY(rendezvous_exchange_id(place->session, membership, folder, deadline, &id));
   TRY(collectives->join(place->session, place->device, membership, &id, deadline));
   joined_on = place->device;
   // This also proves that all are ranks of the same job.
@@ -76,7 +76,7 @@ static Status submit(const Group *group, Collective collective, const Tensor *to
     plan.from = tensor_data(from);
     plan.to = tensor_data(to);
   }
-  // With its seal and NCCL's events, a collective takes many places in the stream's queue.
+  // With its checksum and NCCL's events, a collective takes many places in the stream's queue.
   if (!place->session->recording) TRY(stream_make_room(place->current, 3 * SEVERAL_LAUNCHES));
   return final_status(SUBMIT(place, &place->backend->collectives->collective, plan,
                              {group->order, true}, writing(to), reading(from)));

@@ -8,5 +8,5 @@
 #include "core/device/collectives.h"
 
 // Rank 0 gives `id`, and the others receive it.
-Status meet(Session *session, const Membership *membership, const char *folder, double deadline,
-            GroupId *id);
+Status rendezvous_exchange_id(Session *session, const Membership *membership, const char *folder,
+                              double deadline, GroupId *id);

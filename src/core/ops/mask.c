@@ -23,25 +23,23 @@ static void release_marks(Marks *marks) {
 #define OWNED_MARKS __attribute__((cleanup(release_marks))) Marks
 
 // `elements` and `packed` may be NULL.
-static Status submit_compact(CompactOp op, const Marks *marks, const Tensor *elements,
-                             const Tensor *packed) {
+static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
+                          const Tensor *packed) {
   const Tensor *mask = &marks->mask;
   if (tensor_count(mask) == 0) return STATUS_OK;
-  CompactPlan plan = {op,
-                      packed ? packed->dtype : DTYPE_UINT8,
-                      tensor_count(mask),
-                      tensor_data(mask),
-                      tensor_data(&marks->totals),
-                      elements ? tensor_data(elements) : NULL,
-                      packed ? tensor_data(packed) : NULL,
-                      packed ? tensor_count(packed) : 0,
-                      mask->shape.rank};
+  MaskPlan plan = {op,
+                   packed ? packed->dtype : DTYPE_UINT8,
+                   tensor_count(mask),
+                   tensor_data(mask),
+                   tensor_data(&marks->totals),
+                   elements ? tensor_data(elements) : NULL,
+                   packed ? tensor_data(packed) : NULL,
+                   packed ? tensor_count(packed) : 0,
+                   mask->shape.rank};
   memcpy(plan.size, mask->shape.size, sizeof plan.size);
-  const Tensor *written = op == COMPACT_COUNT    ? &marks->totals
-                          : op == COMPACT_SPREAD ? elements
-                                                 : packed;
+  const Tensor *written = op == MASK_COUNT ? &marks->totals : op == MASK_SPREAD ? elements : packed;
   Place *place = tensor_place(mask);
-  return SUBMIT(place, place->backend->compact, plan, writing(written), reading(mask),
+  return SUBMIT(place, place->backend->mask, plan, writing(written), reading(mask),
                 reading(&marks->totals), reading(elements), reading(packed));
 }
 
@@ -55,9 +53,9 @@ static Status count_marks(Marks *marks, const Tensor *tensor, const Tensor *mask
   TRY(tensor_conform(&marks->mask, &marks->mask, &tensor->shape));
   TRY(tensor_contiguous(&marks->mask, &marks->mask));
 
-  int64_t spans = (tensor_count(tensor) + COMPACT_SPAN - 1) / COMPACT_SPAN;
+  int64_t spans = (tensor_count(tensor) + MASK_SPAN - 1) / MASK_SPAN;
   TRY(tensor_create(&marks->totals, tensor_place(tensor), DTYPE_INT64, &(Shape){1, {spans}}));
-  TRY(submit_compact(COMPACT_COUNT, marks, NULL, NULL));
+  TRY(submit_mask(MASK_COUNT, marks, NULL, NULL));
   return spans > 1 ? tensor_scan(&marks->totals, &marks->totals, 0, FOLD_SUM) : STATUS_OK;
 }
 
@@ -81,7 +79,7 @@ Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *
   TRY(tensor_contiguous(&elements, source));
   TRY(result_open_plain(&out, result, tensor_place(source), source->dtype, &shape,
                         (const Tensor *[]){&elements, &marks.mask, NULL}));
-  TRY(submit_compact(COMPACT_SELECT, &marks, &elements, &out));
+  TRY(submit_mask(MASK_SELECT, &marks, &elements, &out));
   return result_close(result, &out);
 }
 
@@ -102,7 +100,7 @@ Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor
   TRY(tensor_contiguous(&packed, source));
   bool overlaps = tensors_overlap(target, &packed) || tensors_overlap(target, &marks.mask);
   TRY(overlaps ? tensor_clone(&elements, target) : tensor_contiguous(&elements, target));
-  TRY(submit_compact(COMPACT_SPREAD, &marks, &elements, &packed));
+  TRY(submit_mask(MASK_SPREAD, &marks, &elements, &packed));
   return tensor_copy(target, &elements);
 }
 
@@ -114,6 +112,6 @@ Status tensor_nonzero(Tensor *result, const Tensor *source) {
   TRY(read_total(&marks, &shape.size[0]));
   TRY(result_open_plain(&out, result, tensor_place(source), DTYPE_INT64, &shape,
                         (const Tensor *[]){&marks.mask, NULL}));
-  TRY(submit_compact(COMPACT_LOCATE, &marks, NULL, &out));
+  TRY(submit_mask(MASK_LOCATE, &marks, NULL, &out));
   return result_close(result, &out);
 }

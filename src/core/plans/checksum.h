@@ -1,4 +1,4 @@
-// The seal: how a rank knows that a collective's result is good.
+// The checksum: how a rank knows that a collective's result is good.
 //
 // NCCL does not say. Ranks that make different calls get garbage, and a rank that aborts lets its
 // kernels run on with whatever is in their buffers, so the others may finish as if all were well.
@@ -19,36 +19,36 @@ typedef struct {
   uint32_t progress;
   uint32_t given_up; // set by the host, before it aborts
   uint32_t spoiled;  // a sum was wrong
-} SealBoard;
+} ChecksumBoard;
 
 // In the device's memory, so that a graph's replays count too.
 typedef struct {
   uint64_t token, expected, sequence;
-} SealTally;
+} ChecksumTally;
 
-typedef enum { SEAL_BEGIN, SEAL_VOUCH, SEAL_VERIFY } SealStep;
+typedef enum { CHECKSUM_BEGIN, CHECKSUM_VOUCH, CHECKSUM_VERIFY } ChecksumStep;
 
 typedef struct {
-  SealStep step;
+  ChecksumStep step;
   int ranks;
   uint64_t signature; // of the job and the call
-  volatile SealBoard *board;
-} SealPlan;
+  volatile ChecksumBoard *board;
+} ChecksumPlan;
 
 // SplitMix64's finaliser.
-SHARED_FUNCTION uint64_t seal_mix(uint64_t hash, uint64_t value) {
+SHARED_FUNCTION uint64_t checksum_mix(uint64_t hash, uint64_t value) {
   hash += 0x9e3779b97f4a7c15 * (value + 1);
   hash = (hash ^ hash >> 30) * 0xbf58476d1ce4e5b9;
   hash = (hash ^ hash >> 27) * 0x94d049bb133111eb;
   return hash ^ hash >> 31;
 }
 
-SHARED_FUNCTION void seal_step(const SealPlan *plan, SealTally *tally) {
-  volatile SealBoard *board = plan->board;
-  if (plan->step == SEAL_BEGIN) {
+SHARED_FUNCTION void checksum_step(const ChecksumPlan *plan, ChecksumTally *tally) {
+  volatile ChecksumBoard *board = plan->board;
+  if (plan->step == CHECKSUM_BEGIN) {
     board->progress = PROGRESS_BEGUN;
-  } else if (plan->step == SEAL_VOUCH) {
-    uint64_t token = seal_mix(plan->signature, ++tally->sequence);
+  } else if (plan->step == CHECKSUM_VOUCH) {
+    uint64_t token = checksum_mix(plan->signature, ++tally->sequence);
     tally->expected = token * (uint64_t)plan->ranks;
     tally->token = board->given_up ? 0 : token;
   } else {

@@ -5,17 +5,17 @@
 #include "core/plans/walk.h"
 
 // The mask is counted in spans of this length, which can then be moved independently.
-enum { COMPACT_SPAN = 1024 };
+enum { MASK_SPAN = 1024 };
 
 typedef enum {
-  COMPACT_COUNT,  // totals[span] = the marks in that span
-  COMPACT_SELECT, // packed = the marked elements
-  COMPACT_SPREAD, // the marked elements = packed
-  COMPACT_LOCATE, // packed = their positions in each dimension, counting from 1
-} CompactOp;
+  MASK_COUNT,  // totals[span] = the marks in that span
+  MASK_SELECT, // packed = the marked elements
+  MASK_SPREAD, // the marked elements = packed
+  MASK_LOCATE, // packed = their positions in each dimension, counting from 1
+} MaskOp;
 
 typedef struct {
-  CompactOp op;
+  MaskOp op;
   Dtype dtype;
   int64_t count;
   const uint8_t *mask;
@@ -24,4 +24,4 @@ typedef struct {
   int64_t packed_count; // having more marks than this is a fault
   int rank;
   int64_t size[MAX_RANK];
-} CompactPlan;
+} MaskPlan;

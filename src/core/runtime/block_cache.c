@@ -25,11 +25,11 @@ Status block_allocate(Stream *stream, size_t bytes, void **data) {
   Place *place = stream->place;
   if (is_keepable(place, bytes)) {
     int size_class = class_of(bytes);
-    Shelf *shelf = &stream->shelves[size_class];
+    FreeList *list = &stream->free_lists[size_class];
     bytes = class_bytes(size_class);
-    shelf->last_wanted = ++place->requests;
-    if (shelf->count > 0) {
-      *data = shelf->blocks[--shelf->count];
+    list->last_wanted = ++place->requests;
+    if (list->count > 0) {
+      *data = list->blocks[--list->count];
       place->kept -= bytes;
       return STATUS_OK;
     }
@@ -40,32 +40,32 @@ Status block_allocate(Stream *stream, size_t bytes, void **data) {
   return place->backend->allocate(place->device, stream->handle, bytes, data);
 }
 
-static bool make_space(Shelf *shelf) {
-  if (shelf->count < shelf->capacity) return true;
-  int capacity = 2 * shelf->capacity + 16;
-  void **blocks = realloc(shelf->blocks, capacity * sizeof *blocks);
-  if (blocks) *shelf = (Shelf){blocks, shelf->count, capacity, shelf->last_wanted};
+static bool make_space(FreeList *list) {
+  if (list->count < list->capacity) return true;
+  int capacity = 2 * list->capacity + 16;
+  void **blocks = realloc(list->blocks, capacity * sizeof *blocks);
+  if (blocks) *list = (FreeList){blocks, list->count, capacity, list->last_wanted};
   return blocks != NULL;
 }
 
 // Releases a block of the size that was wanted longest ago, if that was before `moment`.
 static bool release_stalest(Place *place, uint64_t moment) {
   Stream *owner = NULL;
-  Shelf *stalest = NULL;
+  FreeList *stalest = NULL;
   for (Stream *stream = place->streams; stream; stream = stream->next)
-    for (Shelf *shelf = stream->shelves; shelf < stream->shelves + BLOCK_CLASSES; shelf++)
-      if (shelf->count > 0 && shelf->last_wanted < moment)
-        owner = stream, stalest = shelf, moment = shelf->last_wanted;
+    for (FreeList *list = stream->free_lists; list < stream->free_lists + BLOCK_CLASSES; list++)
+      if (list->count > 0 && list->last_wanted < moment)
+        owner = stream, stalest = list, moment = list->last_wanted;
   if (!stalest) return false;
   place->backend->release(place->device, owner->handle, stalest->blocks[--stalest->count]);
-  place->kept -= class_bytes((int)(stalest - owner->shelves));
+  place->kept -= class_bytes((int)(stalest - owner->free_lists));
   return true;
 }
 
 // A collection releases all the garbage at once, so as much may be kept as may be garbage.
-static bool make_way(Place *place, const Shelf *shelf, size_t bytes) {
+static bool make_way(Place *place, const FreeList *list, size_t bytes) {
   while (place->kept + bytes > place->floor)
-    if (!release_stalest(place, shelf->last_wanted)) return false;
+    if (!release_stalest(place, list->last_wanted)) return false;
   return true;
 }
 
@@ -74,9 +74,9 @@ void block_release(Stream *stream, size_t bytes, void *data) {
   bool allocates = stream->role == STREAM_OWN || stream->role == STREAM_TAKEN;
   if (allocates && is_keepable(place, bytes)) {
     int size_class = class_of(bytes);
-    Shelf *shelf = &stream->shelves[size_class];
-    if (make_way(place, shelf, class_bytes(size_class)) && make_space(shelf)) {
-      shelf->blocks[shelf->count++] = data;
+    FreeList *list = &stream->free_lists[size_class];
+    if (make_way(place, list, class_bytes(size_class)) && make_space(list)) {
+      list->blocks[list->count++] = data;
       place->kept += class_bytes(size_class);
       return;
     }
@@ -86,11 +86,11 @@ void block_release(Stream *stream, size_t bytes, void *data) {
 
 void blocks_release_kept(Place *place) {
   for (Stream *stream = place->streams; stream; stream = stream->next)
-    for (Shelf *shelf = stream->shelves; shelf < stream->shelves + BLOCK_CLASSES; shelf++) {
-      while (shelf->count > 0)
-        place->backend->release(place->device, stream->handle, shelf->blocks[--shelf->count]);
-      free(shelf->blocks);
-      *shelf = (Shelf){0};
+    for (FreeList *list = stream->free_lists; list < stream->free_lists + BLOCK_CLASSES; list++) {
+      while (list->count > 0)
+        place->backend->release(place->device, stream->handle, list->blocks[--list->count]);
+      free(list->blocks);
+      *list = (FreeList){0};
     }
   place->kept = 0;
 }

@@ -10,7 +10,7 @@ typedef struct {
   void **blocks;
   int count, capacity;
   uint64_t last_wanted; // the place's `requests` then
-} Shelf;
+} FreeList;
 
 Status block_allocate(Stream *stream, size_t bytes, void **data);
 // `bytes` is what was asked for.

@@ -43,7 +43,7 @@ static void raise_peak(Device *device) {
 }
 
 Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **memory) {
-  memory_return_loans(place->session);
+  memory_release_external(place->session);
   TRY(place_charge(place, bytes));
   Status status = allocate(place, bytes, pinned_by, memory);
   if (status != STATUS_OK) {
@@ -57,8 +57,8 @@ Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **mem
 Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
                      void *owner, Memory **memory) {
   TRY(memory_wrap(place, data, bytes, memory));
-  (*memory)->loan.release = release;
-  (*memory)->loan.owner = owner;
+  (*memory)->external.release = release;
+  (*memory)->external.owner = owner;
   return STATUS_OK;
 }
 
@@ -113,13 +113,13 @@ static Stream *releasing_stream(Memory *memory) {
 
 static void destroy(Memory *memory) {
   Place *place = memory->place;
-  if (memory->loan.release)
-    memory->loan.release(memory->loan.owner);
+  if (memory->external.release)
+    memory->external.release(memory->external.owner);
   else if (memory->pinned)
     pinned_give_back(memory->pinned, releasing_stream(memory));
   else
     block_release(releasing_stream(memory), memory->bytes, memory->data);
-  if (!memory->loan.release) place_refund(place, memory->bytes);
+  if (!memory->external.release) place_refund(place, memory->bytes);
   forget_uses(memory);
   free(memory->reads);
   free(memory);
@@ -139,28 +139,28 @@ static bool is_in_use(Memory *memory) {
   return !past;
 }
 
-void memory_return_loans(Session *session) {
+void memory_release_external(Session *session) {
   // A host's `release` may wait for the whole device, which would spoil a recording.
   if (session->recording) return;
-  for (Memory **link = &session->loans_in_use, *memory; (memory = *link);) {
+  for (Memory **link = &session->external_in_use, *memory; (memory = *link);) {
     if (session->closed) {
       wait_for_all_uses(memory);
     } else if (is_in_use(memory)) {
-      link = &memory->loan.next;
+      link = &memory->external.next;
       continue;
     }
-    *link = memory->loan.next;
+    *link = memory->external.next;
     destroy(memory);
   }
 }
 
-static void end_loan(Memory *memory) {
+static void end_external(Memory *memory) {
   Session *session = memory->place->session;
   // Only a recorded mark covers the default stream too.
   if (memory->exposed_on && end_exposure(memory) == STATUS_OK) mark_close(memory->written);
   if (session && (session->recording || is_in_use(memory))) {
-    memory->loan.next = session->loans_in_use;
-    session->loans_in_use = memory;
+    memory->external.next = session->external_in_use;
+    session->external_in_use = memory;
     return;
   }
   if (!session) wait_for_all_uses(memory);
@@ -171,8 +171,8 @@ void memory_release(Memory **reference) {
   Memory *memory = *reference;
   *reference = NULL;
   if (!memory || --memory->references > 0) return;
-  if (memory->loan.release)
-    end_loan(memory);
+  if (memory->external.release)
+    end_external(memory);
   else
     destroy(memory);
 }

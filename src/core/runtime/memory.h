@@ -12,8 +12,8 @@ typedef struct Memory {
   struct {
     void (*release)(void *owner); // NULL unless the memory is an embedding host's
     void *owner;
-    struct Memory *next; // among the session's `loans_in_use`
-  } loan;
+    struct Memory *next; // among the session's `external_in_use`
+  } external;
   bool abandoned; // its storage was freed or moved elsewhere; a graph may still hold it
 
   Mark *written;
@@ -30,9 +30,9 @@ Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **mem
 // Wraps memory that is someone else's. `release` is called once no work uses it any more.
 Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
                      void *owner, Memory **memory);
-// Releases the loans that Lua has dropped and that work has since finished with. For a closed
-// session that is all of them, and it waits.
-void memory_return_loans(Session *session);
+// Releases the external memory that Lua has dropped and that work has since finished with. For a
+// closed session that is all of them, and it waits.
+void memory_release_external(Session *session);
 Memory *memory_retain(Memory *memory);
 void memory_release(Memory **reference); // accepts NULL, leaves NULL, and waits for no work
 #define OWNED_MEMORY __attribute__((cleanup(memory_release))) Memory *

@@ -35,8 +35,8 @@ static Status test(Place *to, Place *from, bool *passed) {
   bool offered = false;
   TRY(to->backend->open_peers(to->device, from->device, &offered));
   if (!offered) return STATUS_OK;
-  DIVERT_TO_COURIER(receiving, to);
-  DIVERT_TO_COURIER(sending, from);
+  DIVERT_TO_COPY_STREAM(receiving, to);
+  DIVERT_TO_COPY_STREAM(sending, from);
   uint64_t *words = malloc(TEST_BYTES);
   if (!words) return NO_HOST_MEMORY();
   Status status = send_and_compare(to, from, words, passed);

@@ -17,7 +17,7 @@ struct Place {
   struct Pinned *fault; // holds a Fault on a GPU
   Fault host_fault;
 
-  size_t kept;       // bytes on its streams' shelves, which are not `used`
+  size_t kept;       // bytes on its streams' free lists, which are not `used`
   uint64_t requests; // for blocks that may be kept
 
   // Lua sees a tensor as a few bytes, so the place says when a collection is due.

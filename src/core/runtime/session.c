@@ -15,7 +15,7 @@ void session_open(Session *session, bool (*interrupted)(Session *session)) {
 void session_close(Session *session) {
   session->closed = true;
   session_move_seat(session, NULL);
-  memory_return_loans(session);
+  memory_release_external(session);
   for (int i = 0; i <= MAX_GPUS; i++) {
     Place *place = session->places[i];
     if (!place) continue;

@@ -13,10 +13,10 @@ typedef struct Session {
   Device *seat;                // the device that counts this session among its `states`
   Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
   Generator generators[MAX_GPUS + 1];
-  Graph *recording;            // inside gpu.capture
-  struct Memory *loans_in_use; // a host's memory that Lua has dropped, but queued work has not
-  bool collection_due;         // some place has outgrown its allowance
-  bool short_of_memory;        // collecting did not help: do without optional scratch
+  Graph *recording;               // inside gpu.capture
+  struct Memory *external_in_use; // a host's memory that Lua has dropped, but queued work has not
+  bool collection_due;            // some place has outgrown its allowance
+  bool short_of_memory;           // collecting did not help: do without optional scratch
   bool closed;
   uint64_t uses;                                // of any stream, so far
   uint64_t changes;                             // frees, sets and resizes of any tensor, so far

@@ -71,9 +71,9 @@ void stream_give_back(Stream *stream) {
 }
 
 Status stream_divert(Place *place) {
-  Stream *courier = NULL;
-  TRY(stream_with_role(place, STREAM_COURIER, &courier));
-  place->current = courier;
+  Stream *copy_stream = NULL;
+  TRY(stream_with_role(place, STREAM_COPY, &copy_stream));
+  place->current = copy_stream;
   return STATUS_OK;
 }
 
@@ -118,7 +118,7 @@ Status stream_follow_all(Stream *stream, Stream *other) {
 }
 
 Status place_after_wait(Place *place) {
-  memory_return_loans(place->session);
+  memory_release_external(place->session);
   return place_check_fault(place);
 }
 

@@ -9,7 +9,7 @@ typedef enum {
   STREAM_OWN,      // the place's first stream
   STREAM_DISPOSAL, // releases memory that several streams used, so that none of them waits
   STREAM_RECORDER, // records graphs
-  STREAM_COURIER,  // carries copies that must not queue behind the user's work
+  STREAM_COPY,     // carries copies that must not queue behind the user's work
   STREAM_TAKEN,    // the user's
   STREAM_SPARE,    // was the user's, and may still be busy
 } StreamRole;
@@ -31,7 +31,7 @@ struct Stream {
   int oldest_milestone;
   void *milestones[MILESTONES]; // events
   void *began;                  // an event, from when the place made it or the user last took it
-  Shelf shelves[BLOCK_CLASSES];
+  FreeList free_lists[BLOCK_CLASSES];
   Stream *next;
 };
 
@@ -53,8 +53,8 @@ Status stream_with_role(Place *place, StreamRole role, Stream **found); // made 
 Status stream_take(Place *place, Stream **taken);
 void stream_give_back(Stream *stream);
 
-// Sends the place's work to its courier stream until the end of the enclosing block.
-#define DIVERT_TO_COURIER(name, place)                                             \
+// Sends the place's work to its copy stream until the end of the enclosing block.
+#define DIVERT_TO_COPY_STREAM(name, place)                                         \
   __attribute__((cleanup(stream_resume), unused)) Stream *name = (place)->current; \
   TRY(stream_divert(place))
 Status stream_divert(Place *place);
@@ -77,7 +77,7 @@ Status stream_drain(Stream *stream);
 // Also waits for what other CUDA code has put on the default stream.
 Status stream_synchronize(Stream *stream);
 
-// Follows every wait: gives a host back the loans that are free now, and reports a bad index.
+// Follows every wait: gives a host back its memory that is free now, and reports a bad index.
 Status place_after_wait(Place *place);
 
 // These two return a reference.

@@ -42,8 +42,9 @@ static Status would_wait(Memory *to, size_t bytes, bool *waits) {
   return STATUS_OK;
 }
 
-static Status upload_by_courier(Place *place, const void *source, size_t bytes, Memory **parcel) {
-  DIVERT_TO_COURIER(diversion, place);
+static Status upload_on_copy_stream(Place *place, const void *source, size_t bytes,
+                                    Memory **parcel) {
+  DIVERT_TO_COPY_STREAM(diversion, place);
   TRY(memory_create(place, bytes, NULL, parcel));
   return staging_upload(*parcel, 0, source, bytes);
 }
@@ -59,7 +60,7 @@ static Status upload_large(Memory *to, size_t offset, const void *source, size_t
   if (!waits) stream->parked = 0;
   if (waits && stream->parked + bytes <= most_parked) {
     OWNED_MEMORY parcel = NULL;
-    Status status = upload_by_courier(place, source, bytes, &parcel);
+    Status status = upload_on_copy_stream(place, source, bytes, &parcel);
     if (status != STATUS_OUT_OF_MEMORY) {
       TRY(status);
       stream->parked += bytes;
@@ -118,8 +119,8 @@ Status memory_transfer(Memory *to, size_t to_offset, Memory *from, size_t from_o
   if (on_host(to)) return memory_read(from, from_offset, inside(to, to_offset).data, bytes);
   // A host may have pinned what it lends, and CUDA would then read it after the call has returned.
   const void *source = inside(from, from_offset).data;
-  return from->loan.release ? upload(to, to_offset, source, bytes)
-                            : memory_write(to, to_offset, source, bytes);
+  return from->external.release ? upload(to, to_offset, source, bytes)
+                                : memory_write(to, to_offset, source, bytes);
 }
 
 // Every replay needs the bytes again.

@@ -53,7 +53,7 @@ static Status refuse_zero(void) {
   return list_choices(format_text("GPUs are numbered from 1, as in Torch. %s.", hint.text), false);
 }
 
-Status which_from_number(double number, Which *which) {
+Status device_spec_from_number(double number, DeviceSpec *spec) {
   if (number == 0) return refuse_zero();
   if (!(number > 0) || number != floor(number) || isinf(number))
     return list_choices(
@@ -63,7 +63,7 @@ Status which_from_number(double number, Which *which) {
   TRY(require_gpus(&count));
   if (number > count)
     return list_choices(format_text("there is no GPU %s.", number_text(number).text), false);
-  *which = (Which){WHICH_DEVICE, device_gpu((int)number)};
+  *spec = (DeviceSpec){SPEC_DEVICE, device_gpu((int)number)};
   return STATUS_OK;
 }
 
@@ -85,12 +85,12 @@ static bool is_named(const Identity *gpu, const char *name) {
   return strncasecmp(has_uuid_prefix(name) ? gpu->uuid : gpu->uuid + 4, name, strlen(name)) == 0;
 }
 
-static Status find_named(const char *name, const char *form, Which *which) {
+static Status find_named(const char *name, const char *form, DeviceSpec *spec) {
   int count, matches = 0;
   TRY(require_gpus(&count));
   for (int index = 1; index <= count; index++) {
     if (!is_named(&device_gpu(index)->identity, name)) continue;
-    *which = (Which){WHICH_DEVICE, device_gpu(index)};
+    *spec = (DeviceSpec){SPEC_DEVICE, device_gpu(index)};
     matches++;
   }
   if (matches == 1) return STATUS_OK;
@@ -115,26 +115,26 @@ static Status refuse_text(char *name) {
   return INVALID("\"%s\" names no device. Give " FORMS "%s", name, hint);
 }
 
-Status which_from_text(const char *text, Which *which) {
+Status device_spec_from_text(const char *text, DeviceSpec *spec) {
   text += strspn(text, SPACES);
   size_t length = strlen(text);
   while (length && strchr(SPACES, text[length - 1])) length--;
   Text trimmed = format_text("%.*s", length < 64 ? (int)length : 64, text);
   char *name = trimmed.text;
 
-  *which = (Which){WHICH_DEVICE, device_cpu()};
+  *spec = (DeviceSpec){SPEC_DEVICE, device_cpu()};
   if (strcasecmp(name, "cpu") == 0) return STATUS_OK;
-  *which = (Which){strcasecmp(name, "auto") == 0 ? WHICH_AUTO : WHICH_RANK};
-  if (which->kind == WHICH_AUTO || strcasecmp(name, "rank") == 0) return STATUS_OK;
+  *spec = (DeviceSpec){strcasecmp(name, "auto") == 0 ? SPEC_AUTO : SPEC_RANK};
+  if (spec->kind == SPEC_AUTO || strcasecmp(name, "rank") == 0) return STATUS_OK;
 
   double number;
   PciAddress address;
   if (is_number(name, &number)) {
     // The start of a UUID may happen to be all digits.
     if (looks_like_uuid(name) && find_named(name, "UUID", which) == STATUS_OK) return STATUS_OK;
-    return which_from_number(number, which);
+    return device_spec_from_number(number, spec);
   }
-  if (pci_from_text(name, &address)) return find_named(name, "PCI address", which);
-  if (looks_like_uuid(name)) return find_named(name, "UUID", which);
+  if (pci_from_text(name, &address)) return find_named(name, "PCI address", spec);
+  if (looks_like_uuid(name)) return find_named(name, "UUID", spec);
   return refuse_text(name);
 }

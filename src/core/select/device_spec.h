@@ -4,14 +4,14 @@
 #include "core/device/device.h"
 
 typedef struct {
-  enum { WHICH_DEVICE, WHICH_AUTO, WHICH_RANK } kind;
+  enum { SPEC_DEVICE, SPEC_AUTO, SPEC_RANK } kind;
   Device *device;
-} Which;
+} DeviceSpec;
 
 // A name that can mean no device here is STATUS_INVALID, and the message lists the choices. A name
 // for a GPU, on a machine with none, is STATUS_UNAVAILABLE.
-Status which_from_number(double number, Which *which);
-Status which_from_text(const char *text, Which *which);
+Status device_spec_from_number(double number, DeviceSpec *spec);
+Status device_spec_from_text(const char *text, DeviceSpec *spec);
 
 // Fails, with the reason, where there is no GPU.
 Status require_gpus(int *count);

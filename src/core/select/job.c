@@ -56,35 +56,35 @@ static int slurm_tasks_on(long node) {
   return 0;
 }
 
-static Status read_from(const Variables *from, Launcher *launcher) {
-  *launcher = (Launcher){.name = from->name};
-  TRY(read_number(from->local_rank, 0, &launcher->local_rank));
-  TRY(read_number(from->local_size, 1, &launcher->local_size));
-  TRY(read_number(from->size, 1, &launcher->size));
-  launcher->rank = launcher->local_rank;
+static Status read_from(const Variables *from, Job *job) {
+  *job = (Job){.name = from->name};
+  TRY(read_number(from->local_rank, 0, &job->local_rank));
+  TRY(read_number(from->local_size, 1, &job->local_size));
+  TRY(read_number(from->size, 1, &job->size));
+  job->rank = job->local_rank;
   // In its port mode, MPICH gives the rank another name and gives no size.
-  if (strcmp(from->name, "MPICH") == 0) TRY(read_number("PMI_ID", 0, &launcher->rank));
-  TRY(read_number(from->rank, 0, &launcher->rank));
+  if (strcmp(from->name, "MPICH") == 0) TRY(read_number("PMI_ID", 0, &job->rank));
+  TRY(read_number(from->rank, 0, &job->rank));
   if (!from->local_size) {
     int node = 0;
     TRY(read_number("SLURM_NODEID", 0, &node));
-    launcher->local_size = slurm_tasks_on(node);
+    job->local_size = slurm_tasks_on(node);
   }
-  if (launcher->size && launcher->rank >= launcher->size)
+  if (job->size && job->rank >= job->size)
     return INVALID("%s is %d, but must be less than %s, which is %d. Correct or unset them",
-                   from->rank, launcher->rank, from->size, launcher->size);
+                   from->rank, job->rank, from->size, job->size);
   return STATUS_OK;
 }
 
-Status launcher_read(Launcher *launcher) {
+Status job_read(Job *job) {
   for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
     const Variables *from = &launchers[i];
     if (!value_of(from->local_rank)) continue;
-    TRY(read_from(from, launcher));
+    TRY(read_from(from, job));
     // sbatch gives its lone script a local rank of 0 too, but no step.
-    bool is_batch_script = !from->local_size && !launcher->size && launcher->local_rank == 0;
+    bool is_batch_script = !from->local_size && !job->size && job->local_rank == 0;
     if (!is_batch_script) return STATUS_OK;
   }
-  *launcher = (Launcher){.size = 1, .local_size = 1};
+  *job = (Job){.size = 1, .local_size = 1};
   return STATUS_OK;
 }

@@ -5,10 +5,10 @@
 
 // Ranks count from 0 here, as launchers count them. A size that the launcher does not give is 0.
 typedef struct {
-  const char *name; // NULL outside a launcher, where this is rank 0 of 1
+  const char *name; // NULL outside a job, where this is rank 0 of 1
   int rank, size;
   int local_rank, local_size; // on this machine
-} Launcher;
+} Job;
 
 // Takes all four numbers from one launcher: the innermost, where several have left variables.
-Status launcher_read(Launcher *launcher);
+Status job_read(Job *job);

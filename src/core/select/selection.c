@@ -112,7 +112,7 @@ static void judge_claims(Survey *survey, Candidate *candidate) {
     const Claim *claim = &survey->claims.list[i];
     if (claim->index != device->index || claim->own) continue;
     candidate->rivals++;
-    if (!request->exclusive && !(claim->exclusive && request->which.kind == WHICH_AUTO)) continue;
+    if (!request->exclusive && !(claim->exclusive && request->spec.kind == SPEC_AUTO)) continue;
     problem_set(&candidate->why, "claimed", NULL, "%s is claimed%s by process %d", device->label,
                 claim->exclusive ? " exclusively" : "", claim->pid);
     pass_over(candidate, false);
@@ -137,8 +137,8 @@ static void add_candidate(Survey *survey, Device *device) {
 
 // Deals the GPUs that could serve to the local ranks in turn.
 static Status keep_this_ranks(Survey *survey) {
-  Launcher launcher;
-  TRY(launcher_read(&launcher));
+  Job job;
+  TRY(job_read(&job));
   Candidate *usable[MAX_GPUS];
   int count = 0;
   for (Candidate *next = survey->candidates; next < survey->candidates + survey->count; next++) {
@@ -151,7 +151,7 @@ static Status keep_this_ranks(Survey *survey) {
       pass_over(next, true);
   }
   if (count) {
-    survey->candidates[0] = *usable[launcher.local_rank % count];
+    survey->candidates[0] = *usable[job.local_rank % count];
     survey->count = 1;
   }
   return STATUS_OK;
@@ -161,11 +161,11 @@ static Status look(Survey *survey) {
   const Request *request = survey->request;
   survey->count = 0;
   for (int index = 1; index <= survey->gpus; index++)
-    if (request->which.kind != WHICH_DEVICE || request->which.device->index == index)
+    if (request->spec.kind != SPEC_DEVICE || request->spec.device->index == index)
       add_candidate(survey, device_gpu(index));
-  if (request->which.kind == WHICH_RANK) TRY(keep_this_ranks(survey));
+  if (request->spec.kind == SPEC_RANK) TRY(keep_this_ranks(survey));
   // A GPU that is simply named is started without more questions: CUDA says if it cannot be.
-  if (survey->commitment == CHOICE_START && request->which.kind != WHICH_AUTO && !request->memory &&
+  if (survey->commitment == CHOICE_START && request->spec.kind != SPEC_AUTO && !request->memory &&
       !request->exclusive && request->wait == 0)
     return STATUS_OK;
   for (int i = 0; i < survey->count; i++)
@@ -183,7 +183,7 @@ static Candidate *find_best(Survey *survey) {
 }
 
 static bool minds_claims(const Request *request) {
-  return request->which.kind == WHICH_AUTO || request->exclusive;
+  return request->spec.kind == SPEC_AUTO || request->exclusive;
 }
 
 // Where claims cannot be made or read, as in some sandboxes, only `exclusive` has to fail.
@@ -266,10 +266,10 @@ static Status refuse(const Survey *survey, bool waited) {
 
 static Status choose_gpu(Survey *survey, Device **chosen) {
   TRY(require_gpus(&survey->gpus));
-  const Which *which = &survey->request->which;
-  if (which->kind == WHICH_DEVICE && which->device->index > survey->gpus)
+  const DeviceSpec *spec = &survey->request->spec;
+  if (spec->kind == SPEC_DEVICE && spec->device->index > survey->gpus)
     return INVALID("%s is no longer visible: CUDA_VISIBLE_DEVICES was set after it was listed",
-                   which->device->label);
+                   spec->device->label);
   double deadline = monotonic_seconds() + survey->request->wait;
   for (bool waited = false;; waited = true) {
     TRY(choose_now(survey, chosen));
@@ -282,7 +282,7 @@ static Status choose_gpu(Survey *survey, Device **chosen) {
 
 Status selection_choose(Session *session, const Request *request, Commitment commitment,
                         Device **chosen) {
-  Device *named = request->which.kind == WHICH_DEVICE ? request->which.device : NULL;
+  Device *named = request->spec.kind == SPEC_DEVICE ? request->spec.device : NULL;
   *chosen = NULL;
   if (named && (named == device_cpu() || commitment == CHOICE_LOOK)) {
     if (commitment == CHOICE_START) {

@@ -5,7 +5,7 @@
 #include "core/select/device_spec.h"
 
 typedef struct {
-  Which which;
+  DeviceSpec spec;
   // Conditions on a GPU.
   size_t memory;
   const char *name; // NULL for any

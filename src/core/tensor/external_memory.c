@@ -4,29 +4,29 @@
 
 #include "core/device/gpus.h"
 
-int loan_ordinal(const Device *device) {
+int device_ordinal(const Device *device) {
   return device->backend->is_host ? -1 : device->backend->ordinal(device);
 }
 
-Status loan_device(int ordinal, Device **device) {
+Status device_from_ordinal(int ordinal, Device **device) {
   *device = device_cpu();
   if (ordinal == -1) return STATUS_OK;
   TRY(gpus_start_driver());
   for (int index = gpus_count(NULL); index > 0 && ordinal >= 0; index--) {
     *device = device_gpu(index);
-    if (loan_ordinal(*device) == ordinal) return STATUS_OK;
+    if (device_ordinal(*device) == ordinal) return STATUS_OK;
   }
   return INVALID("CUDA has no device %d. Give the number that cudaSetDevice takes, or GPU_CPU",
                  ordinal);
 }
 
-static Status arrange(Tensor *view, const Loan *loan) {
-  TRY(shape_check(&loan->shape));
-  tensor_set_contiguous(view, &loan->shape);
+static Status arrange(Tensor *view, const ExternalMemory *external) {
+  TRY(shape_check(&external->shape));
+  tensor_set_contiguous(view, &external->shape);
   int64_t extent = 0, reach = 0;
-  for (int d = 0; d < loan->shape.rank && loan->strides; d++) {
-    int64_t stride = view->stride[d] = loan->strides[d];
-    if (stride < 0 || __builtin_mul_overflow(stride, loan->shape.size[d], &reach) ||
+  for (int d = 0; d < external->shape.rank && external->strides; d++) {
+    int64_t stride = view->stride[d] = external->strides[d];
+    if (stride < 0 || __builtin_mul_overflow(stride, external->shape.size[d], &reach) ||
         __builtin_add_overflow(extent, reach, &extent) || extent > MAX_ELEMENTS)
       return INVALID("stride %d is %" PRId64 "; strides cannot be negative, or reach past 2^59",
                      d + 1, stride);
@@ -47,11 +47,11 @@ static Status check_address(Place *place, const Tensor *view, char *data, size_t
   if (holds) return STATUS_OK;
   return INVALID("the %s at %p are not memory of CUDA's device %d (%s). Check the device and the "
                  "sizes; for host memory, give GPU_CPU",
-                 bytes_text(bytes).text, (void *)data, loan_ordinal(place->device),
+                 bytes_text(bytes).text, (void *)data, device_ordinal(place->device),
                  place->device->label);
 }
 
-static Status follow_lender(Place *place, void *stream) {
+static Status follow_owner(Place *place, void *stream) {
   void *event = NULL;
   TRY(place->backend->record_event(place->device, stream, false, &event));
   Status status = place->backend->follow_event(place->device, place->current->handle, event);
@@ -61,17 +61,17 @@ static Status follow_lender(Place *place, void *stream) {
 
 static void keep(void *owner) { (void)owner; }
 
-Status loan_accept(Tensor *owned, Place *place, const Loan *loan) {
-  OWNED Tensor tensor = {.dtype = loan->dtype};
-  TRY(arrange(&tensor, loan));
+Status tensor_wrap_external(Tensor *owned, Place *place, const ExternalMemory *external) {
+  OWNED Tensor tensor = {.dtype = external->dtype};
+  TRY(arrange(&tensor, external));
   size_t bytes = tensor_extent(&tensor) * dtype_size(tensor.dtype);
-  if (bytes > 0) TRY(check_address(place, &tensor, loan->data, bytes));
-  if (loan->stream && place->backend->is_host)
+  if (bytes > 0) TRY(check_address(place, &tensor, external->data, bytes));
+  if (external->stream && place->backend->is_host)
     return INVALID("host memory has no stream. Wait for the stream first, and give NULL");
-  if (loan->stream) TRY(follow_lender(place, loan->stream));
+  if (external->stream) TRY(follow_owner(place, external->stream));
   TRY(storage_create(place, 0, NULL, &tensor.storage));
-  TRY(memory_borrow(place, loan->data, bytes, loan->release ? loan->release : keep, loan->owner,
-                    &tensor.storage->memory));
+  TRY(memory_borrow(place, external->data, bytes, external->release ? external->release : keep,
+                    external->owner, &tensor.storage->memory));
   tensor_assign(owned, &tensor);
   return STATUS_OK;
 }

@@ -11,10 +11,10 @@ typedef struct {
   void *stream;           // the backend's handle of a stream to follow, or NULL
   void (*release)(void *owner);
   void *owner;
-} Loan;
+} ExternalMemory;
 
 // The device that CUDA calls `ordinal`; -1 is the CPU.
-Status loan_device(int ordinal, Device **device);
-int loan_ordinal(const Device *device);
+Status device_from_ordinal(int ordinal, Device **device);
+int device_ordinal(const Device *device);
 // After a failure the memory is still the lender's, and `release` is not called.
-Status loan_accept(Tensor *owned, Place *place, const Loan *loan);
+Status tensor_wrap_external(Tensor *owned, Place *place, const ExternalMemory *external);

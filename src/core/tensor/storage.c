@@ -40,7 +40,7 @@ static void abandon_memory(Storage *storage) {
 Status storage_grow(Storage *storage, size_t bytes) {
   Memory *old = storage->memory;
   if (bytes <= storage_bytes(storage)) return STATUS_OK;
-  if (old && old->loan.release)
+  if (old && old->external.release)
     return INVALID("the memory is the host program's, and cannot grow from %s to %s",
                    bytes_text(old->bytes).text, bytes_text(bytes).text);
   OWNED_MEMORY memory = NULL;

@@ -87,7 +87,7 @@ bool tensors_coincide(const Tensor *a, const Tensor *b) {
 bool tensors_overlap(const Tensor *a, const Tensor *b) {
   const Memory *a_block = a->storage->memory, *b_block = b->storage->memory;
   if (!a_block || !b_block || a_block->place != b_block->place) return false;
-  if (a_block != b_block && !a_block->loan.release && !b_block->loan.release) return false;
+  if (a_block != b_block && !a_block->external.release && !b_block->external.release) return false;
   uintptr_t a_start = (uintptr_t)tensor_data(a), b_start = (uintptr_t)tensor_data(b);
   size_t a_bytes = tensor_extent(a) * dtype_size(a->dtype),
          b_bytes = tensor_extent(b) * dtype_size(b->dtype);

@@ -98,16 +98,16 @@ static bool diagnose_fence(const char *fence, cudaError_t error, int gpus, Probl
                      fence, gpus ? format_text(" (it has %d)", gpus).text : "");
 }
 
-static bool diagnose_rank(const Launcher *launcher, const char *fence, Problem *why) {
-  bool slurm = strcmp(launcher->name, "Slurm") == 0 || getenv("SLURM_JOB_ID");
+static bool diagnose_rank(const Job *job, const char *fence, Problem *why) {
+  bool slurm = strcmp(job->name, "Slurm") == 0 || getenv("SLURM_JOB_ID");
   Text evidence = {"no GPU is open to it"};
   if (fence) evidence = format_text("its CUDA_VISIBLE_DEVICES is \"%.100s\"", fence);
   return problem_set(why, "rank-without-gpu",
                      slurm ? "Ask Slurm for GPUs, with --gpus-per-task=1 or --gres=gpu:N"
                            : "Do not set CUDA_VISIBLE_DEVICES for each rank: gpu.use(\"rank\") "
                              "shares out the GPUs, however many ranks there are",
-                     "this process, local rank %d under %s, was given no GPU: %s",
-                     launcher->local_rank, launcher->name, evidence.text);
+                     "this process, local rank %d under %s, was given no GPU: %s", job->local_rank,
+                     job->name, evidence.text);
 }
 
 // There is no driver library, or no device file for it to open.
@@ -147,15 +147,15 @@ static bool diagnose_none_shown(cudaError_t error, Problem *why) {
     partitioned += gpus[i].mig;
   }
   const char *fence = getenv("CUDA_VISIBLE_DEVICES");
-  Launcher launcher;
-  bool launched = launcher_read(&launcher) == STATUS_OK && launcher.name;
-  if (!launched && getenv("SLURM_JOB_ID")) launcher = (Launcher){.name = "Slurm"}, launched = true;
+  Job job;
+  bool launched = job_read(&job) == STATUS_OK && job.name;
+  if (!launched && getenv("SLURM_JOB_ID")) job = (Job){.name = "Slurm"}, launched = true;
 
   if (count && lost == count)
     return problem_set(why, "lost", "See dmesg for the cause; the machine may need a reboot",
                        "the driver has lost contact with every GPU");
   if (launched && error == cudaErrorNoDevice && (fence || !count))
-    return diagnose_rank(&launcher, fence, why);
+    return diagnose_rank(&job, fence, why);
   if (!count && nvml_start() == 0 && (in_container() || in_wsl()))
     return diagnose_no_driver(true, why);
   if (fence && (error == cudaErrorNoDevice || error == cudaErrorInvalidDevice))

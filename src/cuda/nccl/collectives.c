@@ -1,4 +1,4 @@
-// Collectives through NCCL, each followed by its seal.
+// Collectives through NCCL, each followed by its checksum.
 #include <stdlib.h>
 
 #include "core/base/library.h"
@@ -16,8 +16,8 @@ static Library library = {
 
 // Only the Lua state that holds the group comes here.
 static Membership member;
-static SealBoard *board;
-static SealTally *tally;
+static ChecksumBoard *board;
+static ChecksumTally *tally;
 
 static Status check_start(NcclResult result) {
   if (result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS) return STATUS_OK;
@@ -38,11 +38,11 @@ static Status create_id(Device *device, int rank, GroupId *id, bool *is_common) 
 }
 
 // Both last as long as the process.
-static Status allocate_seal(Device *device) {
+static Status allocate_checksum(Device *device) {
   const char *doing = "joining a group";
   if (!board) TRY(cuda_backend.allocate_pinned(device, sizeof *board, (void **)&board));
   if (!tally) TRY(cuda_check(device, cudaMalloc((void **)&tally, sizeof *tally), doing));
-  *board = (SealBoard){0};
+  *board = (ChecksumBoard){0};
   return cuda_check(device, cudaMemsetAsync(tally, 0, sizeof *tally, NULL), doing);
 }
 
@@ -54,7 +54,7 @@ static NcclResult keep_connecting(Communicator communicator, const void *unused)
 static Status join(Session *session, Device *device, const Membership *membership,
                    const GroupId *id, double deadline) {
   CUDA_ENTER(device);
-  TRY(allocate_seal(device));
+  TRY(allocate_checksum(device));
   member = *membership;
   Communicator communicator = NULL;
   TRY(check_start(
@@ -110,14 +110,14 @@ static uint64_t signature_of(const Collective *call) {
   const int64_t parts[] = {call->kind, call->combination, call->root, call->dtype, call->count};
   uint64_t signature = member.job;
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
-    signature = seal_mix(signature, parts[i]);
+    signature = checksum_mix(signature, parts[i]);
   return signature;
 }
 
 // With a step missing, this rank could never be in step with the others again.
-static Status queue_seal(const Launch *launch, const CollectivePlan *plan, SealStep step) {
-  SealPlan seal = {step, member.size, signature_of(&plan->collective), board};
-  Status status = cuda_check(launch->device, launch_seal(&seal, tally, launch->stream),
+static Status queue_checksum(const Launch *launch, const CollectivePlan *plan, ChecksumStep step) {
+  ChecksumPlan checksum = {step, member.size, signature_of(&plan->collective), board};
+  Status status = cuda_check(launch->device, launch_checksum(&checksum, tally, launch->stream),
                              "starting a collective");
   return status == STATUS_OK ? status : watchdog_give_up();
 }
@@ -127,12 +127,12 @@ static Status run_collective(const Launch *launch, const void *untyped) {
   Request request = {plan, launch->stream};
   double deadline = monotonic_seconds() + member.timeout;
   TRY(watchdog_check());
-  TRY(queue_seal(launch, plan, SEAL_BEGIN));
+  TRY(queue_checksum(launch, plan, CHECKSUM_BEGIN));
   if (plan->collective.count > 0)
     TRY(watchdog_call(plan->session, queue_collective, &request, deadline));
-  TRY(queue_seal(launch, plan, SEAL_VOUCH));
+  TRY(queue_checksum(launch, plan, CHECKSUM_VOUCH));
   TRY(watchdog_call(plan->session, queue_token_sum, &request, deadline));
-  return queue_seal(launch, plan, SEAL_VERIFY);
+  return queue_checksum(launch, plan, CHECKSUM_VERIFY);
 }
 
 const struct Collectives cuda_collectives = {create_id, join, rejoin, {run_collective}};

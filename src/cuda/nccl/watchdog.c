@@ -14,11 +14,11 @@
 static const double TICK = 0.01;
 static const double PATIENCE_AFTER_INTERRUPT = 0.2; // a healthy collective outlives a Ctrl-C
 static const double LONGEST_ABORT = 1;
-static const double LINGER = 0.2; // for NCCL's threads to pass on the last seal
+static const double LINGER = 0.2; // for NCCL's threads to pass on the last checksum
 
 static struct {
   Device *device;
-  volatile SealBoard *board;
+  volatile ChecksumBoard *board;
   pid_t process;
   _Atomic double timeout;
   atomic_bool joined, stopped;
@@ -161,7 +161,7 @@ static void finish_at_exit(int status, void *unused) {
   _exit(status);
 }
 
-Status watchdog_start(Device *device, Communicator communicator, volatile SealBoard *board,
+Status watchdog_start(Device *device, Communicator communicator, volatile ChecksumBoard *board,
                       double timeout) {
   watch.device = device;
   watch.board = board;

@@ -8,7 +8,7 @@
 #include "cuda/nccl/api.h"
 
 // Takes over a communicator, which may still be connecting.
-Status watchdog_start(Device *device, Communicator communicator, volatile SealBoard *board,
+Status watchdog_start(Device *device, Communicator communicator, volatile ChecksumBoard *board,
                       double timeout);
 void watchdog_set_timeout(double timeout);
 // From now on a failure spoils the GPUs' results.

@@ -16,11 +16,11 @@ static Status sort(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_sort(plan, launch->scratch, launch->stream), "sorting");
 }
 
-static Status compact(const Launch *launch, const void *plan) {
-  return cuda_check(launch->device, launch_compact(plan, launch->fault, launch->stream),
+static Status mask(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_mask(plan, launch->fault, launch->stream),
                     "applying a mask");
 }
 
 const Operation cuda_index = {run_index, .checks_indices = true};
 const Operation cuda_sort = {sort, sort_scratch};
-const Operation cuda_compact = {compact, .checks_indices = true};
+const Operation cuda_mask = {mask, .checks_indices = true};

@@ -40,12 +40,12 @@ typedef struct {
   struct {
     int64_t leading, batch_stride, transposed, alignment;
   } matrices[3];
-} Question;
+} CacheKey;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cublasLtHandle_t handles[MAX_GPUS + 1];
 static struct {
-  Question question;
+  CacheKey question;
   BlasMethod method;
 } answers[REMEMBERED];
 
@@ -103,7 +103,7 @@ static Status describe(const Device *device, const MatmulPlan *plan, Description
 }
 
 static Status state_preferences(const Device *device, const MatmulPlan *plan,
-                                bool may_use_workspace, cublasLtMatmulPreference_t wishes) {
+                                bool may_use_workspace, cublasLtMatmulPreference_t preference) {
   uint64_t workspace = may_use_workspace ? WORKSPACE_LIMIT : 0;
   uint32_t left = matrix_alignment(&plan->b, plan->dtype),
            right = matrix_alignment(&plan->a, plan->dtype),
@@ -111,13 +111,13 @@ static Status state_preferences(const Device *device, const MatmulPlan *plan,
   // The other schemes keep partial sums in the output's type.
   uint32_t reductions = dtype_size(plan->dtype) == 2 ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                                                      : CUBLASLT_REDUCTION_SCHEME_MASK;
-  TRY_BLAS(lt.MatmulPreferenceInit_internal(wishes, sizeof *wishes));
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions);
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left);
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right);
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result);
-  SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result);
+  TRY_BLAS(lt.MatmulPreferenceInit_internal(preference, sizeof *preference));
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions);
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left);
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right);
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result);
+  SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result);
   return STATUS_OK;
 }
 
@@ -141,9 +141,9 @@ static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_wor
     *handle = created;
   }
   Description description;
-  cublasLtMatmulPreferenceOpaque_t wishes;
+  cublasLtMatmulPreferenceOpaque_t preference;
   TRY(describe(device, plan, &description));
-  TRY(state_preferences(device, plan, may_use_workspace, &wishes));
+  TRY(state_preferences(device, plan, may_use_workspace, &preference));
 
   cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
   *method = (BlasMethod){.exists = false};
@@ -152,7 +152,7 @@ static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_wor
     int count = 0;
     cublasStatus_t status = lt.MatmulAlgoGetHeuristic(
         *handle, &description.operation, &description.left, &description.right, &description.result,
-        &description.result, &wishes, wanted, candidates, &count);
+        &description.result, &preference, wanted, candidates, &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) break;
     TRY_BLAS(status);
     for (int i = 0; i < count; i++) {
@@ -164,7 +164,7 @@ static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_wor
   return STATUS_OK;
 }
 
-static size_t slot_of(const Question *question) {
+static size_t slot_of(const CacheKey *question) {
   int64_t words[sizeof *question / sizeof(int64_t)];
   memcpy(words, question, sizeof words);
   uint64_t hash = 0;
@@ -176,7 +176,7 @@ static size_t slot_of(const Question *question) {
 Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
                  BlasMethod *method) {
   TRY(library_load(&library));
-  Question question = {device->index,     plan->dtype, compute_type(plan),
+  CacheKey question = {device->index,     plan->dtype, compute_type(plan),
                        may_use_workspace, plan->batch, plan->m,
                        plan->n,           plan->k};
   const Matrix *matrices[] = {&plan->a, &plan->b, &plan->c};

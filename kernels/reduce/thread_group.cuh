@@ -1,29 +1,29 @@
-// A thread's place in a Division, and how the members of a team combine what they hold.
+// A thread's place in a LaunchConfig, and how the members of a group combine what they hold.
 #pragma once
 
 #include <cstring>
 
 #include "kernels/common/walk.cuh"
-#include "kernels/reduce/division.h"
+#include "kernels/reduce/launch_config.h"
 
 // Lines as a kernel sees them.
 struct Work {
-  Division division;
+  LaunchConfig config;
   int64_t count, length, step[LINE_OPERANDS];
   void *data[LINE_OPERANDS];
   Indexer<LINE_OPERANDS> starts;
 
-  Work(const Lines &lines, const Division &chosen)
-      : division(chosen), count(lines.starts.count), length(lines.length), starts(lines.starts) {
+  Work(const Lines &lines, const LaunchConfig &chosen)
+      : config(chosen), count(lines.starts.count), length(lines.length), starts(lines.starts) {
     std::copy_n(lines.step, LINE_OPERANDS, step);
     std::copy_n(lines.starts.data, LINE_OPERANDS, data);
   }
 };
 
-inline Grid grid_of(const Division &division, int64_t lines) {
-  return {dim3(ceil_div(lines, int64_t{division.teams} * division.abreast), division.parts),
-          division.columns ? dim3(division.teams, division.members)
-                           : dim3(division.members, division.teams)};
+inline Grid grid_of(const LaunchConfig &config, int64_t lines) {
+  return {dim3(ceil_div(lines, int64_t{config.groups} * config.columns_per_thread), config.parts),
+          config.columns ? dim3(config.groups, config.members)
+                         : dim3(config.members, config.groups)};
 }
 
 // Applies a warp shuffle to every word of a value.
@@ -37,19 +37,19 @@ __device__ Value shuffled(Value value, Shuffle shuffle) {
 }
 
 // Every thread of the block must take part in `merge` and `scan`, with or without a line.
-struct Team {
-  int index, member, members, teams;
+struct ThreadGroup {
+  int index, member, members, groups;
   int spacing; // threads from one member to the next
   int crew;    // the members that share a warp
 
-  __device__ explicit Team(const Division &division)
-      : index(division.columns ? threadIdx.x : threadIdx.y),
-        member(division.columns ? threadIdx.y : threadIdx.x), members(division.members),
-        teams(division.teams), spacing(division.columns ? teams : 1) {
+  __device__ explicit ThreadGroup(const LaunchConfig &config)
+      : index(config.columns ? threadIdx.x : threadIdx.y),
+        member(config.columns ? threadIdx.y : threadIdx.x), members(config.members),
+        groups(config.groups), spacing(config.columns ? groups : 1) {
     crew = min(members, max(1, over(WARP, spacing)));
   }
 
-  __device__ int64_t rank_in_grid() const { return int64_t{blockIdx.x} * teams + index; }
+  __device__ int64_t rank_in_grid() const { return int64_t{blockIdx.x} * groups + index; }
 
   // Gives member 0, or with `to_all` each member, the merger of all the members' states.
   template <typename Folder, typename State>
@@ -68,7 +68,7 @@ struct Team {
       state = folder.empty();
 #pragma unroll 1
       for (int nth = member & (crew - 1); nth * crew < members; nth += crew)
-        state = folder.merge(state, crews[nth * teams]);
+        state = folder.merge(state, crews[nth * groups]);
     }
   }
 
@@ -93,7 +93,7 @@ struct Team {
     } else {
       const State *crews = publish(state);
 #pragma unroll 1
-      for (int first = 0; first < members; first += crew, crews += teams) {
+      for (int first = 0; first < members; first += crew, crews += groups) {
         if (first == member - place) before = carry;
         carry = folder.merge(carry, *crews);
       }
@@ -106,28 +106,28 @@ private:
     return dividend >> (__ffs(power_of_2) - 1);
   }
 
-  // Shares the state of each crew's last member. This team's are `teams` apart.
+  // Shares the state of each crew's last member. This group's are `groups` apart.
   template <typename State> __device__ const State *publish(State state) const {
     __shared__ State board[BLOCK_THREADS];
     __syncthreads(); // the last round may still be read
-    if ((member & (crew - 1)) == crew - 1) board[over(member, crew) * teams + index] = state;
+    if ((member & (crew - 1)) == crew - 1) board[over(member, crew) * groups + index] = state;
     __syncthreads();
     return board + index;
   }
 };
 
-// The part of a line that this thread's team works on.
+// The part of a line that this thread's group works on.
 struct Part {
   int64_t line, first;
   bool exists;
   int length = 0;
   int64_t offset[LINE_OPERANDS] = {}; // of the line's first element
 
-  __device__ Part(const Work &work, const Team &team, int abreast = 1)
-      : line(team.rank_in_grid() * abreast), first(int64_t{blockIdx.y} * work.division.span),
-        exists(line < work.count) {
+  __device__ Part(const Work &work, const ThreadGroup &group, int columns_per_thread = 1)
+      : line(group.rank_in_grid() * columns_per_thread),
+        first(int64_t{blockIdx.y} * work.config.span), exists(line < work.count) {
     if (!exists) return;
-    length = static_cast<int>(min(int64_t{work.division.span}, work.length - first));
+    length = static_cast<int>(min(int64_t{work.config.span}, work.length - first));
     work.starts.locate(line, offset);
   }
 

@@ -1,4 +1,4 @@
-#include "kernels/reduce/division.h"
+#include "kernels/reduce/launch_config.h"
 
 #include <cmath>
 
@@ -20,7 +20,7 @@ constexpr int64_t LONGEST_SPAN = 1 << 30;
 struct Limits {
   int most_threads = BLOCK_THREADS;
   int fewest_in_row = 8;     // members, so that they read whole cache lines
-  int fewest_columns = WARP; // teams, likewise
+  int fewest_columns = WARP; // groups, likewise
 };
 
 int power_of_2_from(int64_t wanted, int most) {
@@ -60,60 +60,61 @@ bool are_aligned_alike(const Lines &lines, size_t element_size) {
          reinterpret_cast<uintptr_t>(starts.data[LINE_RESULT]) % PACK_BYTES;
 }
 
-bool stand_abreast(const Lines &lines, size_t element_size) {
-  return lines.starts.count % ABREAST == 0 && lines.step[LINE_INPUT] % ABREAST == 0 &&
-         moves_in_packs(lines.starts, LINE_INPUT, element_size, ABREAST);
+bool columns_form_packs(const Lines &lines, size_t element_size) {
+  return lines.starts.count % COLUMNS_PER_THREAD == 0 &&
+         lines.step[LINE_INPUT] % COLUMNS_PER_THREAD == 0 &&
+         moves_in_packs(lines.starts, LINE_INPUT, element_size, COLUMNS_PER_THREAD);
 }
 
-// Teams for `count` lines of `shares` each, a share being what a thread loads at once.
-Division form_teams(int64_t count, int64_t shares, bool columns, Limits limits = {}) {
-  int fewest_teams = columns ? power_of_2_from(count, limits.fewest_columns) : 1;
+// Groups for `count` lines of `shares` each, a share being what a thread loads at once.
+LaunchConfig form_groups(int64_t count, int64_t shares, bool columns, Limits limits = {}) {
+  int fewest_groups = columns ? power_of_2_from(count, limits.fewest_columns) : 1;
   int fewest_members = columns ? 1 : limits.fewest_in_row;
-  int members = power_of_2_from(shares, limits.most_threads / fewest_teams);
+  int members = power_of_2_from(shares, limits.most_threads / fewest_groups);
   while (members > fewest_members && count * members >= 2 * PLENTY_OF_THREADS) members /= 2;
   return {members, std::max(1, BLOCK_THREADS / members), columns, false, 1, 1};
 }
 
-int64_t count_blocks(const Division &division, const Lines &lines) {
-  return ceil_div(lines.starts.count, int64_t{division.teams} * division.abreast);
+int64_t count_blocks(const LaunchConfig &config, const Lines &lines) {
+  return ceil_div(lines.starts.count, int64_t{config.groups} * config.columns_per_thread);
 }
 
-int lanes_of(const Division &division, size_t element_size) {
-  return division.packed ? PACK_BYTES / static_cast<int>(element_size) : 1;
+int lanes_of(const LaunchConfig &config, size_t element_size) {
+  return config.packed ? PACK_BYTES / static_cast<int>(element_size) : 1;
 }
 
 // Cuts lines into `wanted` parts, or fewer, if a thread would load `lanes` elements more than
 // `worth_a_launch` times.
-void cut(Division &division, const Lines &lines, int lanes, int64_t wanted, int worth_a_launch) {
-  int64_t round = int64_t{division.members} * lanes, loads = ceil_div(lines.length, round);
+void cut(LaunchConfig &config, const Lines &lines, int lanes, int64_t wanted, int worth_a_launch) {
+  int64_t round = int64_t{config.members} * lanes, loads = ceil_div(lines.length, round);
   int64_t parts = loads > worth_a_launch ? std::min(wanted, loads / LOADS_IN_A_PART) : 1;
   int64_t span = ceil_div(ceil_div(loads, std::max<int64_t>(parts, 1)), LOADS_IN_A_PART) *
                  LOADS_IN_A_PART * round;
-  division.span = static_cast<int>(std::clamp<int64_t>(span, round, LONGEST_SPAN));
-  division.parts = static_cast<int>(std::max<int64_t>(1, ceil_div(lines.length, division.span)));
+  config.span = static_cast<int>(std::clamp<int64_t>(span, round, LONGEST_SPAN));
+  config.parts = static_cast<int>(std::max<int64_t>(1, ceil_div(lines.length, config.span)));
 }
 
-// Every team merges its line's partial results again, so those must stay few beside its own work.
-void cut_for_two_passes(Division &division, const Lines &lines, int lanes,
+// Every group merges its line's partial results again, so those must stay few beside its own work.
+void cut_for_two_passes(LaunchConfig &config, const Lines &lines, int lanes,
                         int worth_a_launch = LOADS_WORTH_A_LAUNCH) {
-  int64_t blocks = count_blocks(division, lines);
+  int64_t blocks = count_blocks(config, lines);
   auto few = static_cast<int64_t>(std::sqrt(static_cast<double>(lines.length) / 16));
-  cut(division, lines, lanes, blocks < ENOUGH_BLOCKS ? std::min(few, PLENTY_OF_BLOCKS / blocks) : 1,
+  cut(config, lines, lanes, blocks < ENOUGH_BLOCKS ? std::min(few, PLENTY_OF_BLOCKS / blocks) : 1,
       worth_a_launch);
 }
 
-Division form_folding_teams(const Lines &lines, size_t element_size, bool packed, int abreast,
-                            Limits limits = {}) {
+LaunchConfig form_folding_groups(const Lines &lines, size_t element_size, bool packed,
+                                 int columns_per_thread, Limits limits = {}) {
   int64_t share = packed ? 4 * PACK_BYTES / static_cast<int64_t>(element_size) : 8;
-  Division division = form_teams(lines.starts.count / abreast, ceil_div(lines.length, share),
-                                 are_columns(lines), limits);
-  division.packed = packed;
-  division.abreast = abreast;
-  return division;
+  LaunchConfig config = form_groups(lines.starts.count / columns_per_thread,
+                                    ceil_div(lines.length, share), are_columns(lines), limits);
+  config.packed = packed;
+  config.columns_per_thread = columns_per_thread;
+  return config;
 }
 
-// Teams that keep whole rows in their registers. `held` is 0 if the rows are too long for that.
-Division form_holding_teams(const Lines &lines, size_t element_size) {
+// Groups that keep whole rows in their registers. `held` is 0 if the rows are too long for that.
+LaunchConfig form_holding_groups(const Lines &lines, size_t element_size) {
   int lanes = PACK_BYTES / static_cast<int>(element_size);
   bool aligned = are_aligned(lines, element_size, lanes), is_narrow = element_size < sizeof(float);
   bool packed = are_aligned_alike(lines, element_size) && (aligned || lines.length > 128);
@@ -134,65 +135,67 @@ Division form_holding_teams(const Lines &lines, size_t element_size) {
 
 } // namespace
 
-Division divide_reduction(const ReducePlan &plan) {
+LaunchConfig divide_reduction(const ReducePlan &plan) {
   const Lines &lines = plan.lines;
   Fold fold = plan.recipe.fold;
   size_t size = dtype_size(plan.dtype);
   bool pairs = reduces_pairs(&plan), is_large = lines.starts.count * lines.length > 1 << 18;
   bool packed = are_packed(lines, size) && (!pairs || lines.step[LINE_EXTRA] == 1);
-  bool abreast = are_columns(lines) && is_large && !pairs && can_fold_abreast(fold, size) &&
-                 stand_abreast(lines, size);
+  bool column_packs = are_columns(lines) && is_large && !pairs &&
+                      can_fold_column_packs(fold, size) && columns_form_packs(lines, size);
   // The more a fold's merge costs, the fewer threads and blocks should share a line.
   Limits limits;
   limits.fewest_in_row = fold == FOLD_MOMENTS ? 2 : fold == FOLD_EXTREME ? 4 : 8;
-  limits.fewest_columns = is_large && !abreast ? 2 * WARP : WARP;
-  int64_t blocks = fold == FOLD_MOMENTS && abreast ? PLENTY_OF_BLOCKS * 3 / 8 : PLENTY_OF_BLOCKS;
-  Division division = form_folding_teams(lines, size, packed, abreast ? ABREAST : 1, limits);
-  cut(division, lines, lanes_of(division, size), blocks / count_blocks(division, lines),
+  limits.fewest_columns = is_large && !column_packs ? 2 * WARP : WARP;
+  int64_t blocks =
+      fold == FOLD_MOMENTS && column_packs ? PLENTY_OF_BLOCKS * 3 / 8 : PLENTY_OF_BLOCKS;
+  LaunchConfig config =
+      form_folding_groups(lines, size, packed, column_packs ? COLUMNS_PER_THREAD : 1, limits);
+  cut(config, lines, lanes_of(config, size), blocks / count_blocks(config, lines),
       LOADS_WORTH_A_LAUNCH);
-  return division;
+  return config;
 }
 
-Division divide_merge(int64_t results, int64_t partials) {
-  return form_teams(results, ceil_div(partials, 4), false);
+LaunchConfig divide_merge(int64_t results, int64_t partials) {
+  return form_groups(results, ceil_div(partials, 4), false);
 }
 
-Division divide_scan(const ScanPlan &plan) {
+LaunchConfig divide_scan(const ScanPlan &plan) {
   const Lines &lines = plan.lines;
   bool shifts = lines.step[LINE_INPUT] == 1 && lines.length >= WARP * SCAN_RUN &&
                 !are_aligned(lines, dtype_size(plan.dtype), SCAN_RUN);
   int slack = shifts ? SCAN_RUN - 1 : 0;
-  Division division =
-      form_teams(lines.starts.count, ceil_div(lines.length + slack, SCAN_RUN), are_columns(lines));
-  division.slack = slack;
+  LaunchConfig config =
+      form_groups(lines.starts.count, ceil_div(lines.length + slack, SCAN_RUN), are_columns(lines));
+  config.slack = slack;
   // Rounds of a scan wait for each other, so each counts as several loads.
-  cut_for_two_passes(division, lines, 1);
-  return division;
+  cut_for_two_passes(config, lines, 1);
+  return config;
 }
 
-Division divide_softmax(const SoftmaxPlan &plan) {
+LaunchConfig divide_softmax(const SoftmaxPlan &plan) {
   const Lines &lines = plan.lines;
   size_t size = dtype_size(plan.dtype);
   bool rows = lines.step[LINE_INPUT] == 1 && lines.step[LINE_RESULT] == 1;
   if (rows) {
-    Division holding = form_holding_teams(lines, size);
+    LaunchConfig holding = form_holding_groups(lines, size);
     if (holding.held > 0) return holding;
   }
-  Division division = form_folding_teams(lines, size, rows, 1);
+  LaunchConfig config = form_folding_groups(lines, size, rows, 1);
   if (rows && lines.starts.count < ENOUGH_BLOCKS / 3) {
-    cut_for_two_passes(division, lines, lanes_of(division, size), LOADS_WORTH_A_LAUNCH / 4);
-    if (division.parts > 1) return division;
+    cut_for_two_passes(config, lines, lanes_of(config, size), LOADS_WORTH_A_LAUNCH / 4);
+    if (config.parts > 1) return config;
   }
   // The fewer rows are in progress, the more of each is still cached for its second reading.
-  if (!division.columns) division = form_folding_teams(lines, size, rows, 1, {MAX_BLOCK_THREADS});
-  cut_for_two_passes(division, lines, lanes_of(division, size));
-  return division;
+  if (!config.columns) config = form_folding_groups(lines, size, rows, 1, {MAX_BLOCK_THREADS});
+  cut_for_two_passes(config, lines, lanes_of(config, size));
+  return config;
 }
 
-Division divide_alike(const Division &division, const Lines &lines, Dtype dtype) {
+LaunchConfig divide_alike(const LaunchConfig &config, const Lines &lines, Dtype dtype) {
   size_t size = dtype_size(dtype);
-  Division alike = form_folding_teams(lines, size, are_packed(lines, size), 1);
-  alike.parts = division.parts;
-  alike.span = division.span;
+  LaunchConfig alike = form_folding_groups(lines, size, are_packed(lines, size), 1);
+  alike.parts = config.parts;
+  alike.span = config.span;
   return alike;
 }
