@@ -84,34 +84,22 @@ static Status transfer(const Launch *launch, const void *plan) {
   return STATUS_OK;
 }
 
-static const char *matmul_kernel(const Device *device, const void *plan) { return "openblas"; }
+const Operation cpu_transfer = {transfer};
 
-const Backend cpu_backend = {
-    .kind = "cpu",
-    .is_host = true,
-    .select = select_cpu,
-    .run = run,
-    .capacity = measure_capacity,
-    .allocate = allocate,
-    .release = release,
-    .trim = trim,
-    .create_stream = create_stream,
-    .destroy_stream = release_block,
-    .poll_stream = poll_finished,
-    .record_event = record_event,
-    .destroy_event = release_block,
-    .poll_event = poll_finished,
-    .elapsed = elapsed,
-    .transfer = &(const Operation){transfer},
-    .copy = &cpu_copy,
-    .map = &cpu_map,
-    .generate = &cpu_generate,
-    .matmul = &cpu_matmul,
-    .matmul_kernel = matmul_kernel,
-    .reduce = &cpu_reduce,
-    .scan = &cpu_scan,
-    .softmax = &cpu_softmax,
-    .sort = &cpu_sort,
-    .index = &cpu_index,
-    .mask = &cpu_mask,
-};
+const Backend cpu_backend = {.kind = "cpu",
+                             .is_host = true,
+                             .select = select_cpu,
+                             .run = run,
+                             .capacity = measure_capacity,
+                             .allocate = allocate,
+                             .release = release,
+                             .trim = trim,
+                             .create_stream = create_stream,
+                             .destroy_stream = release_block,
+                             .poll_stream = poll_finished,
+                             .record_event = record_event,
+                             .destroy_event = release_block,
+                             .poll_event = poll_finished,
+                             .elapsed = elapsed,
+#define REGISTER(name) .name = &cpu_##name,
+                             OPERATIONS(REGISTER)};

@@ -24,7 +24,7 @@ static inline void move_mark(const MaskPlan *plan, int64_t at, int64_t nth, size
   }
 }
 
-static Status compact(const Launch *launch, const void *untyped) {
+static Status mask(const Launch *launch, const void *untyped) {
   const MaskPlan *plan = untyped;
   if (plan->op == MASK_COUNT) {
     count_spans(plan);
@@ -42,4 +42,4 @@ static Status compact(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_mask = {compact, .checks_indices = true};
+const Operation cpu_mask = {mask, .checks_indices = true};

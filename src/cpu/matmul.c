@@ -66,14 +66,6 @@ static size_t block_bytes(const MatmulPlan *plan, int64_t rows, int64_t columns)
   return block_side(rows) * block_side(columns) * dtype_size(compute_dtype(plan->dtype));
 }
 
-static size_t scratch_bytes(const Device *device, const void *untyped) {
-  (void)device;
-  const MatmulPlan *plan = untyped;
-  if (is_direct(plan)) return 0;
-  return block_bytes(plan, plan->m, plan->k) + block_bytes(plan, plan->k, plan->n) +
-         block_bytes(plan, plan->m, plan->n);
-}
-
 static void multiply_block(const MatmulPlan *plan, int64_t row, int64_t column, char *scratch) {
   char *a = scratch, *b = a + block_bytes(plan, plan->m, plan->k),
        *c = b + block_bytes(plan, plan->k, plan->n);
@@ -98,10 +90,6 @@ static void advance(Matrix *matrix, Dtype dtype) {
 static Status matmul(const Launch *launch, const void *untyped) {
   TRY(library_load(&openblas));
   MatmulPlan plan = *(const MatmulPlan *)untyped;
-  if (plan.bias) {
-    CopyPlan spread = matmul_spread_bias(&plan);
-    TRY(cpu_copy.run(launch, &spread));
-  }
   for (int64_t i = 0; i < plan.batch; i++) {
     if (is_direct(&plan)) {
       gemm(&plan);
@@ -117,4 +105,16 @@ static Status matmul(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_matmul = {matmul, scratch_bytes};
+static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
+  (void)device;
+  const MatmulPlan *plan = untyped;
+  if (plan->bias) return STATUS_DECLINED; // BLAS has no epilogue
+  preparation->kernel = "openblas";
+  if (!is_direct(plan))
+    preparation->scratch_bytes = block_bytes(plan, plan->m, plan->k) +
+                                 block_bytes(plan, plan->k, plan->n) +
+                                 block_bytes(plan, plan->m, plan->n);
+  return STATUS_OK;
+}
+
+const Operation cpu_matmul = {matmul, prepare};

@@ -1,7 +1,8 @@
+// Declares `cpu_name` for each line of core/plans/operations.h.
 #pragma once
 
 #include "core/device/backend.h"
 
-extern const Operation cpu_copy, cpu_map, cpu_generate, cpu_matmul;
-extern const Operation cpu_reduce, cpu_scan, cpu_softmax;
-extern const Operation cpu_sort, cpu_index, cpu_mask;
+#define DECLARE(name) extern const Operation cpu_##name;
+OPERATIONS(DECLARE)
+#undef DECLARE

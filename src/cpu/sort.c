@@ -54,12 +54,14 @@ static const Entry *radix_sort(const SortPlan *plan, const void *row, Entry *fro
   return from;
 }
 
-static size_t scratch_bytes(const Device *device, const void *untyped) {
+static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   (void)device;
   const SortPlan *plan = untyped;
   // Insertion has one spare entry, for what falls off the end.
   size_t entries = inserts(plan) ? MOST_INSERTED + 1 : 2 * plan->length;
-  return entries > SIZE_MAX / 2 / sizeof(Entry) ? SIZE_MAX / 2 : entries * sizeof(Entry);
+  preparation->scratch_bytes =
+      entries > SIZE_MAX / 2 / sizeof(Entry) ? SIZE_MAX / 2 : entries * sizeof(Entry);
+  return STATUS_OK;
 }
 
 static Status sort(const Launch *launch, const void *untyped) {
@@ -77,4 +79,4 @@ static Status sort(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_sort = {sort, scratch_bytes};
+const Operation cpu_sort = {sort, prepare};

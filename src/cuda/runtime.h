@@ -18,7 +18,7 @@ typedef struct {
   cudaMemPool_t pool; // NULL where the device has no stream-ordered allocator
 } CudaDevice;
 
-// Valid inside an operation, its `scratch_bytes`, and after CUDA_ENTER.
+// Valid inside an operation, its `prepare`, and after CUDA_ENTER.
 const CudaDevice *cuda_device(const Device *device);
 
 // Turns an error into a status. `doing` completes "GPU 1 failed while …".

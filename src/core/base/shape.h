@@ -2,10 +2,11 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
+#include "core/base/rank.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/plans/walk.h"
 
 typedef struct {
   int rank;

@@ -8,6 +8,8 @@ typedef enum {
   STATUS_UNAVAILABLE,   // no such device, driver or library
   STATUS_FAILED,        // the device or a library failed
   STATUS_INTERRUPTED,
+  STATUS_DECLINED, // a backend has no kernel for this plan; nothing has run, and there is no
+                   // message
 } Status;
 
 enum { MESSAGE_SIZE = 2048 };

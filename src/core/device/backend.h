@@ -9,15 +9,24 @@
 
 #include "core/base/status.h"
 #include "core/plans/fault.h"
+#include "core/plans/operations.h"
 
 typedef struct Device Device;
+
+// What a backend decides about a plan, once, before it runs.
+typedef struct {
+  bool without_scratch; // given: memory is short, so `scratch_bytes` must stay 0
+  size_t scratch_bytes;
+  const char *kernel;                     // its name, where users can ask for that
+  _Alignas(max_align_t) char choice[192]; // the backend's own
+} Preparation;
 
 // Where, and with what, one operation runs.
 typedef struct {
   Device *device;
   void *stream;
   void *scratch; // 256-byte aligned, undefined contents, this operation's alone
-  size_t scratch_bytes;
+  const Preparation *preparation;
   Fault *fault;   // only for an operation that `checks_indices`
   bool recording; // into a graph: nothing runs yet, and nothing may wait
 } Launch;
@@ -25,8 +34,9 @@ typedef struct {
 // One kind of work. Its plan is a flat struct from core/plans/, already checked by the core.
 typedef struct {
   Status (*run)(const Launch *launch, const void *plan);
-  size_t (*scratch_bytes)(const Device *device, const void *plan); // NULL: it needs none
-  bool scratch_is_optional; // it also runs with none, when memory is short
+  // May be NULL. STATUS_DECLINED asks the core to compose the work from other operations.
+  Status (*prepare)(const Device *device, const void *plan, Preparation *preparation);
+  bool scratch_is_optional; // it can be prepared `without_scratch`
   bool checks_indices;
 } Operation;
 
@@ -74,11 +84,9 @@ typedef struct Backend {
   Status (*launch_graph)(Device *device, void *stream, void *graph);
   void (*destroy_graph)(Device *device, void *graph);
 
-  const Operation *transfer, *copy, *map, *generate, *matmul;
-  const Operation *reduce, *scan, *softmax;
-  const Operation *sort, *index, *mask;
-  // The name of the kernel that `matmul` takes for this MatmulPlan, given its scratch.
-  const char *(*matmul_kernel)(const Device *device, const void *plan);
+#define FIELD(name) const Operation *name;
+  OPERATIONS(FIELD)
+#undef FIELD
 
   const struct Compiler *compiler;       // NULL where users' kernels cannot run
   const struct Collectives *collectives; // NULL where a group has one member at most

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "core/base/dtype.h"
-#include "core/runtime/session.h"
+#include "core/device/device.h"
+
+typedef struct Session Session;
 
 typedef enum {
   COLLECTIVE_BARRIER,

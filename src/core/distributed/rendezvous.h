@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/device/collectives.h"
+#include "core/runtime/session.h"
 
 // Rank 0 gives `id`, and the others receive it.
 Status rendezvous_exchange_id(Session *session, const Membership *membership, const char *folder,

@@ -10,13 +10,14 @@ typedef struct Step {
   struct Step *next;
   const Operation *operation;
   Launch launch;
+  Preparation preparation;
   _Alignas(max_align_t) char plan[];
 } Step;
 
 struct Graph {
-  Place *place;
+  Recorder recorder; // first, so that the one is the other
   uint64_t serial;
-  Stream *recorder;
+  Stream *stream;
   void *handle;
   Step *steps, **next_step;
 
@@ -25,30 +26,6 @@ struct Graph {
   Memory *scratch, *generator; // among the accesses
   uint64_t draws;
 };
-
-Status graph_begin(Place *place, Graph **begun) {
-  static atomic_uint_fast64_t serials;
-  TRY(check_not_recording(place->session, "another capture"));
-  Stream *recorder = NULL;
-  TRY(stream_with_role(place, STREAM_RECORDER, &recorder));
-  Graph *graph = malloc(sizeof *graph);
-  if (!graph) return NO_HOST_MEMORY();
-  *graph = (Graph){place_retain(place), ++serials, recorder, .next_step = &graph->steps};
-  Status status = place->backend->is_host
-                      ? STATUS_OK
-                      : place->backend->begin_graph(place->device, recorder->handle);
-  if (status == STATUS_OK)
-    *begun = place->session->recording = graph;
-  else
-    graph_destroy(graph);
-  return status;
-}
-
-Status graph_check_place(const Graph *graph, const Place *place) {
-  if (place == graph->place) return STATUS_OK;
-  return INVALID("gpu.capture is recording %s, and could not replay work on %s",
-                 graph->place->device->label, place->device->label);
-}
 
 static Status keep(Graph *graph, Access access) {
   Memory *memory = access.memory;
@@ -72,50 +49,78 @@ static Status keep(Graph *graph, Access access) {
 
 static Status allocate_kept(Graph *graph, size_t bytes, Memory **kept) {
   OWNED_MEMORY memory = NULL;
-  TRY(memory_create(graph->place, bytes, NULL, &memory));
+  TRY(memory_create(graph->recorder.place, bytes, NULL, &memory));
   TRY(keep(graph, (Access){memory, true}));
   *kept = memory;
   return STATUS_OK;
 }
 
 // Recorded operations run one after another, so they can share their scratch.
-Status graph_scratch(Graph *graph, size_t bytes, Memory **scratch) {
+static Status share_scratch(Recorder *recorder, size_t bytes, Memory **scratch) {
+  Graph *graph = (Graph *)recorder;
   if (!graph->scratch || graph->scratch->bytes < bytes)
     TRY(allocate_kept(graph, bytes, &graph->scratch));
   *scratch = memory_retain(graph->scratch);
   return STATUS_OK;
 }
 
-Status graph_generator(Graph *graph, const Generator **at_replay, uint64_t **draws) {
+Status graph_generator(Recorder *recording, const Generator **at_replay, uint64_t **draws) {
+  Graph *graph = (Graph *)recording;
   if (!graph->generator) TRY(allocate_kept(graph, sizeof(Generator), &graph->generator));
   *at_replay = graph->generator->data;
   *draws = &graph->draws;
   return STATUS_OK;
 }
 
-Status graph_record(Graph *graph, const Task *task, Launch launch) {
+static Status record(Recorder *recorder, const Task *task, Launch launch) {
+  Graph *graph = (Graph *)recorder;
   for (int i = 0; i < task->access_count; i++) TRY(keep(graph, task->accesses[i]));
-  const Backend *backend = graph->place->backend;
-  launch.stream = graph->recorder->handle;
+  const Backend *backend = graph->recorder.place->backend;
+  launch.stream = graph->stream->handle;
   launch.recording = !backend->is_host;
   if (!backend->is_host) return backend->run(task->operation, &launch, task->plan);
 
   Step *step = malloc(sizeof *step + task->plan_size);
   if (!step) return NO_HOST_MEMORY();
   *step = (Step){NULL, task->operation, launch};
+  if (launch.preparation) {
+    step->preparation = *launch.preparation;
+    step->launch.preparation = &step->preparation;
+  }
   memcpy(step->plan, task->plan, task->plan_size);
   *graph->next_step = step;
   graph->next_step = &step->next;
   return STATUS_OK;
 }
 
+Status graph_begin(Place *place, Graph **begun) {
+  static atomic_uint_fast64_t serials;
+  TRY(check_not_recording(place->session, "another capture"));
+  Stream *stream = NULL;
+  TRY(stream_with_role(place, STREAM_RECORDER, &stream));
+  Graph *graph = malloc(sizeof *graph);
+  if (!graph) return NO_HOST_MEMORY();
+  *graph = (Graph){
+      {place_retain(place), share_scratch, record}, ++serials, stream, .next_step = &graph->steps};
+  Status status = place->backend->is_host
+                      ? STATUS_OK
+                      : place->backend->begin_graph(place->device, stream->handle);
+  if (status != STATUS_OK) {
+    graph_destroy(graph);
+    return status;
+  }
+  place->session->recording = &graph->recorder;
+  *begun = graph;
+  return STATUS_OK;
+}
+
 Status graph_end(Graph *graph) {
-  Place *place = graph->place;
+  Place *place = graph->recorder.place;
   place->session->recording = NULL;
   Status status =
       place->backend->is_host
           ? STATUS_OK
-          : place->backend->end_graph(place->device, graph->recorder->handle, &graph->handle);
+          : place->backend->end_graph(place->device, graph->stream->handle, &graph->handle);
   // What was freed while recording is a temporary, and now the graph's alone.
   for (int i = 0; i < graph->access_count; i++) {
     Access access = graph->accesses[i];
@@ -127,7 +132,7 @@ Status graph_end(Graph *graph) {
 }
 
 static Status launch(const Graph *graph, Stream *stream) {
-  Place *place = graph->place;
+  Place *place = graph->recorder.place;
   if (graph->handle)
     return place->backend->launch_graph(place->device, stream->handle, graph->handle);
   for (const Step *step = graph->steps; step; step = step->next)
@@ -136,7 +141,7 @@ static Status launch(const Graph *graph, Stream *stream) {
 }
 
 Status graph_replay(Graph *graph) {
-  Place *place = graph->place;
+  Place *place = graph->recorder.place;
   TRY(check_not_interrupted(place->session));
   TRY(check_not_recording(place->session, "a replay"));
   for (int i = 0; i < graph->named_count; i++)
@@ -154,7 +159,7 @@ Status graph_replay(Graph *graph) {
 }
 
 void graph_destroy(Graph *graph) {
-  Place *place = graph->place;
+  Place *place = graph->recorder.place;
   if (graph->handle) place->backend->destroy_graph(place->device, graph->handle);
   while (graph->steps) {
     Step *step = graph->steps;

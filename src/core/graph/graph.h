@@ -4,15 +4,13 @@
 
 #include "core/runtime/task.h"
 
+typedef struct Graph Graph;
+
 // Until `graph_end`, the session's work is recorded instead of run.
 Status graph_begin(Place *place, Graph **begun);
 Status graph_end(Graph *graph);
 Status graph_replay(Graph *graph);
 void graph_destroy(Graph *graph);
 
-// While recording.
-Status graph_check_place(const Graph *graph, const Place *place);
-Status graph_record(Graph *graph, const Task *task, Launch launch);
-Status graph_scratch(Graph *graph, size_t bytes, Memory **scratch);
 // Where each replay finds the generator as it is then, and the count of draws recorded so far.
-Status graph_generator(Graph *graph, const Generator **at_replay, uint64_t **draws);
+Status graph_generator(Recorder *recording, const Generator **at_replay, uint64_t **draws);

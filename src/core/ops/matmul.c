@@ -170,18 +170,19 @@ static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
     TRY(result_divert(out));
     describe_result(out, sizes, &plan.c);
   }
-  const Tensor *bias = NULL;
-  if (plan.beta != 0 && addend->storage && !tensors_overlap(out, addend) &&
-      is_bias(addend, &plan)) {
-    bias = addend;
-    plan.bias = tensor_data(bias);
-  } else if (plan.beta != 0) {
-    TRY(tensor_copy(out, addend));
-  }
+  bool has_bias =
+      plan.beta != 0 && addend->storage && !tensors_overlap(out, addend) && is_bias(addend, &plan);
   simplify(&plan);
   Place *place = tensor_place(out);
-  return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b),
-                reading(bias));
+  if (has_bias) {
+    plan.bias = tensor_data(addend);
+    Status status = SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a),
+                           reading(&b), reading(addend));
+    if (status != STATUS_DECLINED) return status;
+    plan.bias = NULL;
+  }
+  if (plan.beta != 0) TRY(tensor_copy(out, addend));
+  return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b));
 }
 
 Status tensor_matmul(Tensor *result, const Product *product) {
@@ -219,6 +220,8 @@ Status tensor_matmul_kernel(const Product *product, const char **name) {
   plan.c = (Matrix){NULL, sizes.n, sizes.batch > 1 ? sizes.m * sizes.n : 0};
   simplify(&plan);
   Place *place = tensor_place(&a);
-  *name = place->backend->matmul_kernel(place->device, &plan);
+  Preparation preparation = {0};
+  TRY(place->backend->matmul->prepare(place->device, &plan, &preparation));
+  *name = preparation.kernel;
   return STATUS_OK;
 }

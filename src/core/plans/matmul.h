@@ -1,7 +1,10 @@
 // c = alpha·a·b + beta·c, for each of `batch` matrices.
 #pragma once
 
-#include "core/plans/copy.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/base/dtype.h"
 
 typedef enum { PRECISION_FULL, PRECISION_TF32 } Precision;
 
@@ -30,16 +33,4 @@ static inline uint32_t matrix_alignment(const Matrix *matrix, Dtype dtype) {
   uint64_t strides = (uint64_t)(matrix->leading | matrix->batch_stride) * dtype_size(dtype);
   uint64_t bits = (uintptr_t)matrix->data | strides | 256;
   return (uint32_t)(bits & -bits);
-}
-
-// For a kernel that cannot read the bias by itself: the copy that puts it in every row of c.
-static inline CopyPlan matmul_spread_bias(const MatmulPlan *plan) {
-  CopyPlan copy = {plan->dtype,
-                   plan->dtype,
-                   {3,
-                    plan->batch * plan->m * plan->n,
-                    {plan->batch, plan->m, plan->n},
-                    {{plan->c.batch_stride, plan->c.leading, 1}, {0, 0, 1}},
-                    {plan->c.data, plan->bias}}};
-  return copy;
 }

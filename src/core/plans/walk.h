@@ -3,7 +3,9 @@
 
 #include <stdint.h>
 
-enum { MAX_RANK = 8, MAX_OPERANDS = 4 };
+#include "core/base/rank.h"
+
+enum { MAX_OPERANDS = 4 };
 
 // Operand 0 is the result, whose smallest stride comes last. Rank and count are at least 1. An
 // absent operand has no data and strides of 0. Strides count elements.

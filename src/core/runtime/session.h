@@ -5,15 +5,15 @@
 #include "core/device/device.h"
 #include "core/plans/generate.h"
 
-typedef struct Graph Graph;
 typedef struct Place Place;
+typedef struct Recorder Recorder;
 
 typedef struct Session {
   Device *selected;            // NULL before any selection
   Device *seat;                // the device that counts this session among its `states`
   Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
   Generator generators[MAX_GPUS + 1];
-  Graph *recording;               // inside gpu.capture
+  Recorder *recording;            // inside gpu.capture
   struct Memory *external_in_use; // a host's memory that Lua has dropped, but queued work has not
   bool collection_due;            // some place has outgrown its allowance
   bool short_of_memory;           // collecting did not help: do without optional scratch

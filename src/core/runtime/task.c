@@ -1,31 +1,36 @@
 #include "core/runtime/task.h"
 
-#include "core/graph/graph.h"
-
-static Status acquire_scratch(Place *place, const Task *task, Memory **scratch) {
+static Status prepare(Place *place, const Task *task, Preparation *preparation, Memory **scratch) {
   const Operation *operation = task->operation;
-  size_t bytes = operation->scratch_bytes ? operation->scratch_bytes(place->device, task->plan) : 0;
+  *preparation = (Preparation){0};
+  TRY(operation->prepare(place->device, task->plan, preparation));
+  size_t bytes = preparation->scratch_bytes;
   if (bytes == 0) return STATUS_OK;
-  Graph *recording = place->session->recording;
-  Status status = recording ? graph_scratch(recording, bytes, scratch)
+  Recorder *recording = place->session->recording;
+  Status status = recording ? recording->scratch(recording, bytes, scratch)
                             : memory_create(place, bytes, NULL, scratch);
   // Garbage must not decide which kernel runs, so doing without comes only after a collection.
   bool do_without = operation->scratch_is_optional && place->session->short_of_memory;
-  return status == STATUS_OUT_OF_MEMORY && do_without ? STATUS_OK : status;
+  if (status != STATUS_OUT_OF_MEMORY || !do_without) return status;
+  *preparation = (Preparation){.without_scratch = true};
+  return operation->prepare(place->device, task->plan, preparation);
 }
 
 Status task_submit(Place *place, const Task *task) {
   TRY(check_not_interrupted(place->session)); // in a coroutine, PUC Lua would not notice
-  Graph *recording = place->session->recording;
-  if (recording) TRY(graph_check_place(recording, place));
+  Recorder *recording = place->session->recording;
+  if (recording && recording->place != place)
+    return INVALID("gpu.capture is recording %s, and could not replay work on %s",
+                   recording->place->device->label, place->device->label);
 
   OWNED_MEMORY scratch = NULL;
-  TRY(acquire_scratch(place, task, &scratch));
+  Preparation preparation;
+  if (task->operation->prepare) TRY(prepare(place, task, &preparation, &scratch));
   Stream *stream = place->current;
   Launch launch = {place->device, stream->handle, scratch ? scratch->data : NULL,
-                   scratch ? scratch->bytes : 0};
+                   task->operation->prepare ? &preparation : NULL};
   if (task->operation->checks_indices) TRY(place_fault(place, &launch.fault));
-  if (recording) return graph_record(recording, task, launch);
+  if (recording) return recording->record(recording, task, launch);
 
   TRY(stream_make_room(stream, scratch ? SEVERAL_LAUNCHES : 1));
   TRY(accesses_begin(stream, task->accesses, task->access_count));

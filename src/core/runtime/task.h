@@ -12,6 +12,14 @@ typedef struct {
   int access_count;
 } Task;
 
+// What takes the tasks inside gpu.capture, in place of the device. core/graph/ provides it.
+struct Recorder {
+  Place *place;
+  Status (*scratch)(Recorder *recorder, size_t bytes, Memory **scratch);
+  Status (*record)(Recorder *recorder, const Task *task, Launch launch);
+};
+
+// STATUS_DECLINED means that nothing was done, and the caller composes the work from other tasks.
 Status task_submit(Place *place, const Task *task);
 
 // SUBMIT(place, place->backend->map, plan, writing(result), reading(operand))

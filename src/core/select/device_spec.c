@@ -131,7 +131,7 @@ Status device_spec_from_text(const char *text, DeviceSpec *spec) {
   PciAddress address;
   if (is_number(name, &number)) {
     // The start of a UUID may happen to be all digits.
-    if (looks_like_uuid(name) && find_named(name, "UUID", which) == STATUS_OK) return STATUS_OK;
+    if (looks_like_uuid(name) && find_named(name, "UUID", spec) == STATUS_OK) return STATUS_OK;
     return device_spec_from_number(number, spec);
   }
   if (pci_from_text(name, &address)) return find_named(name, "PCI address", spec);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/plans/walk.h"
 #include "core/tensor/tensor.h"
 
 // The operands have the first one's shape, which is not empty. Later ones may be NULL.

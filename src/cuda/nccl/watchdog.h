@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/plans/checksum.h"
+#include "core/runtime/session.h"
 #include "cuda/nccl/api.h"
 
 // Takes over a communicator, which may still be connecting.

@@ -6,10 +6,10 @@ static Status run_index(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_index(plan, launch->fault, launch->stream), "indexing");
 }
 
-// CUB asks the current device what it is. If this one cannot be entered, the sort will say so.
-static size_t sort_scratch(const Device *device, const void *plan) {
-  CUDA_SCOPE previous = NULL;
-  return cuda_enter(device, &previous) == STATUS_OK ? sort_scratch_bytes(plan) : 0;
+static Status prepare_sort(const Device *device, const void *plan, Preparation *preparation) {
+  CUDA_ENTER(device); // CUB asks the current device what it is
+  preparation->scratch_bytes = sort_scratch_bytes(plan);
+  return STATUS_OK;
 }
 
 static Status sort(const Launch *launch, const void *plan) {
@@ -22,5 +22,5 @@ static Status mask(const Launch *launch, const void *plan) {
 }
 
 const Operation cuda_index = {run_index, .checks_indices = true};
-const Operation cuda_sort = {sort, sort_scratch};
+const Operation cuda_sort = {sort, prepare_sort};
 const Operation cuda_mask = {mask, .checks_indices = true};

@@ -1,5 +1,4 @@
-#include "cuda/ops/matmul/matmul.h"
-
+// The matrix product on a GPU.
 #include "cuda/operations.h"
 #include "cuda/ops/matmul/blas.h"
 #include "cuda/ops/matmul/choice.h"
@@ -73,17 +72,36 @@ static size_t section_bytes(const MatmulPlan *panel, const MatmulChoice *choice)
   return (size_t)(panel->batch * sections * panel->m * panel->n) * size;
 }
 
-static size_t scratch_bytes(const Device *device, const void *plan) {
-  MatmulChoice choice = choose(device, plan, true);
-  if (choice.kernel == KERNEL_CUBLAS) {
-    BlasMethod method;
-    // `run` meets the same failure, and reports it.
-    return blas_find(device, plan, !choice.avoids_workspace, &method) == STATUS_OK
-               ? method.workspace_bytes
-               : 0;
+typedef struct {
+  MatmulChoice choice;
+  BlasMethod method;
+} Prepared;
+_Static_assert(sizeof(Prepared) <= sizeof((Preparation){0}.choice), "it must fit");
+
+static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
+  const MatmulPlan *plan = untyped;
+  Prepared *prepared = (Prepared *)preparation->choice;
+  MatmulChoice *choice = &prepared->choice;
+  *choice = choose(device, plan, !preparation->without_scratch);
+  preparation->kernel = matmul_kernel_name(choice->kernel);
+  bool reads_bias = (choice->kernel == KERNEL_SLICED || choice->kernel == KERNEL_TILED) &&
+                    choice->section_length == plan->k;
+  if (plan->bias && !reads_bias) return STATUS_DECLINED;
+  if (choice->kernel == KERNEL_CUBLAS) {
+    BlasMethod *method = &prepared->method;
+    TRY(blas_find(device, plan, !choice->avoids_workspace, method));
+    if (method->workspace_bytes && preparation->without_scratch) {
+      method->exists = false;
+      if (plan->dtype != DTYPE_FLOAT32 || plan->precision != PRECISION_FULL)
+        TRY(blas_find(device, plan, false, method));
+    }
+    if (method->exists) preparation->scratch_bytes = method->workspace_bytes;
+    if (!method->exists) choice->kernel = KERNEL_GENERAL;
+    return STATUS_OK;
   }
-  MatmulPlan largest = panel_at(plan, &choice, 0, 0, 0);
-  return packed_bytes(&largest, &choice) + section_bytes(&largest, &choice);
+  MatmulPlan largest = panel_at(plan, choice, 0, 0, 0);
+  preparation->scratch_bytes = packed_bytes(&largest, choice) + section_bytes(&largest, choice);
+  return STATUS_OK;
 }
 
 static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice,
@@ -121,37 +139,10 @@ static Status run_own(const Launch *launch, const MatmulPlan *plan, const Matmul
   return STATUS_OK;
 }
 
-static Status run_chosen(const Launch *launch, const MatmulPlan *plan, MatmulChoice *choice) {
-  if (choice->kernel != KERNEL_CUBLAS) return run_own(launch, plan, choice);
-  BlasMethod method;
-  TRY(blas_find(launch->device, plan, !choice->avoids_workspace, &method));
-  if (method.workspace_bytes > launch->scratch_bytes) {
-    // Without its workspace cuBLAS makes longer sums, too long for float32's promise.
-    method.exists = false;
-    if (plan->dtype != DTYPE_FLOAT32 || plan->precision != PRECISION_FULL)
-      TRY(blas_find(launch->device, plan, false, &method));
-  }
-  if (method.exists) return blas_run(launch, plan, &method);
-  choice->kernel = KERNEL_GENERAL;
-  return run_own(launch, plan, choice);
+static Status run(const Launch *launch, const void *plan) {
+  const Prepared *prepared = (const Prepared *)launch->preparation->choice;
+  return prepared->choice.kernel == KERNEL_CUBLAS ? blas_run(launch, plan, &prepared->method)
+                                                  : run_own(launch, plan, &prepared->choice);
 }
 
-static Status run(const Launch *launch, const void *untyped) {
-  const MatmulPlan *plan = untyped;
-  MatmulChoice choice = choose(launch->device, plan, launch->scratch != NULL);
-  bool reads_bias = (choice.kernel == KERNEL_SLICED || choice.kernel == KERNEL_TILED) &&
-                    choice.section_length == plan->k;
-  if (!plan->bias || reads_bias) return run_chosen(launch, plan, &choice);
-
-  CopyPlan spread = matmul_spread_bias(plan);
-  TRY(cuda_copy.run(launch, &spread));
-  MatmulPlan rest = *plan;
-  rest.bias = NULL;
-  return run_chosen(launch, &rest, &choice);
-}
-
-const Operation cuda_matmul = {run, scratch_bytes, .scratch_is_optional = true};
-
-const char *cuda_matmul_kernel(const Device *device, const void *plan) {
-  return matmul_kernel_name(choose(device, plan, true).kernel);
-}
+const Operation cuda_matmul = {run, prepare, .scratch_is_optional = true};

@@ -1,0 +1,18 @@
+// The kinds of work that every backend does. A line here gives Backend the field `name`, and asks
+// for `cpu_name` in src/cpu/ and `cuda_name` in src/cuda/ops/. Its plan is in core/plans/name.h.
+#pragma once
+
+// clang-format off
+#define OPERATIONS(X) \
+  X(transfer) \
+  X(copy) \
+  X(map) \
+  X(generate) \
+  X(matmul) \
+  X(reduce) \
+  X(scan) \
+  X(softmax) \
+  X(sort) \
+  X(index) \
+  X(mask)
+// clang-format on
