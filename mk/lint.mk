@@ -4,9 +4,9 @@ project_files = $(shell git ls-files --cached --others --exclude-standard $(1))
 FILES ?= $(if $(filter cpu,$(FLAVOUR)),$(filter-out src/cuda/%,$(call project_files,'src/*.c')),$(call project_files,'*.c'))
 LUA_FILES = $(call project_files,'*.lua' 'bin/*' ':!spec/cases')
 
-.PHONY: lint format format-check tidy tidy-kernels luacheck shellcheck flake8 types
+.PHONY: lint format format-check layers tidy tidy-kernels luacheck shellcheck flake8 types
 
-lint: format-check tidy tidy-kernels luacheck shellcheck flake8 types
+lint: format-check layers tidy tidy-kernels luacheck shellcheck flake8 types
 
 format:
 	@clang-format -i $(call project_files,'*.c' '*.h' '*.cu' '*.cuh')
@@ -15,6 +15,9 @@ format:
 format-check:
 	@clang-format --dry-run --Werror $(call project_files,'*.c' '*.h' '*.cu' '*.cuh')
 	@stylua --check $(LUA_FILES)
+
+layers:
+	@scripts/check-layers
 
 # One file a run: clang-tidy 14 reports false va_list errors in every file after the first.
 tidy:
