@@ -1,17 +1,14 @@
-# make bench   runs every benchmark on GPU 1; BENCHES= picks some
+# make bench   runs every benchmark on GPU 1; BENCHES= picks some, and ARGS= goes to them
 
 BENCHES ?= $(filter-out bench/measure.lua,$(wildcard bench/*.lua))
 
 .PHONY: bench bench-programs
 
 bench: all bench-programs
-	@for script in $(BENCHES); do echo; echo "$$script"; $(IN_BUILD) $(LUA) "$$script" || exit; done
+	@for script in $(BENCHES); do echo; echo "$$script"; $(IN_BUILD) $(LUA) "$$script" $(ARGS) || exit; done
 
-bench-programs: $(BUILD)/context $(BUILD)/floor.so
+bench-programs: $(BUILD)/context
 
-$(BUILD)/floor.so: LDFLAGS += -shared
 $(BUILD)/context: bench/context.c
-$(BUILD)/floor.so: bench/floor.c
-$(BUILD)/context $(BUILD)/floor.so:
 	@mkdir -p $(@D)
 	@$(CC) $(C_OPTIONS) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(CUDA_LIBRARIES)

@@ -1,17 +1,17 @@
--- What the benchmarks share: a clock, medians, and running the programs beside them.
+-- What the benchmarks share: clocks and medians.
 local ffi = require "ffi"
 local gpu = require "gpu"
 
 ffi.cdef "int clock_gettime(int clock, long *seconds_and_nanoseconds);"
-local MONOTONIC = 1
 
-local measure = {}
+local measure = { WALL_TIME = 1, THREAD_TIME = 3 } -- Linux's numbers for its clocks
 
 local now = ffi.new "long[2]"
 
+---@param clock? integer
 ---@return number seconds
-function measure.clock()
-  ffi.C.clock_gettime(MONOTONIC, now)
+function measure.clock(clock)
+  ffi.C.clock_gettime(clock or measure.WALL_TIME, now)
   return tonumber(now[0]) + tonumber(now[1]) * 1e-9
 end
 
@@ -38,19 +38,6 @@ function measure.per_call(fn, calls)
     if run > 0 then runs[run] = (measure.clock() - start) / calls end
   end
   return measure.median(runs)
-end
-
---- Runs a peer, which prints lines of "name seconds". GPU_BUILD is the folder of built programs.
----@param command string
----@return table<string, number>
-function measure.peer(command)
-  local pipe, times = assert(io.popen(command)), {}
-  for line in pipe:lines() do
-    local name, seconds = line:match "^(.+) (%S+)$"
-    if name then times[name] = tonumber(seconds) end
-  end
-  pipe:close()
-  return times
 end
 
 return measure

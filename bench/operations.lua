@@ -1,103 +1,170 @@
--- Everyday operations beside PyTorch and beside the floor: a device copy for the large ones, an
--- empty launch for the small ones.
-local Network = require "examples.network"
+-- Times every public operation beside PyTorch on a GPU, or NumPy on the CPU, worst first.
+local argparse = require "argparse"
+local cases = require "bench.operations.cases"
 local ffi = require "ffi"
 local gpu = require "gpu"
+local json = require "dkjson"
 local measure = require "bench.measure"
-
-local SIDE, GiB = 2 ^ 14, 2 ^ 30
+local operands = require "bench.operations.operands"
 
 ffi.cdef [[
-  int floor_open(void);
-  int floor_launch(int calls);
-  int floor_copy(int calls, void *target, const void *source, size_t bytes);
+  int pipe(int *ends);
+  int close(int descriptor);
+  int setenv(const char *name, const char *value, int overwrite);
 ]]
-ffi.load("libcuda.so.1", true)
-local floor = ffi.load(os.getenv "GPU_BUILD" .. "/floor.so")
-local pytorch = measure.peer "python3 bench/operations.py"
-print(gpu.use(1).name)
-assert(floor.floor_open() == 0)
 
---- The host's speed drifts by a quarter within seconds, so the two take turns, 21 times.
----@param fn function one call of ours
----@param floor_calls fun(calls: integer): integer
----@param calls integer
----@return number seconds, number ratio the medians of our time, and of that over the floor's
-local function beside_floor(fn, floor_calls, calls)
-  local times, ratios = {}, {}
-  for run = 0, 21 do
-    local start = measure.clock()
-    assert(floor_calls(calls) == 0)
-    local middle = measure.clock()
+local parser = argparse("bench/operations.lua", "Times operations beside PyTorch or NumPy.")
+parser:argument("filter", "Time only the calls that contain one of these texts."):args "*"
+parser:option("--device", "A GPU, or cpu.", "1")
+parser:option("--seed", "Draws the sizes, layouts and dtypes.", "1"):convert(tonumber)
+parser:option("--draws", "Large rows in drawn layouts, for each call.", "1"):convert(tonumber)
+parser:option("--rows", "Only these kinds: small, large, drawn, view.", "small,large,drawn,view")
+parser:option("--threads", "The CPU's threads.", "1"):convert(tonumber)
+parser:option("--batch", "The shortest batch of calls, in milliseconds.", "0.4"):convert(tonumber)
+parser:option("--worst", "Print only so many rows."):convert(tonumber)
+local options = parser:parse()
+
+local on_cpu = options.device == "cpu"
+if on_cpu then ffi.C.setenv("OMP_NUM_THREADS", tostring(options.threads), 1) end
+-- One thread's own time does not depend on what else the machine is doing.
+local clock = on_cpu and options.threads == 1 and measure.THREAD_TIME or measure.WALL_TIME
+local batch_seconds = options.batch / 1e3
+
+--- The peer stays alive, so that the two sides can take turns as the host's speed drifts.
+---@return file* requests, file* replies
+local function start_peer()
+  local ends = ffi.new "int[2]"
+  assert(ffi.C.pipe(ends) == 0)
+  local command = "python3 bench/operations.py %s %d >/dev/fd/%d"
+  local requests =
+    io.popen(command:format(on_cpu and "numpy cpu" or "torch cuda", clock, ends[1]), "w")
+  local replies = io.open("/dev/fd/" .. ends[0])
+  ffi.C.close(ends[0])
+  ffi.C.close(ends[1])
+  return assert(requests), assert(replies)
+end
+
+local requests, replies = start_peer()
+local function reply() return json.decode((assert(replies:read(), "the peer has ended"))) end
+
+--- The median of 5 batches, or of fewer where one call is long.
+---@param call function
+---@return number
+local function seconds_per_call(call)
+  local function batch(calls)
+    local start = measure.clock(clock)
     for _ = 1, calls do
-      fn()
+      call()
     end
     gpu.synchronize()
-    local ours = measure.clock() - middle
-    if run > 0 then
-      times[run], ratios[run] = ours / calls, ours / (middle - start)
+    return measure.clock(clock) - start
+  end
+  gpu.synchronize()
+  local calls, times = 1, { batch(1) }
+  while times[1] < batch_seconds do
+    calls = 2 * calls
+    times[1] = batch(calls)
+  end
+  for i = 2, times[1] < 4 * batch_seconds and 5 or times[1] < 40 * batch_seconds and 3 or 1 do
+    times[i] = batch(calls)
+  end
+  return measure.median(times) / calls
+end
+
+--- The peer's entry in a case or in its setup. NumPy's is PyTorch's unless it is given.
+local function for_peer(texts)
+  if on_cpu and texts[3] ~= nil then return texts[3] end
+  return texts[2]
+end
+
+---@param case bench.Case
+---@param row bench.Row
+---@return number ours, number theirs
+local function time_both(case, row)
+  collectgarbage()
+  local call = operands.bind(case, row)
+  local result = call()
+  local ours = seconds_per_call(call)
+  local request = {
+    call = for_peer(case),
+    setup = case.setup and for_peer(case.setup),
+    statement = case.statement,
+    tensors = row.tensors,
+    numbers = row.numbers,
+    batch_seconds = batch_seconds,
+  }
+  requests:write(json.encode(request), "\n")
+  requests:flush()
+  local answer = reply()
+  if answer.error then error("the peer failed: " .. answer.error, 0) end
+  -- The two sides' masks differ, and so do the sizes of what those pick.
+  if answer.count and gpu.isTensor(result) and not row.tensors.mask then
+    assert(answer.count == result:nElement(), "the peer's result has another size")
+  end
+  return ours, answer.seconds
+end
+
+local function name_of(case)
+  return ("`%s`%s"):format(case[1], case.title and ", " .. case.title or "")
+end
+
+local function is_chosen(case)
+  for _, text in ipairs(options.filter) do
+    if name_of(case):find(text, 1, true) then return true end
+  end
+  return #options.filter == 0
+end
+
+local device = gpu.use(options.device)
+gpu.manualSeed(options.seed)
+-- A GPU's pool grows slowly, and only once in a program's life.
+if not on_cpu then gpu.empty(math.floor(gpu.memory().free / 4), { dtype = "uint8" }):free() end
+local peer = (on_cpu and "NumPy " or "PyTorch ") .. reply().version
+
+local results, failures = {}, {}
+for _, case in ipairs(cases) do
+  for _, kind in
+    ipairs(
+      is_chosen(case) and for_peer(case) and (case.rows or { "small", "large", "drawn" }) or {}
+    )
+  do
+    for draw = 1, not options.rows:find(kind) and 0 or kind == "drawn" and options.draws or 1 do
+      local row = operands.draw(case, kind, options.seed * 1000 + draw, on_cpu and "cpu" or "gpu")
+      local timed, ours, theirs = pcall(time_both, case, row)
+      local title = name_of(case) .. " | " .. row.label
+      if timed then
+        results[#results + 1] = { title = title, kind = kind, ours = ours, speed = theirs / ours }
+      else
+        failures[#failures + 1] = title .. ": " .. ours
+      end
     end
   end
-  return measure.median(times), measure.median(ratios)
 end
+requests:close()
 
-local function beside_pytorch(name, seconds)
-  return pytorch[name] and ("%.2f×"):format(pytorch[name] / seconds) or "no PyTorch"
-end
-
-local a, b, out = gpu.randn(SIDE, SIDE), gpu.randn(SIDE, SIDE), gpu.empty(SIDE, SIDE)
-local halves, halves_out = a:to "bfloat16", gpu.empty(SIDE, SIDE, { dtype = "bfloat16" })
-local line, row, short_rows = gpu.empty(SIDE), b[1], a:view(-1, 1024)
-
-local function copy(calls) return floor.floor_copy(calls, out:pointer(), a:pointer(), GiB) end
-
-print "\n| 2^28 elements | GB/s | Share of a device copy's | Speed beside PyTorch |"
-print "| --- | --- | --- | --- |"
--- Each with the GiB that it has to read and write.
-for _, case in ipairs {
-  { "add", 3, function() out:add(a, b) end },
-  { "add a row", 2, function() out:add(a, row) end },
-  { "tanh", 2, function() out:tanh(a) end },
-  { "scale, bfloat16", 1, function() halves_out:mul(halves, 3) end },
-  { "convert to bfloat16", 1.5, function() halves_out:copy(a) end },
-  { "transposed copy", 2, function() out:copy(a:t()) end },
-  { "sum", 1, function() a:sum() end },
-  { "sum of each row", 1, function() line:sum(a, 2) end },
-  { "sum of each column", 1, function() line:sum(a, 1) end },
-  { "max", 1, function() a:max() end },
-  { "softmax, rows of 16384", 2, function() out:softmax(a) end },
-  { "softmax, rows of 1024", 2, function() out:softmax(short_rows) end },
-} do
-  local name, seconds, ratio = case[1], beside_floor(case[3], copy, 10)
-  local share = case[2] / 2 / ratio
+table.sort(results, function(a, b) return a.speed < b.speed end)
+print(("%s beside %s, seed %d\n"):format(device.name, peer, options.seed))
+print "| Speed | µs | Call | Operands |\n| --- | --- | --- | --- |"
+for i = 1, math.min(options.worst or #results, #results) do
   print(
-    ("| %s | %.0f | %.0f%% | %s |"):format(
-      name,
-      case[2] * GiB / seconds / 1e9,
-      100 * share,
-      beside_pytorch(name, seconds)
-    )
+    ("| %.2f× | %.1f | %s |"):format(results[i].speed, results[i].ours * 1e6, results[i].title)
   )
 end
 
-local x, y = gpu.ones(1024), gpu.ones(1024)
-local network, batch = Network.new(784, 512, 10), gpu.randn(128, 784)
-local targets = gpu.zeros(128, 10):scatter(2, gpu.empty(128, 1, { dtype = "int64" }):random(10), 1)
-local function step()
-  network:backward(batch, targets)
-  network.parameters:add(-0.01 / 128, network.gradient)
+local bar = on_cpu and 0.5 or 0.9
+print(("\n| Rows | Count | Geometric mean | Worst | Under %.1f× |"):format(bar))
+print "| --- | --- | --- | --- | --- |"
+for _, kinds in ipairs { "small", "large", "drawn", "small, large and drawn", "view" } do
+  local count, logarithms, worst, under = 0, 0, math.huge, 0
+  for _, result in ipairs(results) do
+    if kinds:find(result.kind) then
+      count, logarithms = count + 1, logarithms + math.log(result.speed)
+      worst, under = math.min(worst, result.speed), under + (result.speed < bar and 1 or 0)
+    end
+  end
+  if count > 0 then
+    local mean = math.exp(logarithms / count)
+    print(("| %s | %d | %.2f× | %.2f× | %d |"):format(kinds, count, mean, worst, under))
+  end
 end
-
-print "\n| Small work | µs | In empty launches | Speed beside PyTorch |"
-print "| --- | --- | --- | --- |"
-for _, case in ipairs {
-  { "add in place", 2000, function() x:add(y) end },
-  { "add, allocating", 2000, function() return x + y end },
-  { "SGD step", 100, step },
-  { "SGD step, captured", 100, (gpu.capture(step)) },
-} do
-  local name, seconds, ratio = case[1], beside_floor(case[3], floor.floor_launch, case[2])
-  print(
-    ("| %s | %.2f | %.2f | %s |"):format(name, seconds * 1e6, ratio, beside_pytorch(name, seconds))
-  )
-end
+if #failures > 0 then error("some rows failed:\n" .. table.concat(failures, "\n"), 0) end
