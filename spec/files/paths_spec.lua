@@ -29,6 +29,46 @@ support.each_device("gpu.save and gpu.load", function(device)
     end
   end)
 
+  it("do not take a few stray bytes for a .t7", function()
+    local numbers = { "1\n7\n", "5\n1\n", "2\n1\na\n", "3\n1\n0\n", "0\n", "\0\0\0\0" }
+    for _, bytes in ipairs(numbers) do
+      for _, name in ipairs { "a.npy", "a.safetensors", "labels.txt" } do
+        files.refuses(path(name), bytes, "this is not a")
+      end
+    end
+    files.refuses(path "a.npy", files.t7.ints(5, 1), "not a .npy file")
+    files.refuses(path "a.npy", files.t7.ints(3, 1, 0), "not a .npy file")
+    files.refuses(path "a.npy", "3\n1\n4\n1\n5\n", "taken for a .t7")
+    files.refuses(path "a.t7", "\0\0\0\0", "nothing but nil")
+  end)
+
+  it("load a lone value of a .t7 by its name, or by the option format", function()
+    assert.equal(7, gpu.load(files.write(path "a.t7", "1\n7\n")))
+    assert.equal(7, gpu.load(files.write(path "a.npy", "1\n7\n"), { format = "t7" }))
+    gpu.save(path "epoch", 7, { format = "t7" })
+    assert.equal(7, gpu.load(path "epoch"))
+    support.fails(function() gpu.load(path "a.t7", { format = "npy" }) end, "not a .npy file")
+  end)
+
+  it("convert floating tensors to the dtype given, and no others", function()
+    local tensors = files.saved_tensors()
+    tensors.float64:div(3)
+    for _, name in ipairs { "a.safetensors", "a.t7" } do
+      gpu.save(path(name), tensors)
+      for _, dtype in ipairs { "float16", "bfloat16", "float32", "float64" } do
+        local loaded = gpu.load(path(name), { dtype = dtype })
+        for key, tensor in pairs(tensors) do
+          files.identical(tensor:dtype():find "float" and tensor:to(dtype) or tensor, loaded[key])
+        end
+      end
+    end
+    gpu.save(path "a.t7", files.saved_state())
+    local state = gpu.load(path "a.t7", { dtype = "float16" })
+    assert.is_true(state.column:isSetTo(state.float32:select(2, 2)))
+    gpu.save(path "a.npy", tensors.float64)
+    files.identical(tensors.float64:half(), gpu.load(path "a.npy", { dtype = "float16" }))
+  end)
+
   it("do not take a .t7 for a .safetensors when its ninth byte is a brace", function()
     local list = {}
     for i = 1, ("{"):byte() do
@@ -108,6 +148,9 @@ support.each_device("gpu.save and gpu.load", function(device)
     assert.equal("", shell "ls -A")
     gpu.save(a, 1)
     support.fails(function() gpu.load(a, { devise = 1 }) end, 'unknown option "devise"')
+    support.fails(function() gpu.load(a, { dtype = "int32" }) end, '"float64", not "int32"')
+    support.fails(function() gpu.load(a, { format = "csv" }) end, 'not "csv"')
+    support.fails(function() gpu.load(a, { names = {} }) end, "'names'", "this is a .t7")
     support.fails(function() gpu.load(a, { device = 0 }) end, a, "numbered from 1")
     support.fails(function()
       gpu.capture(function() gpu.save(a, 2) end)

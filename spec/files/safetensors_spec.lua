@@ -49,6 +49,46 @@ support.each_device(".safetensors", function()
     support.same({ 2 ^ -16, 1, 57344, -math.huge }, loaded.e5m2)
   end)
 
+  it("widens the other 8-bit floats to a dtype that holds them", function()
+    local loaded = load(
+      file(
+        "\1\64\127\255\128" .. "\1\64\127\255\128" .. "\0\127\254\255",
+        entry("e4m3", "F8_E4M3FNUZ", "5", 0, 5),
+        entry("e5m2", "F8_E5M2FNUZ", "5", 5, 10),
+        entry("e8m0", "F8_E8M0", "4", 10, 14)
+      )
+    )
+    assert.same({ "float16", "float16" }, { loaded.e4m3:dtype(), loaded.e5m2:dtype() })
+    support.same({ 2 ^ -10, 1, 240, -240, 0 / 0 }, loaded.e4m3)
+    support.same({ 2 ^ -17, 1, 57344, -57344, 0 / 0 }, loaded.e5m2)
+    assert.equal("bfloat16", loaded.e8m0:dtype())
+    support.same({ 2 ^ -127, 1, 2 ^ 127, 0 / 0 }, loaded.e8m0)
+  end)
+
+  it("names a tensor that cannot be held, and loads the chosen others", function()
+    local others = { entry("a", "U8", "2", 0, 2), entry("z", "I8", "", 10, 11) }
+    for cause, odd in pairs {
+      ['dtype "C64"'] = entry("odd", "C64", "1", 2, 10),
+      ['dtype "F4"'] = entry("odd", "F4", "16", 2, 10),
+      ["9 dimensions"] = entry("odd", "U8", "1,1,1,1,1,1,2,2,2", 2, 10),
+      ["does not fit int64"] = entry("odd", "U64", "1", 2, 10),
+    } do
+      local bytes = file("\1\2" .. ("\255"):rep(9), odd, support.unpack(others))
+      support.fails(function() load(bytes) end, 'tensor "odd"', cause)
+      local loaded = gpu.load(path "a.safetensors", { names = { "z", "a" } })
+      assert.is_nil(loaded.odd)
+      support.same({ 1, 2 }, loaded.a)
+      support.same({ -1 }, loaded.z)
+    end
+    for cause, names in pairs {
+      ['no tensor "b"'] = { "a", "b" },
+      ['a list, not "a"'] = "a",
+      ["a list of strings"] = { a = true },
+    } do
+      support.fails(function() gpu.load(path "a.safetensors", { names = names }) end, cause)
+    end
+  end)
+
   it("refuses a damaged layout before allocating", function()
     local a = entry("a", "U8", "2", 0, 2)
     refuses(file("abc", a, entry("b", "U8", "2", 1, 3)), '"b" overlaps')
@@ -73,7 +113,6 @@ support.each_device(".safetensors", function()
     refuses(files.safetensors("{} x", ""), "not JSON")
     refuses(files.safetensors("[1, 2, 3, 4]", ""), "no JSON header")
     refuses(files.integer(2 ^ 31, 8) .. "{}", "truncated", "the header")
-    refuses(file("", (" "):rep(2 ^ 24)), "the limit is 16777216")
     refuses("just some text", "not a .safetensors file")
   end)
 
@@ -89,7 +128,22 @@ support.each_device(".safetensors", function()
     fails({ ["caf\233"] = x }, nil, "not UTF-8")
     fails({ ["\237\160\128"] = x }, nil, "not UTF-8")
     fails({}, { metadata = { epoch = 3 } }, 'not "epoch" to 3')
-    fails({}, { metadata = { big = ("x"):rep(2 ^ 24) } }, "the limit is 16777216")
+  end)
+end)
+
+describe("a long .safetensors header", function()
+  local path = files.scratch()
+
+  it("is saved and loaded", function()
+    local metadata = { long = ("x"):rep(17e6) }
+    gpu.save(path "a.safetensors", {}, { metadata = metadata })
+    assert.is_true(metadata.long == select(2, gpu.load(path "a.safetensors")).long)
+  end)
+
+  it("is refused unread past the limit of the safetensors library", function()
+    files.write(path "a.safetensors", files.integer(1e8 + 1, 8) .. "{")
+    files.shell(path(), "truncate -s 101M a.safetensors")
+    support.fails(function() gpu.load(path "a.safetensors") end, "the limit is 100000000")
   end)
 end)
 
@@ -122,6 +176,9 @@ st.save_file(tensors, 'a.safetensors', {'format': 'np'})
     end
     support.same({ -3 }, loaded["scalar é"])
     assert.same({ 2, 0 }, loaded.empty:size())
+
+    gpu.save(path "b.safetensors", loaded)
+    assert.equal(files.read(path "a.safetensors"), files.read(path "b.safetensors"))
   end)
 
   it("writes what it loads", function()

@@ -161,6 +161,23 @@ support.each_device(".t7", function(device)
     refuses("epoch = 7\n", "not a .t7 file")
   end)
 
+  it("names a class with a layout of its own, and does not call its file damaged", function()
+    local function names(class, bytes)
+      local message = support.fails(function() load(bytes) end, '"' .. class .. '"', "of its own")
+      assert.not_matches("damaged", message)
+    end
+    -- A tds.Hash writes its size as a long, which can pass for any tag, and then its entries.
+    for size = 0, 9 do
+      local entries = (t7.string "key" .. t7.string "value"):rep(size)
+      for _, class in ipairs { "tds.Hash", "tds.Vec", "my.Packed" } do
+        names(class, t7.object(1, class) .. t7.longs(size) .. entries)
+      end
+    end
+    local layer = t7.object(4, "nn.Tanh") .. t7.ints(3, 5, 0)
+    local twice = t7.object(2, "nn.Twice") .. t7.ints(3, 3, 0) .. t7.string "more"
+    names("nn.Twice", t7.ints(3, 1, 2) .. t7.string "a" .. twice .. t7.string "b" .. layer)
+  end)
+
   it("loads whatever depth it saves, and refuses more in both directions", function()
     local loaded = again(nested(2000, gpu.ones(1)))
     for _ = 1, 2000 do

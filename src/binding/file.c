@@ -18,6 +18,7 @@ typedef struct {
   File file; // first, for check_open
   const Encoding *encoding;
   Form form;
+  bool fits; // whether the encoding has held every value so far
   void *staging;
   size_t staging_bytes;
 } Handle;
@@ -49,7 +50,7 @@ static int describe_encoding(lua_State *L) {
   return 2;
 }
 
-enum { READING, WRITING };
+enum { READING, WRITING, TRYING };
 
 // The caller closes the file, so only a failure here has to.
 static int open_path(lua_State *L) {
@@ -135,14 +136,15 @@ static int write_numbers(lua_State *L) {
     check_status(L, scalar_check(value, dtype));
     scalar_store(dtype, (char *)handle->staging + i * dtype_size(dtype), value);
   }
-  check_status(L, write_elements(&handle->file, dtype, handle->form, handle->staging, count));
+  check_status(
+      L, write_elements(&handle->file, handle->encoding, handle->form, handle->staging, count));
   return 0;
 }
 
-static Status upload(const Tensor *piece, const void *elements) {
-  if (tensor_is_contiguous(piece)) return tensor_write(piece, elements);
+static Status upload(const Tensor *piece, Dtype dtype, const void *elements) {
+  if (piece->dtype == dtype && tensor_is_contiguous(piece)) return tensor_write(piece, elements);
   OWNED Tensor packed = {0};
-  TRY(tensor_create(&packed, tensor_place(piece), piece->dtype, &piece->shape));
+  TRY(tensor_create(&packed, tensor_place(piece), dtype, &piece->shape));
   TRY(tensor_write(&packed, elements));
   return tensor_copy(piece, &packed);
 }
@@ -155,18 +157,20 @@ static Status download(const Tensor *piece, Dtype dtype, void *elements) {
 }
 
 static void stream_piece(lua_State *L, Handle *handle, const Tensor *piece) {
-  Dtype dtype = handle->encoding->dtype;
+  const Encoding *encoding = handle->encoding;
   int64_t count = tensor_count(piece);
   check_status(L, check_not_interrupted(session_of(L)));
-  RUN(L, reserve_staging(handle, count * dtype_size(dtype)));
+  RUN(L, reserve_staging(handle, count * dtype_size(encoding->dtype)));
   if (call_variant(L) == READING) {
-    check_status(
-        L, read_elements(&handle->file, handle->encoding, handle->form, handle->staging, count));
-    RUN(L, upload(piece, handle->staging));
-  } else {
-    RUN(L, download(piece, dtype, handle->staging));
-    check_status(L, write_elements(&handle->file, dtype, handle->form, handle->staging, count));
+    check_status(L, read_elements(&handle->file, encoding, handle->form, handle->staging, count));
+    RUN(L, upload(piece, encoding->dtype, handle->staging));
+    return;
   }
+  RUN(L, download(piece, encoding->dtype, handle->staging));
+  if (call_variant(L) == WRITING)
+    check_status(L, write_elements(&handle->file, encoding, handle->form, handle->staging, count));
+  else
+    handle->fits = !encoding->narrow || encoding->narrow(handle->staging, count);
 }
 
 // Goes through the view in row-major order. The sizes before `dimension` are all 1.
@@ -176,7 +180,7 @@ static void stream_view(lua_State *L, Handle *handle, const Tensor *view, int di
   int64_t size = view->shape.size[dimension],
           fitting = PIECE_BYTES / (int64_t)dtype_size(handle->encoding->dtype) / (count / size),
           step = fitting > 0 ? fitting : 1;
-  for (int64_t start = 0; start < size; start += step) {
+  for (int64_t start = 0; start < size && handle->fits; start += step) {
     Tensor piece = *view;
     view_narrow(&piece, dimension, start, step < size - start ? step : size - start);
     if (fitting > 0)
@@ -188,12 +192,10 @@ static void stream_view(lua_State *L, Handle *handle, const Tensor *view, int di
 
 static int stream_tensor(lua_State *L) {
   Handle *handle = check_encoded(L);
-  const Tensor *tensor = check_tensor(L, 4);
-  if (call_variant(L) == READING && tensor->dtype != handle->encoding->dtype)
-    raise_error(L, "cannot read %s into a %s tensor", handle->encoding->name,
-                dtype_name(tensor->dtype));
-  stream_view(L, handle, tensor, 0);
-  return 0;
+  handle->fits = true;
+  stream_view(L, handle, check_tensor(L, 4), 0);
+  lua_pushboolean(L, handle->fits);
+  return call_variant(L) == TRYING ? 1 : 0;
 }
 
 void open_file(lua_State *L) {
@@ -209,6 +211,7 @@ void open_file(lua_State *L) {
                                      {"writeNumbers", write_numbers},
                                      {"readTensor", stream_tensor, READING},
                                      {"writeTensor", stream_tensor, WRITING},
+                                     {"canWriteTensor", stream_tensor, TRYING},
                                      {NULL}};
   static const Function internals[] = {{"openFile", open_path, READING},
                                        {"createFile", open_path, WRITING},

@@ -4,6 +4,7 @@ local native = require "gpu.native"
 
 local checks = {}
 
+local START_BYTES = 64
 local MAX_RANK = 8
 -- Every Lua counts exactly up to here.
 local MAX_WHOLE = 2 ^ 53
@@ -20,6 +21,18 @@ function checks.fail(format, ...) error({ cause = format:format(...) }, 0) end
 function checks.cause(problem)
   if type(problem) == "table" and problem.cause then return problem.cause end
   return cause(problem)
+end
+
+--- Calls `work`, and puts the name of a part of the file before the cause of any error.
+---@param part string|false
+---@param work function
+---@param ... any its arguments
+---@return any, any
+function checks.within(part, work, ...)
+  if not part then return work(...) end
+  local finished, first, second = pcall(work, ...)
+  if not finished then checks.fail("%s: %s", part, checks.cause(first)) end
+  return first, second
 end
 
 --- A value for a message: short, and safe to print even if it comes from a damaged file.
@@ -69,6 +82,38 @@ function checks.sizes(sizes, what)
     count = count * sizes[d]
   end
   return count
+end
+
+-- The well-formed sequences of more than one byte.
+local UTF8_SEQUENCES = {
+  "[\194-\223][\128-\191]",
+  "\224[\160-\191][\128-\191]",
+  "[\225-\236\238\239][\128-\191][\128-\191]",
+  "\237[\128-\159][\128-\191]",
+  "\240[\144-\191][\128-\191][\128-\191]",
+  "[\241-\243][\128-\191][\128-\191][\128-\191]",
+  "\244[\128-\143][\128-\191][\128-\191]",
+}
+
+--- Other readers refuse a whole file for one name that is not UTF-8.
+---@param text string
+function checks.utf8(text)
+  if not text:find "[\128-\255]" then return end
+  local rest = text
+  for _, sequence in ipairs(UTF8_SEQUENCES) do
+    rest = rest:gsub(sequence, " ")
+  end
+  if not rest:find "[\128-\255]" then return end
+  checks.fail("%s is not UTF-8, as this format requires", checks.show(text))
+end
+
+--- The first bytes of a file that has just been opened, by which its format is told.
+---@param file gpu.File
+---@return string
+function checks.start(file)
+  local start = file:read(math.min(START_BYTES, file:remaining()))
+  file:seek(0)
+  return start ~= "" and start or checks.fail "the file is empty"
 end
 
 --- Refuses a claim that the rest of the file cannot meet, before anything is allocated for it.

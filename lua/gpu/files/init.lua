@@ -1,6 +1,7 @@
 -- gpu.save and gpu.load: the arguments, the choice of format, and errors that name the file.
 local checks = require "gpu.files.checks"
 local native = require "gpu.native"
+local refuse_stranger = require "gpu.files.strangers"
 
 local gpu, internal = native.functions, native.internal
 local fail, show = checks.fail, checks.show
@@ -8,10 +9,13 @@ local fail, show = checks.fail, checks.show
 local files = {}
 
 ---@class gpu.FileFormat
----@field recognizes fun(start: string): boolean whether a file that starts so is of this format
----@field read fun(file: gpu.File, device: gpu.Device?): any, table?
+---@field recognizes fun(start: string): boolean whether a file that starts so can be nothing else
+--- Gives the value, and the options that it was saved with.
+---@field read fun(file: gpu.File, options: gpu.LoadOptions, path: string): any, gpu.SaveOptions?
 ---@field write fun(file: gpu.File, value: any, options: gpu.SaveOptions)
 ---@field options table<string, string> the type of each option that `write` takes
+---@field may_start (fun(start: string): boolean)? the same, for a file whose name says nothing
+---@field has_names boolean? whether `read` takes the option `names`
 
 ---@type table<string, gpu.FileFormat>
 local FORMATS = {
@@ -19,23 +23,17 @@ local FORMATS = {
   safetensors = require "gpu.files.safetensors",
   t7 = require "gpu.files.t7",
 }
+local EXTENSIONS = ".npy, .safetensors or .t7"
 
-local START_BYTES = 64
+local LOAD_OPTIONS = { device = true, dtype = true, format = true, names = true }
+local FLOATING = { float16 = true, bfloat16 = true, float32 = true, float64 = true }
 
--- What else turns up under these names, by how it starts.
-local STRANGERS = {
-  { "^\31\139", "compressed with gzip. Unpack it first" },
-  { "^BZh%d", "compressed with bzip2. Unpack it first" },
-  { "^\2537zXZ", "compressed with xz. Unpack it first" },
-  { "^\40\181\47\253", "compressed with zstd. Unpack it first" },
-  { "^PK[\3\5]", "a zip archive. Unzip an .npz; save PyTorch's tensors as .safetensors" },
-  { "^\128[\2-\5]", "a Python pickle, which only running it could read. Save it as .safetensors" },
-  { "^\137HDF", "an HDF5 file. Save its arrays as .npy or .safetensors" },
-  { "^version https://git%-lfs", "a Git LFS pointer, not the data. Run git lfs pull" },
-  { "^%s*<[!?%a]", "a web page or XML, perhaps from a failed download" },
-  { "^\255\254", "UTF-16 text. Use the original, which no editor has saved again" },
-  { "^\254\255", "UTF-16 text. Use the original, which no editor has saved again" },
-}
+--- The file that each loaded table or tensor came from.
+---@type table<any, { path: string, options: gpu.SaveOptions }>
+local sources = setmetatable({}, { __mode = "k" })
+--- The second results of gpu.load, which `gpu.save(path, gpu.load(path))` gets as its options.
+---@type table<table, true>
+local loaded_metadata = setmetatable({}, { __mode = "k" })
 
 ---@param path string
 ---@return string?
@@ -53,44 +51,82 @@ local function check_arguments(path, options)
   return options or {}
 end
 
----@param path string
----@param options gpu.SaveOptions
----@return gpu.FileFormat
-local function format_to_save(path, options)
-  local name = options.format or extension(path)
-  local format = FORMATS[name]
-  if not format and options.format then
-    fail('option \'format\' must be "npy", "safetensors" or "t7", not %s', show(name))
-  elseif not format then
-    fail "the name must end in .npy, .safetensors or .t7, unless option 'format' names one of them"
-  end
-  for key, value in pairs(options) do
-    local expected = key == "format" and "string" or format.options[key]
-    if not expected then
-      local own = next(format.options)
-      fail("unknown option %s: .%s takes format%s", show(key), name, own and " and " .. own or "")
-    elseif type(value) ~= expected then
-      fail("option '%s' must be a %s, not %s", key, expected, show(value))
-    end
-  end
-  return format
+---@param name any
+---@return string name
+local function check_format(name)
+  if FORMATS[name] then return name end
+  return fail("option 'format' must be %s, not %s", EXTENSIONS:gsub("%.(%w+)", '"%1"'), show(name))
 end
 
---- The contents decide. The name only chooses the reader that explains a damaged file.
+--- Fills in what the caller left out. A loaded value keeps its metadata wherever it goes, and the
+--- format and mode of its file when it goes back there.
+---@param path string
+---@param value any
+---@param given gpu.SaveOptions
+---@return gpu.SaveOptions
+local function options_to_save(path, value, given)
+  local metadata = loaded_metadata[given] and given
+  if metadata then given = { metadata = metadata } end
+  local source = sources[value] or { options = {} }
+  local is_back = source.path == path
+  local name = given.format or is_back and source.options.format or extension(path)
+  if not FORMATS[name] and not given.format then
+    fail("the name must end in %s, unless option 'format' names one of them", EXTENSIONS)
+  end
+  local types = FORMATS[check_format(name)].options
+  local options = { format = name } ---@type table
+  if metadata and not types.metadata then
+    fail("a .%s has no place for the loaded metadata. To drop it, write (gpu.load(...))", name)
+  end
+  for key in pairs(types) do
+    if is_back or key == "metadata" then options[key] = source.options[key] end
+  end
+  for key, option in pairs(given) do
+    local expected = key == "format" and "string" or types[key]
+    if not expected then
+      local own = next(types)
+      fail("unknown option %s: .%s takes format%s", show(key), name, own and " and " .. own or "")
+    elseif type(option) ~= expected then
+      fail("option '%s' must be a %s, not %s", key, expected, show(option))
+    end
+    options[key] = option
+  end
+  return options
+end
+
+---@param given gpu.LoadOptions
+---@return gpu.LoadOptions
+local function options_to_load(given)
+  for key in pairs(given) do
+    if not LOAD_OPTIONS[key] then
+      fail("unknown option %s: the options are device, dtype, format and names", show(key))
+    end
+  end
+  if given.dtype ~= nil and not FLOATING[given.dtype] then
+    local problem = 'option \'dtype\' must be "float16", "bfloat16", "float32" or "float64", not %s'
+    fail(problem, show(given.dtype))
+  end
+  return {
+    device = given.device ~= nil and gpu.device(given.device) or nil,
+    dtype = given.dtype,
+    format = given.format ~= nil and check_format(given.format) or nil,
+    names = given.names,
+  }
+end
+
+--- The contents decide where they leave no doubt, and otherwise the name.
 ---@param file gpu.File
 ---@param path string
----@return gpu.FileFormat
+---@return string name
 local function format_to_load(file, path)
-  local start = file:read(math.min(START_BYTES, file:remaining()))
-  file:seek(0)
-  if start == "" then fail "the file is empty" end
+  local start = checks.start(file)
   for _, name in ipairs { "npy", "safetensors", "t7" } do
-    if FORMATS[name].recognizes(start) then return FORMATS[name] end
+    if FORMATS[name].recognizes(start) then return name end
   end
-  for _, stranger in ipairs(STRANGERS) do
-    if start:find(stranger[1]) then fail("this is %s", stranger[2]) end
-  end
-  return FORMATS[extension(path)] or fail "this is not a .npy, .safetensors or .t7 file"
+  refuse_stranger(start)
+  return FORMATS[extension(path)] and extension(path)
+    or FORMATS.t7.may_start(start) and "t7"
+    or fail("this is not a %s file, unless option 'format' says so", EXTENSIONS)
 end
 
 --- Runs `work`, closes the file that it opened, and names the call in an error.
@@ -112,12 +148,11 @@ end
 ---@param options? gpu.SaveOptions
 function files.save(path, value, options)
   guarded("gpu.save", path, function(opened)
-    options = check_arguments(path, options)
-    local format = format_to_save(path, options)
+    options = options_to_save(path, value, check_arguments(path, options))
     -- Most often a misspelt variable, which must not replace a checkpoint.
     if value == nil then fail "the value to save is nil" end
     opened.file = internal.createFile(path)
-    format.write(opened.file, value, options)
+    FORMATS[options.format].write(opened.file, value, options)
     opened.file:commit()
   end)
 end
@@ -128,13 +163,22 @@ end
 ---@return table<string, string>? metadata
 function files.load(path, options)
   local value, metadata = guarded("gpu.load", path, function(opened)
-    options = check_arguments(path, options)
-    for key in pairs(options) do
-      if key ~= "device" then fail("unknown option %s: the only one is device", show(key)) end
-    end
+    options = options_to_load(check_arguments(path, options))
     opened.file = internal.openFile(path)
-    local format = format_to_load(opened.file, path)
-    return format.read(opened.file, options.device ~= nil and gpu.device(options.device) or nil)
+    local name = options.format or format_to_load(opened.file, path)
+    if options.names ~= nil and not FORMATS[name].has_names then
+      fail("option 'names' picks from a file of named tensors, and this is a .%s", name)
+    end
+    local is_guess = name == "t7" and not options.format and extension(path) ~= "t7"
+    local loaded, saved_with =
+      checks.within(is_guess and "taken for a .t7", FORMATS[name].read, opened.file, options, path)
+    saved_with = saved_with or {}
+    saved_with.format = name
+    if type(loaded) == "table" or gpu.isTensor(loaded) then
+      sources[loaded] = { path = path, options = saved_with }
+    end
+    if saved_with.metadata then loaded_metadata[saved_with.metadata] = true end
+    return loaded, saved_with.metadata
   end)
   if metadata then return value, metadata end
   return value

@@ -1,7 +1,8 @@
 -- NumPy's .npy: a magic string, a version, a Python dictionary as text, then the elements.
+local arrays = require "gpu.files.arrays"
 local checks = require "gpu.files.checks"
 local native = require "gpu.native"
-local size_texts = require "gpu.files.size_texts"
+local origins = require "gpu.files.origins"
 
 local gpu, internal = native.functions, native.internal
 local fail, show = checks.fail, checks.show
@@ -25,7 +26,7 @@ local ENCODINGS = {
   u2 = "uint16",
   u4 = "uint32",
   u8 = "uint64",
-  b1 = "bool",
+  b1 = "boolean",
 }
 local CODES = {}
 for code, encoding in pairs(ENCODINGS) do
@@ -96,7 +97,9 @@ end
 ---@param file gpu.File
 ---@return { descr: string, fortran_order: boolean, shape: number[] }
 local function read_header(file)
-  if file:read(#MAGIC) ~= MAGIC then fail "this is not a .npy file: it lacks NumPy's signature" end
+  if file:remaining() < #MAGIC or file:read(#MAGIC) ~= MAGIC then
+    fail "this is not a .npy file: it lacks NumPy's signature"
+  end
   local major, minor = file:read(2):byte(1, 2)
   if major < 1 or major > 3 or minor ~= 0 then
     fail("it is of .npy version %d.%d; the known ones are 1.0, 2.0 and 3.0", major, minor)
@@ -113,10 +116,10 @@ local function read_header(file)
   return header
 end
 
+--- Checks all but the elements, and stops before them.
 ---@param file gpu.File
----@param device gpu.Device?
----@return gpu.Tensor
-function npy.read(file, device)
+---@return gpu.FileArray
+function npy.outline(file)
   local header = read_header(file)
   local order, code = header.descr:match "^([<>|=]?)(.*)$"
   local encoding = ENCODINGS[code]
@@ -124,20 +127,43 @@ function npy.read(file, device)
     local problem = "it holds %s (%s), which no tensor can. Convert the array with astype"
     fail(problem, OTHER_KINDS[code:sub(1, 1)] or "an unknown type", show(header.descr))
   end
-  local dtype, width = internal.encoding(encoding)
-  local bytes = checks.sizes(header.shape, "the array") * width
+  local bytes = checks.sizes(header.shape, "the array") * select(2, internal.encoding(encoding))
   checks.available(file, bytes, "the array")
   if file:remaining() > bytes then
-    fail "the file goes on after its array: it is damaged, or holds several arrays"
+    fail(
+      "the file goes on after its array, for %.0f bytes. Only one array can be loaded from it",
+      file:remaining() - bytes
+    )
   end
+  return {
+    encoding = encoding,
+    sizes = header.shape,
+    big_endian = order == ">",
+    fortran_order = header.fortran_order,
+  }
+end
 
-  local sizes = #header.shape > 0 and header.shape or { 1 }
-  local tensor = gpu.empty(sizes, { dtype = dtype, device = device })
+--- The view whose row-major order is the order in the file.
+---@param tensor gpu.Tensor
+---@param fortran_order boolean?
+---@return gpu.Tensor
+local function in_file_order(tensor, fortran_order)
+  if not fortran_order or tensor:dim() < 2 then return tensor end
   local dimensions = {}
-  for d = 1, #sizes do
-    dimensions[d] = header.fortran_order and #sizes + 1 - d or d
+  for d = 1, tensor:dim() do
+    dimensions[d] = tensor:dim() + 1 - d
   end
-  file:readTensor(encoding, order == ">" and "big" or "little", tensor:permute(unpack(dimensions)))
+  return tensor:permute(unpack(dimensions))
+end
+
+---@param file gpu.File
+---@param options gpu.LoadOptions
+---@return gpu.Tensor
+function npy.read(file, options)
+  local array = npy.outline(file)
+  local tensor = arrays.allocate(array, options)
+  local form = array.big_endian and "big" or "little"
+  file:readTensor(array.encoding, form, in_file_order(tensor, array.fortran_order))
   return tensor
 end
 
@@ -147,15 +173,17 @@ function npy.write(file, tensor)
   if not gpu.isTensor(tensor) then
     fail("a .npy file holds one tensor, not %s. Use .t7 or .safetensors for more", show(tensor))
   end
-  local dtype = tensor:dtype() == "bfloat16" and "float32" or tensor:dtype()
-  local sizes = size_texts(tensor)
-  local header = ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }"):format(
-    (dtype == "uint8" and "|" or "<") .. CODES[dtype],
+  local origin, encoding = origins[tensor] or {}, arrays.encoding(file, tensor, CODES)
+  local sizes, width = arrays.size_texts(tensor), select(2, internal.encoding(encoding))
+  local header = ("{'descr': '%s', 'fortran_order': %s, 'shape': (%s), }"):format(
+    (width == 1 and "|" or origin.big_endian and ">" or "<") .. CODES[encoding],
+    origin.fortran_order and "True" or "False",
     table.concat(sizes, ", ") .. (#sizes == 1 and "," or "")
   )
   header = header .. (" "):rep(-(#MAGIC + 4 + #header + 1) % ALIGNMENT) .. "\n"
   file:write(MAGIC .. string.char(1, 0, #header % 256, math.floor(#header / 256)) .. header)
-  file:writeTensor(dtype, "little", tensor)
+  local form = origin.big_endian and "big" or "little"
+  file:writeTensor(encoding, form, in_file_order(tensor, origin.fortran_order))
 end
 
 return npy

@@ -10,6 +10,9 @@ local gpu = {}
 
 ---@class gpu.LoadOptions
 ---@field device? gpu.Device|integer|string by default, the selected one
+---@field dtype? "float16"|"bfloat16"|"float32"|"float64" what floating tensors are converted to
+---@field names? string[] the only tensors to load from a file of named ones
+---@field format? "npy"|"safetensors"|"t7" for a file whose contents and name leave it in doubt
 
 --- Saves a tensor as .npy, named tensors as .safetensors, or nested tables as .t7. The old file
 --- stays whole until the new one is.
@@ -59,17 +62,24 @@ function File:readNumber(encoding, form, count) end
 ---@param ... number
 function File:writeNumbers(dtype, form, ...) end
 
---- Fills a tensor of any strides in row-major order.
+--- Fills a tensor of any dtype and strides in row-major order.
 ---@param encoding string
 ---@param form gpu.FileForm
 ---@param tensor gpu.Tensor
 function File:readTensor(encoding, form, tensor) end
 
---- Writes the elements in row-major order, converted to `dtype`.
----@param dtype string
+--- Writes the elements in row-major order.
+---@param encoding string
 ---@param form gpu.FileForm
 ---@param tensor gpu.Tensor
-function File:writeTensor(dtype, form, tensor) end
+function File:writeTensor(encoding, form, tensor) end
+
+--- Whether an encoding that widens to the tensor's dtype holds all its values. Writes nothing.
+---@param encoding string
+---@param form gpu.FileForm
+---@param tensor gpu.Tensor
+---@return boolean
+function File:canWriteTensor(encoding, form, tensor) end
 
 --- Puts a created file in the place of the old one.
 function File:commit() end

@@ -11,7 +11,9 @@ typedef struct {
   const char *name;
   size_t bytes;
   Dtype dtype;
-  Status (*widen)(void *elements, int64_t count); // in place; NULL for a dtype
+  // Both work in place, and are NULL for a dtype.
+  Status (*widen)(void *elements, int64_t count);
+  bool (*narrow)(void *elements, int64_t count); // false if a value would change
 } Encoding;
 
 const Encoding *encoding_named(const char *name); // NULL if there is none
@@ -19,5 +21,6 @@ const Encoding *encoding_named(const char *name); // NULL if there is none
 // Fills `elements` with `count` values of the encoding's dtype.
 Status read_elements(File *file, const Encoding *encoding, Form form, void *elements,
                      int64_t count);
-// Writes little-endian bytes, or one line of text.
-Status write_elements(File *file, Dtype dtype, Form form, const void *elements, int64_t count);
+// Writes them, as bytes or as one line of text, and may overwrite `elements`.
+Status write_elements(File *file, const Encoding *encoding, Form form, void *elements,
+                      int64_t count);

@@ -12,16 +12,6 @@ return {
     OLD_FUNCTION = 7,
     FUNCTION = 8,
   },
-  -- The Float of torch.FloatTensor, torch.FloatStorage and torch.CudaFloatTensor, and so on.
-  ENCODINGS = {
-    Float = "float32",
-    Double = "float64",
-    Half = "float16",
-    Long = "int64",
-    Int = "int32",
-    Short = "int16",
-    Char = "int8",
-    Byte = "uint8",
-  },
+  GENERATOR_BYTES = 5048, -- torch.Generator writes its C struct
   MAX_DEPTH = 2000,
 }

@@ -4,6 +4,7 @@ local reader = require "gpu.files.t7.reader"
 return {
   options = { text = "boolean" },
   recognizes = reader.recognizes,
+  may_start = reader.may_start,
   read = reader.read,
   write = require "gpu.files.t7.writer",
 }
