@@ -13,16 +13,9 @@ local CHUNK = 65536
 ---@return gpu.Tensor?, string?
 local function flatten(operand, target)
   if not gpu.isTensor(operand) then return nil, "expected a tensor, not " .. type(operand) end
-  local count = target:nElement()
-  if operand:nElement() ~= count then
-    local expands, expanded = pcall(operand.expandAs, operand, target)
-    if not expands then
-      local problem = "the tensors have %d and %d elements; the second must have as many, or expand"
-      return nil, problem:format(count, operand:nElement())
-    end
-    operand = expanded
-  end
-  return operand:contiguous():view(count)
+  local fits, conformed = pcall(native.internal.conform, operand, target)
+  if not fits then return nil, cause(conformed) end
+  return conformed:contiguous():view(target:nElement())
 end
 
 --- Writes what `fn` returns to `part`, and tells whether it returned anything; or nil, and why not.

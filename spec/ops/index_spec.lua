@@ -134,7 +134,7 @@ support.each_device("indexing", function(device)
     local x, one = gpu.zeros(2, 3), long { 1 }
     fails(function() x:index(1, gpu.ones(1)) end, "tensor:index", "float32", ":long()")
     fails(function() x:index(3, one) end, "dimension 3 is out of range")
-    fails(function() x:index(1, long { { 1 } }) end, "1x1", "must be a vector")
+    fails(function() x:index(1, one:view(1, 1, 1, 1, 1, 1, 1, 1)) end, "more than 8 dimensions")
     fails(function() x:index(1, { 1 }) end, "expected ([result,] tensor, dimension, indices)")
     fails(function() x:gather(2, long { { 1 } }) end, "1x1", "2x3", "dimension 2")
     fails(function() x:indexCopy(1, one, gpu.zeros(2, 3)) end, "source is 2x3", "need 1x3")

@@ -50,19 +50,13 @@ support.each_device("a mask", function()
     end
   end)
 
-  it("may stand in brackets, where indices are refused and change nothing", function()
+  it("may stand in brackets", function()
     for _, dtype in ipairs { "int64", "int32", "float32" } do
       local x = gpu.tensor({ 10, 20, 30 }, { dtype = dtype })
-      for _, order in ipairs { gpu.randperm(3), gpu.randperm(3):int() } do
-        fails(function() return x[order] end, "cannot be " .. order:dtype(), "x:index(1, indices)")
-        fails(function() x[order] = 0 end, "indexFill")
-        fails(function() x[order] = x * 2 end, "indexCopy")
-      end
       same({ 20, 30 }, x[x:gt(10)])
       x[x:gt(10)] = x * 2
       same({ 10, 20, 40 }, x)
     end
-    same({ 2 }, gpu.tensor({ 1, 2 })[gpu.tensor { 0, 1 }])
   end)
 
   it("may be expanded, or have another shape", function()

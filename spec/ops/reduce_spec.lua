@@ -93,7 +93,7 @@ support.each_device("reductions", function()
       local random = support.random(4)
       for _, p in ipairs { 0, 1, 2, 3, 0.5, INF } do
         local x, xs = sample(random, { 17, 23 }, dtype)
-        local y, ys = sample(random, { 23, 17 }, dtype)
+        local y, ys = sample(random, { 17 * 23 }, dtype)
         local differences = lines.array(#xs, function(i) return xs[i] - ys[i] end)
         same(model.norm(differences, p), x:dist(y, p), 1e-13)
       end

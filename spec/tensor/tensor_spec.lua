@@ -250,7 +250,7 @@ support.each_device("converting a tensor", function(device)
     local sum = function(x, y, z) return x + y + z end
     same({ { 13, 7 }, { 25, 10 } }, matrix:map2(gpu.ones(4), gpu.ones(4), sum))
     same({ { 15, 10 }, { 27, 13 } }, matrix:map2(gpu.range(1, 2), gpu.ones(1), sum))
-    fails(function() matrix:map(gpu.ones(3), sum) end, "tensor:map", "4 and 3 elements")
+    fails(function() matrix:map(gpu.ones(3), sum) end, "tensor:map", "sizes 2x2 and 3")
     fails(function() gpu.ones(1):expand(2):apply(math.sqrt) end, "tensor:apply: cannot write")
     fails(function() matrix:int():apply(math.sqrt) end, "tensor:apply: 3.87", "not a whole number")
   end)

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "binding/second_result.h"
+
 static Text string_text(const char *string, size_t length) {
   enum { SHOWN = 60 };
   char shown[SHOWN + 1] = "";
@@ -28,6 +30,7 @@ Text value_text(lua_State *L, int index) {
 }
 
 void raise_expected(lua_State *L, int index, const char *what, const char *expected) {
+  refuse_second_result(L, index);
   raise_error(L, "%s must be %s, not %s", what, expected, value_text(L, index).text);
 }
 
@@ -112,10 +115,12 @@ size_t check_bytes(lua_State *L, int index, const char *what) {
 }
 
 void check_no_more(lua_State *L, int count) {
-  for (int index = lua_gettop(L); index > count; index--)
-    if (!lua_isnil(L, index))
-      raise_error(L, "did not expect argument %d (%s)", index - called_as_method(L),
-                  value_text(L, index).text);
+  for (int index = lua_gettop(L); index > count; index--) {
+    if (lua_isnil(L, index)) continue;
+    refuse_second_result(L, index);
+    raise_error(L, "did not expect argument %d (%s)", index - called_as_method(L),
+                value_text(L, index).text);
+  }
 }
 
 static bool is_listed(lua_State *L, int index, const char *const *names) {

@@ -6,6 +6,7 @@
 #include "binding/overloads.h"
 #include "binding/tensor.h"
 #include "core/ops/mask.h"
+#include "core/ops/slices.h"
 
 // A variant is an IndexOp, and this if the indices name whole slices.
 enum { SLICES = 8 };
@@ -22,7 +23,7 @@ static int gather(lua_State *L) {
   IndexCall call = read_call(L, source, match.at[2]);
   call.source = source;
   Tensor *result = push_result(L, match.at[0]);
-  RUN(L, tensor_index(result, &call));
+  RUN(L, call.slices ? tensor_index_slices(result, &call) : tensor_index(result, &call));
   return 1;
 }
 
@@ -43,7 +44,7 @@ static int scatter(lua_State *L) {
     call.value = check_scalar(L, 4, "the value");
   }
   Tensor *target = push_result(L, 1);
-  RUN(L, tensor_index(target, &call));
+  RUN(L, call.slices ? tensor_index_slices(target, &call) : tensor_index(target, &call));
   return 1;
 }
 

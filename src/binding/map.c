@@ -5,7 +5,6 @@
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/tensor.h"
-#include "core/tensor/view.h"
 
 static MapInput read_input(lua_State *L, int index) {
   const Tensor *tensor = test_tensor(L, index);
@@ -75,15 +74,10 @@ static int map(lua_State *L) {
   return 1;
 }
 
-// Either side may be a number. Unlike the methods, this lets the larger tensor give the shape.
+// Either side may be a number.
 static int operate(lua_State *L) {
   MapCall call = {call_variant(L), {read_input(L, 1)}, UNIT_SCALE};
   if (call.op != MAP_neg) call.input[1] = read_input(L, 2);
-  const Tensor *left = call.input[0].tensor, *right = call.input[1].tensor;
-  Tensor expanded = left ? *left : (Tensor){0};
-  if (left && right && tensor_count(left) != tensor_count(right) &&
-      view_expand(&expanded, &right->shape))
-    call.input[0].tensor = &expanded;
   Tensor *result = push_result(L, 0);
   RUN(L, tensor_map(result, &call));
   return 1;

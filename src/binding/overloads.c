@@ -1,6 +1,9 @@
 #include "binding/overloads.h"
 
+#include <string.h>
+
 #include "binding/arguments.h"
+#include "binding/second_result.h"
 #include "binding/tensor.h"
 
 static char letter_of(lua_State *L, int index, Tensor **tensor) {
@@ -31,17 +34,32 @@ static int argument_count(lua_State *L) {
   return count;
 }
 
+// Refuses a second result as the last argument, if the call would be complete without it.
+static void refuse_ambiguous_ending(lua_State *L, const char *signature, const char *given,
+                                    const Match *match) {
+  int count = (int)strlen(given), at[MAX_LETTERS];
+  const Tensor *first = match->tensor[1];
+  // A tensor with no dimensions can only be meant as the result.
+  if (!((const TensorObject *)match->tensor[count])->values_id || (first && first->shape.rank == 0))
+    return;
+  if (match_rest(signature, format_text("%.*s", count - 1, given).text, 1, at))
+    refuse_second_result(L, count);
+}
+
 bool match_arguments(lua_State *L, const char *signature, Match *match) {
   char given[MAX_LETTERS + 1] = "";
   int count = argument_count(L);
   *match = (Match){0};
   if (count > MAX_LETTERS) return false;
   for (int i = 0; i < count; i++) given[i] = letter_of(L, i + 1, &match->tensor[i + 1]);
+  if (count > 1 && given[count - 1] == 'T' && given[count - 2] == 'T')
+    refuse_ambiguous_ending(L, signature, given, match);
   return match_rest(signature, given, 1, match->at);
 }
 
 void raise_overload(lua_State *L, const char *expected) {
   if (called_as_method(L)) check_tensor(L, 1);
+  if (argument_count(L) > 0) refuse_second_result(L, argument_count(L));
   Text given = {""};
   for (int index = 1; index <= argument_count(L) && index <= MAX_LETTERS + 1; index++)
     given = format_text("%s%s%s", given.text, index > 1 ? ", " : "", value_text(L, index).text);

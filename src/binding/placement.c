@@ -3,6 +3,7 @@
 #include "binding/arguments.h"
 #include "binding/device.h"
 #include "binding/tensor.h"
+#include "core/tensor/result.h"
 
 const char *const tensor_options[] = {"dtype", "device", "pinned", NULL};
 
@@ -48,7 +49,7 @@ void create_placed(lua_State *L, const Placement *placement, const Shape *shape,
 Tensor *push_placed(lua_State *L, const Placement *placement, const Shape *shape) {
   Tensor *tensor = push_result(L, placement->given ? 1 : 0);
   if (placement->given)
-    RUN(L, tensor_resize(tensor, shape));
+    RUN(L, result_resize(tensor, shape));
   else
     create_placed(L, placement, shape, tensor);
   return tensor;

@@ -4,6 +4,7 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
+#include "binding/second_result.h"
 #include "binding/tensor.h"
 #include "core/ops/scan.h"
 
@@ -53,7 +54,7 @@ static int extreme(lua_State *L) {
   Tensor *values = push_result(L, match.at[VALUES]);
   Tensor *indices = push_result(L, match.at[INDICES]);
   RUN(L, tensor_reduce_along(values, indices, &(Reduction){call_variant(L), input}, dimension));
-  return 2;
+  return return_values_and_indices(L);
 }
 
 static int spread(lua_State *L) {

@@ -7,6 +7,7 @@
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/placement.h"
+#include "binding/second_result.h"
 #include "binding/tensor.h"
 #include "core/ops/generate.h"
 #include "core/tensor/copy.h"
@@ -33,7 +34,7 @@ static int push_sorted(lua_State *L, const Match *match, const SortCall *call) {
   }
   Tensor *values = push_result(L, values_at), *indices = push_result(L, indices_at);
   RUN(L, tensor_sort(values, indices, source, call));
-  return 2;
+  return return_values_and_indices(L);
 }
 
 static bool flag_at(lua_State *L, int index) { return index && lua_toboolean(L, index); }

@@ -50,17 +50,27 @@ int push_selected(lua_State *L, Tensor *view, int dimension, int position_index)
   return is_element ? push_element(L, view) : push_view(L, 0, view);
 }
 
-// The entry on top of the stack is {}, {position} or {first, last}.
+// The entry on top of the stack is {}, {position}, {first, last} or {first, last, step}.
 static void apply_range(lua_State *L, Tensor *view, int dimension) {
   int range = lua_gettop(L);
   int64_t length = check_array(L, range, "a range");
-  if (length > 2)
-    raise_error(L, "a range is {}, {position} or {first, last}, not a table of %" PRId64, length);
+  // Torch7 would ignore a step.
+  if (length > (view->torch7_rules ? 2 : 3))
+    raise_error(L, "a range is {}, {position} or {first, last%s}, not a table of %" PRId64,
+                view->torch7_rules ? "" : " [, step]", length);
   if (length == 0) return;
   lua_rawgeti(L, range, 1);
-  lua_rawgeti(L, range, (int)length);
-  narrow_between(L, view, dimension, range + 1, range + 2);
-  lua_pop(L, 2);
+  lua_rawgeti(L, range, length == 1 ? 1 : 2);
+  if (length < 3) {
+    narrow_between(L, view, dimension, range + 1, range + 2);
+  } else {
+    lua_rawgeti(L, range, 3);
+    int64_t step = check_integer(L, -1, "the step of a range");
+    if (step < 1) raise_expected(L, -1, "the step of a range", "at least 1");
+    narrow_between(L, view, dimension, range + 1, range + 2);
+    view_step(view, dimension, step);
+  }
+  lua_settop(L, range);
 }
 
 // Applies the subscript at index 2, and returns whether it names one element by numbers alone.
@@ -70,7 +80,8 @@ static bool apply_subscript(lua_State *L, Tensor *view) {
     check_status(L, view_select(view, 0, check_position(L, 2, view, 0, false)));
     return rank == 1;
   }
-  if (!lua_istable(L, 2)) raise_expected(L, 2, "the subscript", "a number, a table or a mask");
+  if (!lua_istable(L, 2))
+    raise_expected(L, 2, "the subscript", "a number, a table, a mask or indices");
   int64_t count = check_array(L, 2, "the subscript");
   if (count > rank)
     raise_error(L, "a %s tensor has no dimension %d", shape_text(&view->shape).text, rank + 1);
@@ -97,15 +108,28 @@ int forward_to(lua_State *L, const char *method) {
   return 1;
 }
 
-// NumPy's users write x[indices], which must not pass for a mask of the dtype of x.
-static bool subscript_is_mask(lua_State *L) {
-  const Tensor *key = test_tensor(L, 2);
-  if (key && (key->dtype == DTYPE_INT64 || key->dtype == DTYPE_INT32))
+// Whether a tensor in brackets is a mask; if not, it holds indices.
+static bool check_is_mask(lua_State *L, const Tensor *key, const Tensor *indexed) {
+  if (dtype_is_float(key->dtype))
     raise_error(L,
-                "a tensor in brackets is a mask, and cannot be %s. For positions use "
-                "x:index(1, indices), indexFill or indexCopy; for a mask, compare it, as in :ne(0)",
+                "a tensor in brackets is a uint8 mask or int64 or int32 indices, not %s. For "
+                "indices convert it with :long(); for a mask compare it, as in :ne(0)",
                 dtype_name(key->dtype));
-  return key != NULL;
+  if (key->dtype != DTYPE_UINT8) return false;
+  if (!shape_equal(&key->shape, &indexed->shape))
+    raise_error(L,
+                "a mask in brackets must have the tensor's sizes, %s, not %s. To pick rows use "
+                "x[mask:nonzero():view(-1)]; to repeat a mask, mask:expandAs(x)",
+                shape_text(&indexed->shape).text, shape_text(&key->shape).text);
+  return true;
+}
+
+// Calls x:method(1, indices [, value]).
+static int forward_along_first(lua_State *L, const Tensor *indexed, const char *method) {
+  if (indexed->shape.rank == 0) raise_error(L, "an empty tensor has no positions");
+  lua_pushinteger(L, 1);
+  lua_insert(L, 2);
+  return forward_to(L, method);
 }
 
 static int get(lua_State *L) {
@@ -115,17 +139,23 @@ static int get(lua_State *L) {
     return 1;
   }
   Tensor view = *check_tensor(L, 1);
-  if (subscript_is_mask(L)) return forward_to(L, "maskedSelect");
+  const Tensor *key = test_tensor(L, 2);
+  if (key)
+    return check_is_mask(L, key, &view) ? forward_to(L, "maskedSelect")
+                                        : forward_along_first(L, &view, "index");
   return apply_subscript(L, &view) ? push_element(L, &view) : push_view(L, 0, &view);
 }
 
 static int assign(lua_State *L) {
   Tensor view = *check_tensor(L, 1);
-  const Tensor *source = test_tensor(L, 3);
-  if (subscript_is_mask(L)) return forward_to(L, source ? "maskedCopy" : "maskedFill");
-  apply_subscript(L, &view);
+  const Tensor *key = test_tensor(L, 2), *source = test_tensor(L, 3);
   if (!source && lua_type(L, 3) != LUA_TNUMBER)
     raise_expected(L, 3, "the value", "a number or a tensor");
+  if (key)
+    return check_is_mask(L, key, &view)
+               ? forward_to(L, source ? "maskedCopy" : "maskedFill")
+               : forward_along_first(L, &view, source ? "indexCopy" : "indexFill");
+  apply_subscript(L, &view);
   RUN(L, source ? tensor_copy(&view, source) : tensor_fill(&view, check_scalar(L, 3, "the value")));
   return 0;
 }

@@ -53,7 +53,7 @@ static Tensor *push_new(lua_State *L) {
   const Session *session = session_of(L);
   uint64_t before = session->changes;
   collect_if_due(L);
-  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof *tensor);
+  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof(TensorObject));
   if (session->changes != before) recheck_arguments(L, before);
   return tensor;
 }
@@ -68,7 +68,10 @@ Tensor *push_result(lua_State *L, int index) {
 int push_view(lua_State *L, int index, const Tensor *view) {
   Tensor *tensor = push_result(L, index);
   if (index > 0) check_status(L, check_same_kind(tensor, view));
+  bool torch7_rules = (index > 0 ? tensor : view)->torch7_rules;
   tensor_assign(tensor, view);
+  tensor->is_view = true;
+  tensor->torch7_rules = torch7_rules;
   if (index > 0) tensor_note_rearranged(tensor);
   return 1;
 }
@@ -248,6 +251,11 @@ static int is_set_to(lua_State *L) {
   return 1;
 }
 
+static int follow_torch7(lua_State *L) {
+  ((Tensor *)check_object(L, 1, TYPE_TENSOR))->torch7_rules = true;
+  return 0;
+}
+
 static int item(lua_State *L) { return push_element(L, check_first_of(L, 1)); }
 
 static int copy(lua_State *L) {
@@ -368,6 +376,7 @@ void open_tensor(lua_State *L) {
   lua_setmetatable(L, -2);
   lua_setfield(L, LUA_REGISTRYINDEX, size_arrays);
   define_methods(L, TYPE_TENSOR, methods);
+  define_internals(L, (const Function[]){{"followTorch7", follow_torch7}, {NULL}});
   define_functions(
       L, (const Function[]){{"isTensor", is_tensor}, {"numel", integer_property, COUNT}, {NULL}});
 }

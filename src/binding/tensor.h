@@ -4,6 +4,12 @@
 #include "binding/call.h"
 #include "core/tensor/tensor.h"
 
+// The userdata.
+typedef struct {
+  Tensor tensor;
+  uint64_t values_id; // of the storage of the values that these are the indices of; or 0
+} TensorObject;
+
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.
 Tensor *test_tensor(lua_State *L, int index);
 Tensor *check_tensor(lua_State *L, int index);

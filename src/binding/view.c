@@ -3,6 +3,7 @@
 
 #include "binding/arguments.h"
 #include "binding/module.h"
+#include "binding/second_result.h"
 #include "binding/subscript.h"
 #include "binding/tensor.h"
 #include "core/tensor/copy.h"
@@ -96,6 +97,7 @@ static Reshaping check_reshaping(lua_State *L) {
   check_tensor(L, 1);
   bool modelled = call_variant(L) == GIVEN_MODEL;
   int result = test_tensor(L, modelled ? 3 : 2) != NULL;
+  if (result) refuse_second_result(L, lua_gettop(L));
   if (modelled) check_no_more(L, result + 2);
   return (Reshaping){result, *check_tensor(L, result + 1),
                      modelled ? check_tensor(L, result + 2)->shape : check_sizes(L, result + 2)};
@@ -132,6 +134,7 @@ static int reshape(lua_State *L) {
 static int squeeze(lua_State *L) {
   check_tensor(L, 1);
   int result = test_tensor(L, 2) != NULL;
+  if (result) refuse_second_result(L, lua_gettop(L));
   Tensor squeezed = *check_tensor(L, result + 1);
   check_no_more(L, result + 2);
   int only =

@@ -9,6 +9,7 @@ local common = {
   isRecording = native.internal.isRecording,
 }
 
+local resize_result = native.internal.resizeResult
 local unpack = table.unpack or unpack
 
 --- Raises a cause, to which gpu.ops adds the name of the call.
@@ -31,6 +32,14 @@ function common.strided(tensor, skip, sizes, strides)
   return tensor.new():set(tensor, tensor:storageOffset() + skip, sizes, strides)
 end
 
+--- Hands a computed tensor over. Unlike `resize`, this keeps a view to its own elements.
+---@param result gpu.Tensor? the caller's tensor, which is resized and returned
+---@param computed gpu.Tensor
+---@return gpu.Tensor
+function common.deliver(result, computed)
+  return result and resize_result(result, computed:size()):copy(computed) or computed
+end
+
 --- Has `write` fill a contiguous tensor of the operands' kind that shares no memory with them.
 ---@param result gpu.Tensor? the caller's tensor, which is resized and returned
 ---@param operands gpu.Tensor[]
@@ -45,10 +54,10 @@ function common.build(result, operands, sizes, write)
     model.new(operand)
     if result and operand:storageId() == result:storageId() then direct = false end
   end
-  local out = direct and result and result:resize(sizes) or model.new(unpack(sizes))
+  local out = direct and result and resize_result(result, sizes) or model.new(unpack(sizes))
   if out:nElement() > 0 then write(out) end
   if not result or direct then return out end
-  result:resize(sizes):copy(out)
+  common.deliver(result, out)
   out:free()
   return result
 end

@@ -2,15 +2,9 @@
 local common = require "gpu.ops.common"
 local gpu = require("gpu.native").functions
 
-local fail, match, shape = common.fail, common.match, common.shape
+local deliver, fail, match, shape = common.deliver, common.fail, common.match, common.shape
 
 local statistics = {}
-
----@param result gpu.Tensor? the caller's tensor, which is resized and returned
----@param computed gpu.Tensor
-local function deliver(result, computed)
-  return result and result:resizeAs(computed):copy(computed) or computed
-end
 
 --- Refuses, before anything has changed, a result of the wrong dtype or device.
 ---@param result gpu.Tensor?

@@ -4,6 +4,7 @@
 -- torch.pointer reads the userdata's 8 bytes, and sharing and serialisation key on the result. Ours
 -- are odd, so that none is the address of a real object.
 
+local follow_torch7 = require("gpu.native").internal.followTorch7
 local kinds = require "gpu.torch.kinds"
 local torch = require "torch" ---@type any
 
@@ -25,10 +26,12 @@ handle.box = getenv
 local inner = setmetatable({}, { __mode = "kv" })
 handle.inner = inner
 
+---From now on the tensor and its views follow Torch7's rules for shapes and results.
 ---@param object any a tensor handle
 ---@param tensor gpu.Tensor
 ---@return any object
 function handle.assign(object, tensor)
+  follow_torch7(tensor)
   setenv(object, { tensor = tensor })
   inner[object] = tensor
   return object

@@ -30,6 +30,11 @@ return v:repeatTensor(2, 2), T():repeatTensor(a, Z{1, 2}), a:permute(2, 1), a:un
 return a:split(2, 2), a:chunk(2), torch.split({}, m, 2, 1), a:sub(1, 1), a:narrow(2, 2, 1):squeeze()
 return torch.reshape(a, 3, 2), T():reshape(a, Z{6}), T{{5}}:squeeze(), a:totable()
 return a + b, a - 1, 2 - a, -a, a * m, a * v, v * v, 2 * a, a / 2, b % 3
+local c, r = v:view(3, 1), b[{{1}}] return a:clone():add(m), a + m, torch.cmul(c, r), c - v, v + c, v + r, c:lt(v)
+local c = v:view(3, 1) return torch.addcmul(a, m, m), a:dist(m), a[m:gt(2)], a:clone():map(m, math.max)
+a:select(2, 1):sum(b, 2) m[1]:ones(3) b[1]:sub(1, 1):diag(T{7, 8}) return a, m, b
+return torch.cat(v, a, b), v, T():cat(a, b, 1)
+local x = L{{5, 9}, {8, 3}} return torch.add(x, x:max(2)), x
 return torch.add(a, 2, b), torch.cmul(a, b), torch.exp(v), torch.pow(2, v), torch.cmax(a, 0)
 return T():add(a, b), T():mul(a, 2), T():sqrt(b), T():clamp(a, 0, 2), T():abs(a), T():cdiv(a, b)
 return torch.mm(a, m), torch.mv(a, v), torch.ger(v, v), torch.dot(a, b), torch.mm(T(2, 2), a, m)

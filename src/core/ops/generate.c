@@ -4,6 +4,7 @@
 
 #include "core/graph/graph.h"
 #include "core/ops/map.h"
+#include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
 
@@ -102,6 +103,7 @@ Status tensor_bernoulli(const Tensor *tensor, const Tensor *probabilities) {
   OWNED Tensor mask = {0};
   TRY(check_same_place(tensor, probabilities));
   TRY(check_floating(probabilities));
+  TRY(check_operand_fits(tensor, probabilities));
   TRY(check_writable(tensor));
   Dtype dtype = compute_dtype(probabilities->dtype); // draws rounded to 16 bits would be biased
   TRY(tensor_conform(&chances, probabilities, &tensor->shape));

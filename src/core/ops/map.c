@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/runtime/task.h"
+#include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
 #include "core/tensor/walk.h"
@@ -63,6 +64,17 @@ static Status check_inputs(const MapCall *call, const Tensor **first, Dtype *dty
   return STATUS_OK;
 }
 
+static Status find_shape(Shape *shape, const Tensor *result, const MapCall *call) {
+  const Tensor *tensors[MAP_INPUTS];
+  int count = 0;
+  for (const MapInput *input = call->input; input < call->input + MAP_INPUTS; input++)
+    if (input->tensor) tensors[count++] = input->tensor;
+  if (result != tensors[0] && !tensors_coincide(result, tensors[0]))
+    return broadcast_shape(shape, tensors, count);
+  *shape = result->shape;
+  return check_broadcast_in_place(tensors, count);
+}
+
 // The inputs that had to be converted or rearranged.
 typedef struct {
   int count;
@@ -88,6 +100,8 @@ Status tensor_map(Tensor *result, const MapCall *call) {
   const Tensor *first = NULL;
   MapPlan plan = {.op = call->op, .scale = call->scale};
   TRY(check_inputs(call, &first, &plan.dtype));
+  Shape shape;
+  TRY(find_shape(&shape, result, call));
   bool compares = map_definitions[call->op].domain == MAP_COMPARISON;
   plan.result_dtype = compares ? DTYPE_UINT8 : plan.dtype;
 
@@ -101,18 +115,18 @@ Status tensor_map(Tensor *result, const MapCall *call) {
     bool rounds = compares && dtype_is_float(plan.dtype);
     plan.constant[i] = rounds ? scalar_round(input->number, plan.dtype) : input->number;
     operands[i + 1] = input->tensor;
-    if (input->tensor) TRY(adapt(&operands[i + 1], plan.dtype, &first->shape, &adapted));
+    if (input->tensor) TRY(adapt(&operands[i + 1], plan.dtype, &shape, &adapted));
   }
 
   // As in Torch7, a comparison may also be written to a tensor of the operands' dtype.
   Dtype wanted = compares && result->storage && result->dtype == first->dtype ? first->dtype
                                                                               : plan.result_dtype;
-  TRY(result_open(&out, result, tensor_place(first), wanted, &first->shape));
+  TRY(result_open(&out, result, tensor_place(first), wanted, &shape));
   bool direct = wanted == plan.result_dtype;
   for (int i = 1; direct && i < MAX_OPERANDS; i++)
     direct =
         !operands[i] || tensors_coincide(&out, operands[i]) || !tensors_overlap(&out, operands[i]);
-  if (!direct) TRY(tensor_create(&out, tensor_place(first), plan.result_dtype, &first->shape));
+  if (!direct) TRY(tensor_create(&out, tensor_place(first), plan.result_dtype, &shape));
 
   TRY(submit_map(&plan, operands));
   return result_close(result, &out);

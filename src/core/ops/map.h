@@ -17,7 +17,7 @@ typedef struct {
   bool is_mask;
 } MapInput;
 
-// At least one input is a tensor, and the first such gives the result its shape.
+// At least one input is a tensor. Their shapes combine as in core/tensor/broadcast.h.
 typedef struct {
   MapOp op;
   MapInput input[MAP_INPUTS];

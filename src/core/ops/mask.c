@@ -7,6 +7,7 @@
 #include "core/ops/scan.h"
 #include "core/plans/mask.h"
 #include "core/runtime/task.h"
+#include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
 #include "core/tensor/view.h"
@@ -46,6 +47,7 @@ static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
 static Status count_marks(Marks *marks, const Tensor *tensor, const Tensor *mask) {
   TRY(check_same_place(tensor, mask));
   TRY(check_mask(mask, tensor->dtype));
+  TRY(check_operand_fits(tensor, mask));
   if (mask->dtype == DTYPE_UINT8)
     tensor_assign(&marks->mask, mask);
   else

@@ -3,6 +3,7 @@
 #include "core/ops/map.h"
 #include "core/plans/reduce.h"
 #include "core/runtime/task.h"
+#include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/lines.h"
 #include "core/tensor/result.h"
@@ -130,7 +131,11 @@ Status tensor_distance(const Tensor *a, const Tensor *b, double power, Scalar *v
   TRY(check_same_kind(a, b));
   TRY(check_floating(a));
   TRY(norm_recipe(&recipe, power));
-  return fold_whole(recipe, a, b, value);
+  Shape shape;
+  OWNED Tensor first = {0};
+  TRY(broadcast_shape(&shape, (const Tensor *[]){a, b}, 2));
+  TRY(tensor_conform(&first, a, &shape));
+  return fold_whole(recipe, &first, b, value);
 }
 
 Status tensor_equal(const Tensor *a, const Tensor *b, bool *equal) {

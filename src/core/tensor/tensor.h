@@ -16,6 +16,8 @@ typedef struct {
   Shape shape;
   int64_t stride[MAX_RANK];
   uint64_t rearranged_at; // the session's `changes` when it was last set or resized
+  bool is_view;           // Lua made it from another tensor: see core/tensor/result.h
+  bool torch7_rules;      // it belongs to the Torch7 bridge, whose rules for shapes differ
 } Tensor;
 
 void tensor_release(Tensor *tensor);

@@ -14,6 +14,12 @@ Status view_narrow(Tensor *view, int dimension, int64_t start, int64_t length) {
   return STATUS_OK;
 }
 
+void view_step(Tensor *view, int dimension, int64_t step) {
+  int64_t *size = &view->shape.size[dimension];
+  *size = (*size + step - 1) / step;
+  if (*size > 1) view->stride[dimension] *= step;
+}
+
 Status view_select(Tensor *view, int dimension, int64_t position) {
   if (position < 0 || position >= view->shape.size[dimension])
     return INVALID("position %" PRId64 " is out of range for dimension %d of a %s tensor",

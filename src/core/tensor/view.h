@@ -5,6 +5,8 @@
 #include "core/tensor/tensor.h"
 
 Status view_narrow(Tensor *view, int dimension, int64_t start, int64_t length);
+// Keeps the first position, and each `step`th after it.
+void view_step(Tensor *view, int dimension, int64_t step);
 // Drops the dimension; the only one stays, with a size of 1.
 Status view_select(Tensor *view, int dimension, int64_t position);
 void view_transpose(Tensor *view, int first, int second);

@@ -19,8 +19,9 @@ local function elementwise(name, formulas)
         error(problem:format(name, input:nElement(), what, other:nElement()), 0)
       end
     end
-    local values = compute(widen(input), widen(target), setting)
-    return weights and values:cmul(widen(weights)) or values
+    local function as_input(other) return widen(other):contiguous():viewAs(input) end
+    local values = compute(widen(input), as_input(target), setting)
+    return weights and values:cmul(as_input(weights)) or values
   end
   layers[name] = {
     updateOutput = function(input, target, output, average, setting)
