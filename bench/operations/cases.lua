@@ -251,6 +251,8 @@ family({
   operands = function(m, n) return { x = { 200, ceil(m * n / 200), written = true } } end,
 }, {
   { "gpu.cat(pieces, 1)", "xp.concatenate(pieces)" },
+  { "gpu.stack(pieces)", "xp.stack(pieces)" },
+  { "gpu.stack(pieces, 2)", "xp.stack(pieces, 1)" },
   {
     "gpu.copyEach(targets, pieces)",
     "xp._foreach_copy_(targets, pieces)",

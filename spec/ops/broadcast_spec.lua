@@ -3,6 +3,8 @@ local support = require "spec.support"
 local fails, same = support.fails, support.same
 local T = gpu.tensor
 
+local function text(sizes) return table.concat(sizes, "x") end
+
 local function counting(sizes, from)
   local x = gpu.empty(sizes)
   return gpu.range(from, from + x:nElement() - 1):view(sizes)
@@ -35,7 +37,7 @@ local RULE = {
 local function obeys(outcome, first, second, run, label)
   local a, b = counting(first, 1), counting(second, 2)
   if outcome == REFUSED or outcome == AMBIGUOUS then
-    fails(function() run(a, b) end, outcome, table.concat(first, "x"), table.concat(second, "x"))
+    fails(function() run(a, b) end, outcome, text(first), text(second))
     return same(counting(first, 1), a)
   end
   local expected = outcome == PAIRED and run(a:clone(), b:reshape(first))
@@ -84,17 +86,15 @@ support.each_device("the shapes of elementwise operands", function()
   end)
 
   for _, row in ipairs(RULE) do
-    it(
-      ("follow the rule for %s and %s"):format(table.concat(row[1], "x"), table.concat(row[2], "x")),
-      function()
-        for name, run in pairs(ALLOCATING) do
-          obeys(row[3], row[1], row[2], run, name)
-        end
-        for name, run in pairs(IN_PLACE) do
-          obeys(row[4], row[1], row[2], run, name)
-        end
+    local first, second, allocating, in_place = support.unpack(row)
+    it(("follow the rule for %s and %s"):format(text(first), text(second)), function()
+      for name, run in pairs(ALLOCATING) do
+        obeys(allocating, first, second, run, name)
       end
-    )
+      for name, run in pairs(IN_PLACE) do
+        obeys(in_place, first, second, run, name)
+      end
+    end)
   end
 
   it("are explained where they are ambiguous", function()

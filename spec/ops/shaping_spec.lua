@@ -48,12 +48,19 @@ support.each_device("shaping", function()
 
   it("names the user's call and line, and keeps the result, when it cannot join", function()
     local result = gpu.ones(1)
-    fails(function() gpu.cat(result, a, b) end, "shaping_spec.lua", "gpu.cat: cannot join 2x3 and")
-    fails(function() result:cat(a, a:long()) end, "tensor:cat: one tensor is float32 and another")
+    fails(
+      function() gpu.cat(result, { a, b }) end,
+      "shaping_spec.lua",
+      "gpu.cat: cannot join 2x3 and"
+    )
+    fails(
+      function() result:cat { a, a:long() } end,
+      "tensor:cat: one tensor is float32 and another"
+    )
     fails(function() gpu.cat { a, nil, a } end, "entry 2")
     fails(function() gpu.cat {} end, "no tensors")
     fails(function() gpu.cat(a, a, 0) end, "gpu.cat: dimension 0")
-    fails(function() gpu.cat(a, 1) end, "gpu.cat: expected ([result,] first")
+    fails(function() gpu.cat(a, 1) end, "gpu.cat: expected (first, second")
     same({ 1 }, result)
   end)
 

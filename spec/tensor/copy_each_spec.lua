@@ -80,9 +80,31 @@ simulator.describe("small work", function()
     return #machine:log "launch"
   end
 
-  it("joins any two like copies, and all that are evenly spaced", function()
-    assert.equal(1, launches(function(gpu) gpu.cat(gpu.empty(3, 5), gpu.empty(3, 5), 2) end))
-    assert.equal(1, launches(function(gpu) gpu.cat(gpu.empty(8, 5):split(1), 2) end))
+  it("joins a hundred pieces a launch, of any sizes and along any dimension", function()
+    assert.equal(1, launches(function(gpu) gpu.cat(gpu.empty(3, 5), gpu.empty(3, 7), 2) end))
+    assert.equal(
+      3 * 2 * 2,
+      launches(function(gpu)
+        for d = 1, 3 do
+          local pieces, alike = {}, {}
+          for i = 1, 200 do
+            local sizes = { 4, 5, 6 }
+            sizes[d] = 1 + i % 7
+            pieces[i], alike[i] = gpu.empty(sizes), gpu.empty(5, 6)
+          end
+          gpu.cat(pieces, d)
+          gpu.stack(alike, d)
+        end
+      end)
+    )
+  end)
+
+  it("copies to the slices of a tensor in one launch", function()
+    local function copy(gpu)
+      local slices = gpu.empty(8, 50):split(5, 2)
+      gpu.copyEach(slices, gpu.empty(80, 5):split(8))
+    end
+    assert.equal(1, launches(copy))
   end)
 
   it("adds a bias row in the product's own launch", function()

@@ -5,6 +5,7 @@
 
 #include "binding/arguments.h"
 #include "binding/module.h"
+#include "binding/second_result.h"
 #include "binding/tensor.h"
 #include "core/tensor/copy.h"
 
@@ -30,20 +31,22 @@ static int copy_each(lua_State *L) {
   check_no_more(L, SOURCES);
   int64_t count = check_array(L, TARGETS, "the list of targets");
   int64_t sources = check_array(L, SOURCES, "the list of sources");
+  if (sources == count + 1) refuse_second_result_in_list(L, SOURCES, (int)sources);
   if (count != sources)
     raise_error(L, "there are %" PRId64 " targets and %" PRId64 " sources", count, sources);
-  luaL_checkstack(L, 2 * MOST_COPIES + LUA_MINSTACK, NULL);
+  luaL_checkstack(L, 2 * (int)(count < MOST_PIECES ? count : MOST_PIECES) + LUA_MINSTACK, NULL);
   for (int position = 1; position <= count; position++) {
     Copy copy = push_copy(L, position);
     check_status(L, check_copy(copy.to, copy.from));
     lua_settop(L, SOURCES);
   }
-  for (int next = 1, made = 0; next <= count; next += made) {
-    Copy copies[MOST_COPIES];
+  for (int next = 1; next <= count; next += MOST_PIECES) {
+    Copy copies[MOST_PIECES];
     int offered = 0;
-    for (; offered < MOST_COPIES && next + offered <= count; offered++)
+    for (; offered < MOST_PIECES && next + offered <= count; offered++)
       copies[offered] = push_copy(L, next + offered);
-    RUN(L, tensor_copy_some(copies, offered, &made));
+    for (int done = 0, made = 0; done < offered; done += made)
+      RUN(L, tensor_copy_some(copies + done, offered - done, &made));
     lua_settop(L, SOURCES);
   }
   lua_settop(L, TARGETS);

@@ -11,6 +11,7 @@ void open_file(lua_State *L);
 void open_graph(lua_State *L);
 void open_group(lua_State *L);
 void open_index(lua_State *L);
+void open_join(lua_State *L);
 void open_kernel(lua_State *L);
 void open_map(lua_State *L);
 void open_matmul(lua_State *L);

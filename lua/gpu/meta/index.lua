@@ -9,7 +9,7 @@
 ---@alias gpu.Scattering fun(x: gpu.Tensor, d: integer, at: gpu.Tensor, from: any): gpu.Tensor
 
 ---@class gpu.Shared
----@field index gpu.Deriving x, dimension, indices: the slices at a vector of indices
+---@field index gpu.Deriving x, dimension, indices: the slices at indices of any shape
 ---@field indexCopy gpu.Scattering replaces slices; of equal indices the last wins
 ---@field indexAdd gpu.Scattering adds to slices
 ---@field indexFill gpu.Scattering fills slices with a number
@@ -28,6 +28,7 @@
 ---@field randperm gpu.Constructor 1 to n in a random order; int64 by default
 ---@field multinomial gpu.Deriving weights, count [, replacement]
 ---@field cat gpu.Deriving a, b [, dimension], or {tensors} [, dimension]
+---@field stack gpu.Deriving {tensors} [, dimension]: joined along a new dimension, the first
 ---@field split gpu.Cutting x, size [, dimension]
 ---@field chunk gpu.Cutting x, count [, dimension]
 ---@field repeatTensor gpu.Deriving x, counts...

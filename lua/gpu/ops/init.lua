@@ -3,7 +3,7 @@ local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local homes = {
-  ["gpu.ops.joining"] = { "cat", "split", "chunk", "repeatTensor" },
+  ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
   ["gpu.ops.matrices"] = { "diag", "tril", "triu", "cross" },
   ["gpu.ops.statistics"] = { "mode", "histc", "multinomial" },
 }
@@ -22,7 +22,7 @@ end
 local function entry(title, home, name)
   return function(...)
     local first, second = finish(title, pcall(require(home)[name], ...))
-    if second then return first, second end
+    if second then return native.internal.valuesAndIndices(first, second) end
     return first
   end
 end

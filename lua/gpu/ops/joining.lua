@@ -1,71 +1,10 @@
--- Joining tensors, and cutting them into views.
+-- Repeating tensors, and cutting them into views.
 local common = require "gpu.ops.common"
 local gpu = require("gpu.native").functions
 
 local fail, match, shape = common.fail, common.match, common.shape
 
 local joining = {}
-
-local CAT = "([result,] first, second [, dimension]) or ([result,] {tensors} [, dimension])"
-
----@return gpu.Tensor? result, gpu.Tensor[] tensors, number? dimension
-local function cat_arguments(...)
-  local first, second = ...
-  if type(first) ~= "table" and type(second) ~= "table" then
-    local result, left, right, dimension = match(CAT, "tTTn", ...)
-    return result, { left, right }, dimension
-  end
-  local result, tensors, dimension = match(CAT, "t?n", ...)
-  local count = 0
-  for _ in pairs(tensors) do
-    count = count + 1
-    if not gpu.isTensor(tensors[count]) then
-      fail("entry %d of the list must be a tensor, not %s", count, type(tensors[count]))
-    end
-  end
-  if count == 0 then fail "the list has no tensors" end
-  return result, tensors, dimension
-end
-
---- As in Torch7, a tensor has a size of 1 in the dimensions that it lacks.
----@param tensor gpu.Tensor
----@param dimension integer
-local function size_in(tensor, dimension)
-  return dimension <= tensor:dim() and tensor:size(dimension) or 1
-end
-
-function joining.cat(...)
-  local result, tensors, dimension = cat_arguments(...)
-  local parts, rank = {}, 0
-  for _, tensor in ipairs(tensors) do
-    rank = math.max(rank, tensor:dim())
-    -- An empty tensor or vector, from which a loop may start, joins anything.
-    if tensor:dim() > 1 or tensor:nElement() > 0 then parts[#parts + 1] = tensor end
-  end
-  dimension = dimension or -1
-  dimension = common.dimension(dimension, dimension < 0 and math.max(rank, 1) or common.MAX_RANK)
-
-  local sizes = { rank > 0 and 0 or nil }
-  for d = 1, #parts > 0 and math.max(rank, dimension) or 0 do
-    sizes[d] = d == dimension and 0 or size_in(parts[1], d)
-    for _, part in ipairs(parts) do
-      if d == dimension then
-        sizes[d] = sizes[d] + size_in(part, d)
-      elseif size_in(part, d) ~= sizes[d] then
-        local problem = "cannot join %s and %s along dimension %d: their other sizes must match"
-        fail(problem, shape(parts[1]), shape(part), dimension)
-      end
-    end
-  end
-  return common.build(result, #parts > 0 and parts or tensors, sizes, function(out)
-    local start, places = 1, {}
-    for i, part in ipairs(parts) do
-      places[i] = out:narrow(dimension, start, size_in(part, dimension))
-      start = start + size_in(part, dimension)
-    end
-    gpu.copyEach(places, parts)
-  end)
-end
 
 --- Makes `split` or `chunk`.
 ---@param noun string what its number is

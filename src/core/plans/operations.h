@@ -6,6 +6,7 @@
 #define OPERATIONS(X) \
   X(transfer) \
   X(copy) \
+  X(batched_copy) \
   X(map) \
   X(generate) \
   X(matmul) \

@@ -1,85 +1,110 @@
-// Copies that are laid out alike and lie evenly spaced are one copy with one more dimension, whose
-// strides lead from one block of memory to the next. Any two are evenly spaced.
 #include "core/tensor/batched_copy.h"
 
-#include <string.h>
+#include <stddef.h>
 
-#include "core/plans/copy.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/walk.h"
 
-// Beyond this many elements, a copy takes longer than its launch.
-enum { LARGEST = 1 << 17 };
+// In elements. Beyond these a copy takes longer than its launch, and an ordinary one, which can
+// transpose in tiles and use several cores, is faster.
+enum { LARGEST_ON_HOST = 1 << 14, LARGEST_STRIDED = 1 << 17, LARGEST = 1 << 22 };
 
-static bool is_joinable(Copy copy) {
-  Place *place = tensor_place(copy.to);
-  int64_t count = tensor_count(copy.to);
-  return !place->backend->is_host && tensor_place(copy.from) == place && count > 0 &&
-         count <= LARGEST && copy.to->shape.rank < MAX_RANK &&
-         shape_equal(&copy.to->shape, &copy.from->shape) && !tensors_overlap(copy.to, copy.from) &&
-         !tensor_overlaps_itself(copy.to);
-}
-
-static bool are_alike(const Tensor *a, const Tensor *b) {
-  return tensor_place(a) == tensor_place(b) && a->dtype == b->dtype &&
-         shape_equal(&a->shape, &b->shape) &&
-         memcmp(a->stride, b->stride, a->shape.rank * sizeof *a->stride) == 0;
-}
-
-// In elements.
-static int64_t distance(const Tensor *a, const Tensor *b) {
-  return ((intptr_t)tensor_data(b) - (intptr_t)tensor_data(a)) / (int64_t)dtype_size(a->dtype);
-}
-
-static bool continues(const Copy *run, int length) {
-  Copy next = run[length], last = run[length - 1];
-  if (!are_alike(next.to, last.to) || !are_alike(next.from, last.from) ||
-      distance(last.to, next.to) != distance(run[0].to, run[1].to) ||
-      distance(last.from, next.from) != distance(run[0].from, run[1].from))
-    return false;
-  for (int i = 0; i <= length; i++)
-    if (tensors_overlap(next.to, run[i].from) || tensors_overlap(run[i].to, next.from))
-      return false;
+static bool describe(Piece *piece, const Tensor *to, const Tensor *from) {
+  Walk walk;
+  walk_build(&walk, (const Tensor *[MAX_OPERANDS]){to, from});
+  int last = walk.rank - 1;
+  bool has_columns = walk.stride[0][last] == 1, has_rows = walk.rank > has_columns;
+  if (walk.rank > 1 + has_columns) return false;
+  int64_t to_row = has_rows ? walk.stride[0][0] : 0, from_row = has_rows ? walk.stride[1][0] : 0,
+          from_column = has_columns ? walk.stride[1][last] : 1;
+  int64_t largest = tensor_place(to)->backend->is_host ? LARGEST_ON_HOST
+                    : from_column > 1                  ? LARGEST_STRIDED
+                                                       : LARGEST;
+  if (walk.count > largest || (to_row | from_row | from_column) > UINT32_MAX) return false;
+  *piece = (Piece){walk.data[0],
+                   walk.data[1],
+                   has_rows ? (uint32_t)walk.size[0] : 1,
+                   has_columns ? (uint32_t)walk.size[last] : 1,
+                   (uint32_t)to_row,
+                   (uint32_t)from_row,
+                   (uint32_t)from_column};
   return true;
 }
 
-// Slices of one tensor interleave without sharing an element.
-static bool targets_are_apart(const Copy *run, int length) {
-  Tensor all = *run[0].to;
-  int64_t step = distance(run[0].to, run[1].to);
-  all.shape.size[all.shape.rank] = length;
-  all.stride[all.shape.rank++] = step < 0 ? -step : step;
-  return !tensor_overlaps_itself(&all);
+bool copy_batch_add(CopyBatch *batch, const Tensor *to, const Tensor *from) {
+  BatchedCopyPlan *plan = &batch->plan;
+  if (plan->count == 0) {
+    batch->place = tensor_place(to);
+    plan->dtype = to->dtype;
+  }
+  bool fits = plan->count < MOST_PIECES && tensor_place(to) == batch->place &&
+              tensor_place(from) == batch->place && to->dtype == plan->dtype &&
+              from->dtype == plan->dtype && shape_equal(&to->shape, &from->shape) &&
+              tensor_count(to) > 0;
+  if (!fits || !describe(&plan->pieces[plan->count], to, from)) return false;
+  Access *accesses = batch->accesses + (ptrdiff_t)2 * plan->count++;
+  accesses[0] = writing(to);
+  accesses[1] = reading(from);
+  return true;
 }
 
-static Status submit_run(const Copy *run, int length) {
-  CopyPlan plan = {run->to->dtype, run->from->dtype};
-  Walk *walk = &plan.walk;
-  walk_build(walk, (const Tensor *[MAX_OPERANDS]){run->to, run->from});
-  for (int d = walk->rank++; d > 0; d--) {
-    walk->size[d] = walk->size[d - 1];
-    for (int i = 0; i < 2; i++) walk->stride[i][d] = walk->stride[i][d - 1];
-  }
-  walk->count *= walk->size[0] = length;
-  walk->stride[0][0] = distance(run[0].to, run[1].to);
-  walk->stride[1][0] = distance(run[0].from, run[1].from);
+Status copy_batch_submit(CopyBatch *batch) {
+  int count = batch->plan.count;
+  if (count == 0) return STATUS_OK;
+  Status status =
+      task_submit(batch->place, &(Task){batch->place->backend->batched_copy, &batch->plan,
+                                        offsetof(BatchedCopyPlan, pieces) + count * sizeof(Piece),
+                                        batch->accesses, 2 * count});
+  batch->plan.count = 0;
+  return status;
+}
 
-  Access accesses[2 * MOST_COPIES];
-  for (int i = 0; i < length; i++) {
-    accesses[i] = writing(run[i].to);
-    accesses[length + i] = reading(run[i].from);
-  }
-  Place *place = tensor_place(run->to);
-  return task_submit(place,
-                     &(Task){place->backend->copy, &plan, sizeof plan, accesses, 2 * length});
+// The bytes that one side of a piece may touch: runs of `width`, each `pitch` after the last.
+typedef struct {
+  uintptr_t start, end, pitch, width;
+} Footprint;
+
+static Footprint footprint(const Piece *piece, const void *data, uintptr_t row_stride,
+                           uintptr_t column_stride, size_t element_size) {
+  uintptr_t start = (uintptr_t)data, pitch = row_stride * element_size,
+            width = ((piece->columns - 1) * column_stride + 1) * element_size;
+  return (Footprint){start, start + (piece->rows - 1) * pitch + width, pitch, width};
+}
+
+// Slices of one tensor interleave without sharing an element.
+static bool are_apart(const Footprint *a, const Footprint *b) {
+  if (a->end <= b->start || b->end <= a->start) return true;
+  if (a->pitch != b->pitch || a->pitch == 0) return false;
+  const Footprint *first = a->start < b->start ? a : b, *second = first == a ? b : a;
+  uintptr_t shift = (second->start - first->start) % a->pitch;
+  return shift >= first->width && shift + second->width <= a->pitch;
+}
+
+// Whether the last piece is independent of the others, whose footprints are in `to` and `from`.
+static bool last_is_independent(const BatchedCopyPlan *plan, Footprint *to, Footprint *from) {
+  int last = plan->count - 1;
+  const Piece *piece = &plan->pieces[last];
+  size_t size = dtype_size(plan->dtype);
+  to[last] = footprint(piece, piece->to, piece->to_row_stride, 1, size);
+  from[last] =
+      footprint(piece, piece->from, piece->from_row_stride, piece->from_column_stride, size);
+  for (int i = 0; i < last; i++)
+    if (!are_apart(&to[last], &to[i]) || !are_apart(&to[last], &from[i]) ||
+        !are_apart(&from[last], &to[i]))
+      return false;
+  return are_apart(&to[last], &from[last]);
 }
 
 Status tensor_copy_some(const Copy *copies, int count, int *made) {
-  int length = 1;
-  if (is_joinable(*copies))
-    while (length < count && continues(copies, length) && targets_are_apart(copies, length + 1))
-      length++;
-  *made = length;
-  return length > 1 ? submit_run(copies, length) : tensor_copy(copies->to, copies->from);
+  CopyBatch batch;
+  Footprint to[MOST_PIECES], from[MOST_PIECES];
+  int joined = batch.plan.count = 0;
+  while (joined < count && !tensor_overlaps_itself(copies[joined].to) &&
+         copy_batch_add(&batch, copies[joined].to, copies[joined].from) &&
+         last_is_independent(&batch.plan, to, from))
+    joined++;
+  batch.plan.count = joined;
+  *made = joined > 1 ? joined : 1;
+  return joined > 1 ? copy_batch_submit(&batch) : tensor_copy(copies->to, copies->from);
 }

@@ -1,9 +1,21 @@
 // Several small copies in one launch.
 #pragma once
 
+#include "core/plans/batched_copy.h"
 #include "core/tensor/tensor.h"
 
-enum { MOST_COPIES = 8 };
+// Starts with `plan.count` at 0. The rest needs no initial value.
+typedef struct {
+  Place *place;
+  Access accesses[2 * MOST_PIECES];
+  BatchedCopyPlan plan;
+} CopyBatch;
+
+// Takes the copy, unless it is full, or the copy is unlike the others or better made on its own.
+// The caller knows that no target shares an element with another tensor of the batch.
+bool copy_batch_add(CopyBatch *batch, const Tensor *to, const Tensor *from);
+// Leaves it empty.
+Status copy_batch_submit(CopyBatch *batch);
 
 typedef struct {
   const Tensor *to, *from;
