@@ -139,7 +139,6 @@ np.save('strings', np.array(['a']))
 np.save('dates', np.array(['2020-01-01'], 'M8[D]'))
 np.save('structured', np.zeros(2, [('x', 'f4'), ('y', 'i4')]))
 np.save('9223372036854775808', np.array([1, 2**63], 'u8'))
-with open('zip archive.npy', 'wb') as f: np.savez(f, np.ones(2))
 ]]
     )
     for _, cause in ipairs {
@@ -149,7 +148,6 @@ with open('zip archive.npy', 'wb') as f: np.savez(f, np.ones(2))
       "dates",
       "structured",
       "9223372036854775808",
-      "zip archive",
     } do
       local message = support.fails(function() gpu.load(path(cause .. ".npy")) end)
       assert.matches('"%): .*' .. cause, message)

@@ -117,7 +117,6 @@ support.each_device("gpu.save and gpu.load", function(device)
     gpu.save(path "a.npy", gpu.ones(2))
     local others = {
       gzip = shell "gzip -c a.npy",
-      ["zip archive"] = "PK\3\4\20\0\0\0",
       pickle = "\128\2}q\0.",
       ["git lfs pull"] = "version https://git-lfs.github.com/spec/v1\n",
       ["web page"] = "<!DOCTYPE html>",
@@ -128,7 +127,7 @@ support.each_device("gpu.save and gpu.load", function(device)
         files.refuses(path(name), bytes, cause)
       end
     end
-    files.refuses(path "b.csv", "1,2\n", "not a .npy, .safetensors or .t7 file")
+    files.refuses(path "b.csv", "1,2\n", "not a .npy, .npz, .safetensors or .t7 file")
   end)
 
   it("check their arguments", function()
@@ -140,7 +139,7 @@ support.each_device("gpu.save and gpu.load", function(device)
     support.fails(function() gpu.load() end, "gpu.load(nil): the path")
     support.fails(function() gpu.load "" end, "the path is empty")
     support.fails(function() gpu.save(a) end, "the value to save is nil")
-    support.fails(function() gpu.save(path "a.npz", 1) end, "must end in", "format")
+    support.fails(function() gpu.save(path "a.csv", 1) end, "must end in", "format")
     support.fails(function() gpu.save(a, 1, "ascii") end, 'must be a table, not "ascii"')
     support.fails(function() gpu.save(a, 1, { format = "csv" }) end, 'not "csv"')
     support.fails(function() gpu.save(a, 1, { metadata = {} }) end, '"metadata"', "format and text")

@@ -110,7 +110,7 @@ support.each_device("large files", function(device)
     end
     local source = [[
       local function round_trip(mebibytes)
-        for _, format in ipairs { "npy", "safetensors", "t7" } do
+        for _, format in ipairs { "npy", "safetensors", "t7", has_npz and "npz" or nil } do
           local x = gpu.ones(mebibytes * 2 ^ 17, 2)
           x[{ -1, 2 }] = 5
           gpu.save(path, format == "npy" and x:t() or { x = x }, { format = format })
@@ -125,7 +125,8 @@ support.each_device("large files", function(device)
       local small = round_trip(32)
       print(round_trip(128) - small)
     ]]
-    local output = support.run_lua(("local path = %q "):format(path "a") .. source, device)
+    local start = ("local path, has_npz = %q, %s "):format(path "a", tostring(files.has_npz()))
+    local output = support.run_lua(start .. source, device)
     local tensors = device.kind == "cpu" and 128 - 32 or 0
     assert.is_true((tonumber(output) or math.huge) < tensors + 48, output)
   end)

@@ -110,6 +110,19 @@ files.with_safetensors =
   peer("safetensors", pythons, "import numpy as np, safetensors, safetensors.numpy as st\n")
 files.with_torch7 = peer("Torch7", { "luajit -e" }, 'require "torch" require "nn" ')
 
+function files.has_npz()
+  local path = os.tmpname()
+  local saved, problem = pcall(gpu.save, path, {}, { format = "npz" })
+  os.remove(path)
+  return saved or not problem:find "need libarchive"
+end
+
+-- Like `describe`, which may be any of the above, but pending where .npz files cannot be used.
+function files.with_libarchive(describe, title, body)
+  if not files.has_npz() then return busted.pending(title .. ": libarchive is not installed") end
+  describe(title, body)
+end
+
 -- The value in spec/cases/files/saved*.
 function files.saved_tensors()
   local tensors = { empty = gpu.zeros(0, 3) }

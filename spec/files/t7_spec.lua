@@ -190,6 +190,8 @@ support.each_device(".t7", function(device)
       tables[i] = t7.ints(3, i, 1, 5, 1)
       objects[i] = t7.object(2 * i, "nn.Box") .. t7.ints(3, 2 * i + 1, 1, 5, 1)
     end
+    gpu.save(path "b.t7", load(table.concat(objects, "", 1, 2000) .. t7.ints(5, 1)))
+    assert.equal("nn.Box", gpu.load(path "b.t7")[true].__typename)
     refuses(table.concat(tables), "nested more than 2000 deep")
     refuses(table.concat(objects), "nested more than 2000 deep")
   end)

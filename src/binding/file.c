@@ -82,13 +82,40 @@ enum { POSITION, REMAINING };
 
 static int position_or_remaining(lua_State *L) {
   File *file = &check_handle(L)->file;
-  int64_t position = ftello(file->stream);
-  push_integer(L, call_variant(L) == POSITION ? position : file->size - position);
+  push_integer(L, (call_variant(L) == POSITION ? file_position : file_remaining)(file));
   return 1;
 }
 
 static int seek(lua_State *L) {
   check_status(L, file_seek(&check_handle(L)->file, check_count(L, 2, "the position")));
+  return 0;
+}
+
+static int start_zip(lua_State *L) {
+  File *file = &check_handle(L)->file;
+  check_status(L, call_variant(L) == READING
+                      ? zip_open(&file->zip, file->stream)
+                      : zip_create(&file->zip, file->stream, lua_toboolean(L, 2)));
+  return 0;
+}
+
+static Zip *check_zip(lua_State *L) {
+  Zip *zip = &check_handle(L)->file.zip;
+  if (!zip->archive) raise_error(L, "this file is not open as a zip archive");
+  return zip;
+}
+
+static int next_member(lua_State *L) {
+  ZipMember member;
+  check_status(L, zip_next(check_zip(L), &member));
+  lua_pushstring(L, member.name); // or nil
+  lua_pushboolean(L, member.compressed);
+  return 2;
+}
+
+static int add_member(lua_State *L) {
+  check_status(
+      L, zip_add(check_zip(L), check_string(L, 2, "the name"), check_count(L, 3, "the size")));
   return 0;
 }
 
@@ -205,6 +232,10 @@ void open_file(lua_State *L) {
                                      {"position", position_or_remaining, POSITION},
                                      {"remaining", position_or_remaining, REMAINING},
                                      {"seek", seek},
+                                     {"openZip", start_zip, READING},
+                                     {"createZip", start_zip, WRITING},
+                                     {"nextMember", next_member},
+                                     {"addMember", add_member},
                                      {"read", read_string},
                                      {"write", write_string},
                                      {"readNumber", read_number},

@@ -2,6 +2,7 @@
 local checks = require "gpu.files.checks"
 local native = require "gpu.native"
 local refuse_stranger = require "gpu.files.strangers"
+local shards = require "gpu.files.shards"
 
 local gpu, internal = native.functions, native.internal
 local fail, show = checks.fail, checks.show
@@ -20,10 +21,11 @@ local files = {}
 ---@type table<string, gpu.FileFormat>
 local FORMATS = {
   npy = require "gpu.files.npy",
+  npz = require "gpu.files.npz",
   safetensors = require "gpu.files.safetensors",
   t7 = require "gpu.files.t7",
 }
-local EXTENSIONS = ".npy, .safetensors or .t7"
+local EXTENSIONS = ".npy, .npz, .safetensors or .t7"
 
 local LOAD_OPTIONS = { device = true, dtype = true, format = true, names = true }
 local FLOATING = { float16 = true, bfloat16 = true, float32 = true, float64 = true }
@@ -81,7 +83,7 @@ local function options_to_save(path, value, given)
   for key in pairs(types) do
     if is_back or key == "metadata" then options[key] = source.options[key] end
   end
-  for key, option in pairs(given) do
+  for key, option in pairs(given --[[@as table]]) do
     local expected = key == "format" and "string" or types[key]
     if not expected then
       local own = next(types)
@@ -117,15 +119,17 @@ end
 --- The contents decide where they leave no doubt, and otherwise the name.
 ---@param file gpu.File
 ---@param path string
----@return string name
+---@return string? name nil for the index of a sharded checkpoint
 local function format_to_load(file, path)
   local start = checks.start(file)
-  for _, name in ipairs { "npy", "safetensors", "t7" } do
+  -- The length that a .safetensors starts with can pass for the start of the later ones.
+  for _, name in ipairs { "npy", "safetensors", "npz", "t7" } do
     if FORMATS[name].recognizes(start) then return name end
   end
   refuse_stranger(start)
-  return FORMATS[extension(path)] and extension(path)
-    or FORMATS.t7.may_start(start) and "t7"
+  if FORMATS[extension(path)] then return extension(path) end
+  if shards.recognizes(start) then return nil end
+  return FORMATS.t7.may_start(start) and "t7"
     or fail("this is not a %s file, unless option 'format' says so", EXTENSIONS)
 end
 
@@ -166,12 +170,13 @@ function files.load(path, options)
     options = options_to_load(check_arguments(path, options))
     opened.file = internal.openFile(path)
     local name = options.format or format_to_load(opened.file, path)
-    if options.names ~= nil and not FORMATS[name].has_names then
+    local format = FORMATS[name] or shards
+    if options.names ~= nil and not format.has_names then
       fail("option 'names' picks from a file of named tensors, and this is a .%s", name)
     end
     local is_guess = name == "t7" and not options.format and extension(path) ~= "t7"
     local loaded, saved_with =
-      checks.within(is_guess and "taken for a .t7", FORMATS[name].read, opened.file, options, path)
+      checks.within(is_guess and "taken for a .t7", format.read, opened.file, options, path)
     saved_with = saved_with or {}
     saved_with.format = name
     if type(loaded) == "table" or gpu.isTensor(loaded) then

@@ -167,12 +167,12 @@ function npy.read(file, options)
   return tensor
 end
 
+--- An archive must know the size before the bytes.
 ---@param file gpu.File
----@param tensor any
-function npy.write(file, tensor)
-  if not gpu.isTensor(tensor) then
-    fail("a .npy file holds one tensor, not %s. Use .t7 or .safetensors for more", show(tensor))
-  end
+---@param tensor gpu.Tensor
+---@return number bytes
+---@return fun() write
+function npy.prepare(file, tensor)
   local origin, encoding = origins[tensor] or {}, arrays.encoding(file, tensor, CODES)
   local sizes, width = arrays.size_texts(tensor), select(2, internal.encoding(encoding))
   local header = ("{'descr': '%s', 'fortran_order': %s, 'shape': (%s), }"):format(
@@ -181,9 +181,26 @@ function npy.write(file, tensor)
     table.concat(sizes, ", ") .. (#sizes == 1 and "," or "")
   )
   header = header .. (" "):rep(-(#MAGIC + 4 + #header + 1) % ALIGNMENT) .. "\n"
-  file:write(MAGIC .. string.char(1, 0, #header % 256, math.floor(#header / 256)) .. header)
-  local form = origin.big_endian and "big" or "little"
-  file:writeTensor(encoding, form, in_file_order(tensor, origin.fortran_order))
+  header = MAGIC .. string.char(1, 0, #header % 256, math.floor(#header / 256)) .. header
+  local function write()
+    file:write(header)
+    local form = origin.big_endian and "big" or "little"
+    file:writeTensor(encoding, form, in_file_order(tensor, origin.fortran_order))
+  end
+  return #header + tensor:nElement() * width, write
+end
+
+---@param file gpu.File
+---@param tensor any
+function npy.write(file, tensor)
+  if not gpu.isTensor(tensor) then
+    fail(
+      "a .npy file holds one tensor, not %s. Use .npz, .safetensors or .t7 for more",
+      show(tensor)
+    )
+  end
+  local _, write = npy.prepare(file, tensor)
+  write()
 end
 
 return npy

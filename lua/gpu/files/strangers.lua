@@ -6,7 +6,7 @@ local STRANGERS = {
   { "^BZh%d", "compressed with bzip2. Unpack it first" },
   { "^\2537zXZ", "compressed with xz. Unpack it first" },
   { "^\40\181\47\253", "compressed with zstd. Unpack it first" },
-  { "^PK[\3\5]", "a zip archive. Unzip an .npz; save PyTorch's tensors as .safetensors" },
+  { "^PK[\3\5]", "a zip archive. Unpack it, or save PyTorch's tensors as .safetensors" },
   { "^\128[\2-\5]", "a Python pickle, which only running it could read. Save it as .safetensors" },
   { "^\137HDF", "an HDF5 file. Save its arrays as .npy or .safetensors" },
   { "^version https://git%-lfs", "a Git LFS pointer, not the data. Run git lfs pull" },

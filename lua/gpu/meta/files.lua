@@ -4,24 +4,26 @@
 local gpu = {}
 
 ---@class gpu.SaveOptions
----@field format? "npy"|"safetensors"|"t7" by default, the one that the path ends in
+---@field format? "npy"|"npz"|"safetensors"|"t7" by default, the one that the path ends in
 ---@field text? boolean for .t7: write Torch7's text mode
+---@field compress? boolean for .npz: deflate the arrays
 ---@field metadata? table<string, string> for .safetensors
 
 ---@class gpu.LoadOptions
 ---@field device? gpu.Device|integer|string by default, the selected one
 ---@field dtype? "float16"|"bfloat16"|"float32"|"float64" what floating tensors are converted to
 ---@field names? string[] the only tensors to load from a file of named ones
----@field format? "npy"|"safetensors"|"t7" for a file whose contents and name leave it in doubt
+---@field format? "npy"|"npz"|"safetensors"|"t7" for a file whose contents and name leave it in doubt
 
---- Saves a tensor as .npy, named tensors as .safetensors, or nested tables as .t7. The old file
---- stays whole until the new one is.
+--- Saves a tensor as .npy, named tensors as .npz or .safetensors, or nested tables as .t7. The old
+--- file stays whole until the new one is.
 ---@param path string
 ---@param value any
 ---@param options? gpu.SaveOptions
 function gpu.save(path, value, options) end
 
---- Loads a .npy, .safetensors or .t7 file, whatever its name. No code in it is ever run.
+--- Loads a .npy, .npz, .safetensors or .t7 file, or all the shards that a safetensors index lists.
+--- No code in it is ever run.
 ---@param path string
 ---@param options? gpu.LoadOptions
 ---@return any value
@@ -80,6 +82,21 @@ function File:writeTensor(encoding, form, tensor) end
 ---@param tensor gpu.Tensor
 ---@return boolean
 function File:canWriteTensor(encoding, form, tensor) end
+
+--- Reads the file as a zip archive, from its start. `read` and its kin then work on a member.
+function File:openZip() end
+
+---@return string? name nil after the last one
+---@return boolean compressed
+function File:nextMember() end
+
+--- Writes the file as a zip archive. `write` and its kin then work on a member.
+---@param compress boolean
+function File:createZip(compress) end
+
+---@param name string
+---@param bytes number
+function File:addMember(name, bytes) end
 
 --- Puts a created file in the place of the old one.
 function File:commit() end

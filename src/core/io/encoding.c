@@ -3,12 +3,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/element.h"
+#include "core/io/locale.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files assume a little-endian host");
 
@@ -144,13 +144,6 @@ static void reverse_bytes(char *elements, size_t bytes, int64_t count) {
   }
 }
 
-// A host may have chosen a locale that writes 0,5. Declare its stand-in as `C_LOCALE;`.
-static void restore_locale(const locale_t *previous) { freelocale(uselocale(*previous)); }
-#define C_LOCALE                                                \
-  locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0); \
-  if (!c_locale) return NO_HOST_MEMORY();                       \
-  __attribute__((cleanup(restore_locale), unused)) const locale_t previous = uselocale(c_locale)
-
 enum { WORD_SIZE = 64 };
 
 // Leaves the space that ends the word unread.
@@ -172,7 +165,7 @@ static Status scan_word(File *file, char word[WORD_SIZE]) {
 }
 
 static Status scan_elements(File *file, Dtype dtype, char *elements, int64_t count) {
-  C_LOCALE;
+  USE_LOCALE("C");
   bool is_float = dtype_is_float(dtype);
   for (int64_t i = 0; i < count; i++) {
     char word[WORD_SIZE], *end = NULL;
@@ -197,7 +190,7 @@ Status read_elements(File *file, const Encoding *encoding, Form form, void *elem
 }
 
 static Status print_elements(File *file, Dtype dtype, const char *elements, int64_t count) {
-  C_LOCALE;
+  USE_LOCALE("C");
   int digits = dtype == DTYPE_FLOAT64 ? 17 : 9; // enough to read back the same number
   for (int64_t i = 0; i < count; i++) {
     Scalar value = scalar_load(dtype, elements + i * dtype_size(dtype));

@@ -163,6 +163,7 @@ static void synchronize_folder(const char *path) {
 Status file_commit(File *file) {
   Replacement *replacement = &file->replacement;
   int descriptor = fileno(file->stream);
+  if (file->zip.archive) TRY(zip_finish(&file->zip));
   if (fflush(file->stream) != 0) return system_failure("write");
   set_permissions(descriptor, replacement);
   if (fsync(descriptor) != 0 && errno != EINVAL) return system_failure("write");
@@ -178,10 +179,19 @@ Status file_commit(File *file) {
 }
 
 void file_close(File *file) {
+  zip_close(&file->zip);
   if (file->stream) fclose(file->stream);
   file->stream = NULL;
   if (file->replacement.temporary[0]) unlink(file->replacement.temporary);
   file->replacement.temporary[0] = '\0';
+}
+
+int64_t file_position(const File *file) {
+  return file->zip.archive ? file->zip.position : ftello(file->stream);
+}
+
+int64_t file_remaining(const File *file) {
+  return (file->zip.archive ? file->zip.size : file->size) - file_position(file);
 }
 
 Status file_seek(File *file, int64_t position) {
@@ -190,6 +200,7 @@ Status file_seek(File *file, int64_t position) {
 }
 
 Status file_read(File *file, void *target, size_t bytes) {
+  if (file->zip.archive) return zip_read(&file->zip, target, bytes);
   if (fread(target, 1, bytes, file->stream) == bytes) return STATUS_OK;
   if (ferror(file->stream)) return system_failure("read");
   return INVALID("the file is truncated: it ends after %" PRId64 " bytes",
@@ -197,5 +208,6 @@ Status file_read(File *file, void *target, size_t bytes) {
 }
 
 Status file_write(File *file, const void *source, size_t bytes) {
+  if (file->zip.archive) return zip_write(&file->zip, source, bytes);
   return fwrite(source, 1, bytes, file->stream) == bytes ? STATUS_OK : system_failure("write");
 }

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "core/base/status.h"
+#include "core/io/zip.h"
 
 typedef struct {
   char target[PATH_MAX];    // after symbolic links
@@ -17,6 +18,7 @@ typedef struct {
 typedef struct {
   FILE *stream; // NULL once closed
   int64_t size; // of a file being read
+  Zip zip;      // while it is open, reads and writes go to its member
   Replacement replacement;
 } File;
 
@@ -29,6 +31,8 @@ Status file_commit(File *file);
 // Discards a replacement that was not committed. Closing twice is harmless.
 void file_close(File *file);
 
+int64_t file_position(const File *file);
+int64_t file_remaining(const File *file);
 Status file_seek(File *file, int64_t position);
 Status file_read(File *file, void *target, size_t bytes);
 Status file_write(File *file, const void *source, size_t bytes);
