@@ -1,4 +1,4 @@
--- How long a script takes to exit after Ctrl-C, with a long queue of work on the GPU.
+-- How long Ctrl-C takes to raise its error, with a long queue of work on the GPU.
 local endless = require "spec.support.endless"
 local ffi = require "ffi"
 local measure = require "bench.measure"
@@ -18,7 +18,7 @@ if arg[1] then
   return endless.waits[names[tonumber(arg[1])]](gpu, endless.products(gpu))
 end
 
-print "| Ctrl-C during | Seconds until the process has ended |"
+print "| Ctrl-C during | Seconds until the error |"
 print "| --- | --- |"
 for number, name in ipairs(names) do
   local child = assert(io.popen(("exec luajit bench/interrupt.lua %d 2>&1"):format(number)))
@@ -27,8 +27,9 @@ for number, name in ipairs(names) do
   ffi.C.usleep(1e5)
   local start = measure.clock()
   ffi.C.kill(tonumber(pid), SIGINT)
-  local output = child:read "*a"
+  local output, seconds = child:read "*l", measure.clock() - start
+  ffi.C.kill(tonumber(pid), SIGINT) -- cuBLAS would wait for the queue at exit
   child:close()
   assert(output:find "interrupted!", output)
-  print(("| %s | %.2f |"):format(name, measure.clock() - start))
+  print(("| %s | %.2f |"):format(name, seconds))
 end

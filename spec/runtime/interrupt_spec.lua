@@ -64,10 +64,9 @@ simulator.describe("Ctrl-C", function()
     end)
   end
 
-  it("ends the process although cuBLAS waits for the GPU at exit", function()
+  it("a second time ends the process while cuBLAS waits for the GPU at exit", function()
     for _, catches in ipairs { false, true } do
-      local machine = simulator.machine { workSeconds = 1000 }
-      local run = interrupt(machine:start(function(gpu, _, exits)
+      local process = simulator.machine { workSeconds = 1000 }:start(function(gpu, _, exits)
         local a = gpu.empty(4096, 4096, { dtype = "float64" })
         assert(gpu.matmulKernel(a, a) == "cublas")
         local _, message = pcall(function()
@@ -75,12 +74,15 @@ simulator.describe("Ctrl-C", function()
           print "ready"
           gpu.synchronize()
         end)
-        io.stdout:setvbuf "full"
-        io.write "unflushed"
+        print(message)
         if exits then os.exit(130) end
         error(message)
-      end, { args = { catches } }))
-      assert.same({ catches and 130 or 1, "ready\nunflushed" }, { run.status, run.stdout })
+      end, { args = { catches } })
+      process:await "ready"
+      simulator.probe.sleep(0.1)
+      process:kill(SIGINT)
+      process:await "interrupted!"
+      assert.equal(-SIGINT, interrupt(process).status)
     end
   end)
 

@@ -4,7 +4,6 @@
 #include <stdint.h>
 
 #include "cuda/driver.h"
-#include "cuda/exit.h"
 #include "cuda/machine/discovery.h"
 #include "cuda/modules.h"
 
@@ -79,9 +78,7 @@ static Status start(const Device *device, CudaDevice *state) {
   state->capability = 10 * major + minor;
   state->has_fast_float64 = float64_slowness <= 2;
   TRY(cuda_load_modules(device, state->capability));
-  TRY(create_pool(device, state));
-  cuda_hasten_failed_exit(device);
-  return STATUS_OK;
+  return create_pool(device, state);
 }
 
 static Status start_once(const Device *device) {
