@@ -6,7 +6,7 @@
 # make rock       pack a source rock
 # make install    what `luarocks make` calls
 #
-# GPU_CUDA=auto|1|0, CUDA_HOME, CUDA_ARCH, LUA and LUA_INCDIR are described in docs/install.md.
+# GPU_CUDA=auto|1|0, CUDA_HOME, CUDA_ARCH, CXX, LUA and LUA_INCDIR are described in docs/install.md.
 
 MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
@@ -23,7 +23,8 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 # Integer tensors wrap on overflow, and products are fused only where the source says so.
 C_OPTIONS := -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -fwrapv -ffp-contract=off \
-             -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes -Isrc -I.
+             -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes \
+             -Werror=implicit-function-declaration -Isrc -I.
 LIBRARIES := -pthread -ldl -lm
 
 SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
@@ -38,7 +39,7 @@ else
   CUDA_LIBRARIES := -L"$(CUDA_LIBDIR)" -Wl,--enable-new-dtags,-rpath,"$(CUDA_LIBDIR)" -lcudart
   LIBRARIES += $(CUDA_LIBRARIES) -lstdc++
 endif
-NVCC_OPTIONS := -std=c++17 -O3 $(GENCODE) -Isrc -I. -Xcompiler -fPIC,-fvisibility=hidden,-Wall \
+NVCC_OPTIONS := -std=c++17 -O3 $(HOST_COMPILER) $(GENCODE) -Isrc -I. -Xcompiler -fPIC,-fvisibility=hidden,-Wall \
                 $(if $(WERROR),--Werror=all-warnings -Xcompiler=-Werror)
 
 OBJECTS := $(KERNELS:%=$(KERNELS_DIR)/%.o) $(SOURCES:%=$(OBJECTS_DIR)/%.o) \
@@ -112,6 +113,6 @@ clean:
 	rm -rf build
 
 # Each of these builds the programs of its own folder; specs' programs join `spec-programs`.
-include mk/lint.mk mk/sanitize.mk
+include mk/lint.mk mk/portability.mk mk/sanitize.mk
 include $(wildcard bench/*.mk examples/*/*.mk spec/support/*/*.mk)
 -include $(OBJECTS:.o=.d)

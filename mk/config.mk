@@ -31,8 +31,12 @@ ifeq ($(NVCC_PATH),)
   SUMMARY := for the CPU only, as $(if $(filter 0,$(GPU_CUDA)),GPU_CUDA=0 asks,no CUDA toolkit was found (set CUDA_HOME))
 else
   NVCC ?= "$(NVCC_PATH)"
+  # nvcc ignores CXX, and takes one program: of "ccache g++-12 -m64", g++-12.
+  ifeq ($(filter default undefined,$(origin CXX))$(filter -ccbin% --compiler-bindir%,$(NVCCFLAGS)),)
+    HOST_COMPILER := $(addprefix -ccbin ,$(lastword $(filter-out -%,$(CXX))))
+  endif
   # nvcc knows where its own headers and libraries are, whatever the toolkit's layout.
-  toolkit_folder = $(shell "$(NVCC_PATH)" --dryrun -x cu /dev/null 2>&1 | grep ' $(1)=' | \
+  toolkit_folder = $(shell "$(NVCC_PATH)" $(HOST_COMPILER) --dryrun -x cu /dev/null 2>&1 | grep ' $(1)=' | \
     grep -o '"-$(2)[^"]*"' | cut -c4- | tr -d '"' | grep -v -e stubs -e cccl | head -n 1)
   CUDA_INCDIR := $(or $(call toolkit_folder,INCLUDES,I),/usr/include)
   CUDA_LIBDIR := $(or $(call toolkit_folder,LIBRARIES,L),/usr/lib)
@@ -51,6 +55,8 @@ else
   CUDA_PTX ?= 75
   GENCODE := $(foreach arch,$(ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
              $(foreach arch,$(CUDA_PTX),-gencode=arch=compute_$(arch),code=compute_$(arch))
+  # CUDA 12.8 warns that its successor drops the cards before Turing.
+  GENCODE += $(if $(filter 5% 6% 70 72,$(ARCHS) $(CUDA_PTX)),-Wno-deprecated-gpu-targets)
   TARGETS := $(addprefix sm_,$(ARCHS)) $(addprefix compute_,$(CUDA_PTX))
   RELEASE := $(shell "$(NVCC_PATH)" --version | sed -n 's/.*release \([0-9.]*\).*/\1/p')
   FLAVOUR := cuda$(RELEASE)-$(subst $() ,-,$(strip $(ARCHS) $(addprefix ptx,$(CUDA_PTX))))

@@ -7,6 +7,12 @@
 
 #include "kernels/common/anchor.cuh"
 
+// Volta added this. Without it a kernel means the same, but may copy the parameter.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__ // NOLINT(bugprone-reserved-identifier)
+#endif
+
 struct Grid {
   dim3 blocks, threads;
   size_t shared_bytes = 0;

@@ -16,9 +16,13 @@ enum { BLOCK = 1024 };
 GEMM(sgemm, float);
 GEMM(dgemm, double);
 
+// Fedora and RHEL give the plain name to a build that uses one thread.
 static Library openblas = {
-    "libopenblas.so.0", "Products on the CPU need OpenBLAS (Debian and Ubuntu: libopenblas0)",
-    (const Symbol[]){{"cblas_sgemm", &sgemm}, {"cblas_dgemm", &dgemm}, {NULL}}};
+    "libopenblas.so.0",
+    "Products on the CPU need OpenBLAS (Debian and Ubuntu: libopenblas0; Fedora and RHEL: "
+    "openblas-threads)",
+    (const Symbol[]){{"cblas_sgemm", &sgemm}, {"cblas_dgemm", &dgemm}, {NULL}},
+    {"libopenblasp.so.0", "libopenblaso.so.0"}};
 
 static void gemm(const MatmulPlan *p) {
   int a_form = p->a.transposed ? TRANSPOSE : NO_TRANSPOSE,

@@ -8,7 +8,10 @@
 #include <string.h>
 
 static Status open_library(const Library *library) {
-  void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
+  const char *const files[] = {library->preferred[0], library->preferred[1], library->file};
+  void *handle = NULL;
+  for (size_t i = 0; i < sizeof files / sizeof *files && !handle; i++)
+    if (files[i]) handle = dlopen(files[i], RTLD_NOW | RTLD_LOCAL);
   if (!handle) return FAIL(STATUS_UNAVAILABLE, "cannot load %s. %s", dlerror(), library->remedy);
   for (const Symbol *symbol = library->symbols; symbol->name; symbol++) {
     void *address = dlsym(handle, symbol->name);

@@ -14,9 +14,10 @@ typedef struct {
 } Symbol;
 
 typedef struct {
-  const char *file;      // "libopenblas.so.0"
-  const char *remedy;    // what to do when it is missing
-  const Symbol *symbols; // ends with a NULL name
+  const char *file;         // "libopenblas.so.0"
+  const char *remedy;       // what to do when it is missing
+  const Symbol *symbols;    // ends with a NULL name
+  const char *preferred[2]; // better builds of it, which are tried first
   atomic_bool loaded;
 } Library;
 
