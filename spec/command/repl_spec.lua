@@ -80,6 +80,16 @@ describe("gpu repl", function()
     assert.equal(0, repl:wait().status, (repl:output()))
     assert.matches("gpu.use'cpu'", machine:run({ "cat", machine.folder .. "/.gpu_history" }).stdout)
   end)
+
+  simulator.itWith("script", "does without Torch7's module of the name readline", function()
+    local torchs = "package.loaded.readline = { readline = error, setup = error }"
+    local line = ("exec %s -e '%s' bin/gpu repl"):format(simulator.interpreter, torchs)
+    local result = simulator
+      .realMachine()
+      :run({ "script", "-qefc", line, "/dev/null" }, { input = "6 * 7\nos.exit(0)\n" })
+    assert.equal(0, result.status, result.stdout)
+    assert.matches("install lua%-readline.*42", result.stdout)
+  end)
 end)
 
 describe("the REPL's completion", function()

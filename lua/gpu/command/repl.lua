@@ -21,7 +21,8 @@ end
 ---@return (fun(prompt: string): string?)? read, function? save_history
 local function open_editor()
   local installed, readline = pcall(require, "readline")
-  if not installed then return nil end
+  -- Torch7 installs another module of that name.
+  if not (installed and type(readline) == "table" and readline.set_options) then return nil end
   readline.set_options { histfile = os.getenv "HOME" and "~/.gpu_history" or "", keeplines = 1000 }
   readline.set_complete_function(function(line, from, after)
     readline.set_completion_append_character ""
