@@ -31,6 +31,12 @@ describe("the gpu command", function()
       ["requires an argument"] = { "run", "--device" },
       ["'soon' is not a number of seconds"] = { "run", "--wait", "soon", "true" },
       ["--memory must be"] = { "run", "--memory", "lots", "true" },
+      ['--memory is in bytes, and 8 is too few to be meant. Give a unit, as in "8GiB"'] = {
+        "run",
+        "-m",
+        "8",
+        "true",
+      },
       ["numbered from 1"] = { "run", "--device", "0", "true" },
     } do
       local result = run((unpack or table.unpack)(words))

@@ -54,6 +54,9 @@ describe("gpu.use, in a new process,", function()
     for pattern, options in pairs {
       ["memroy"] = { memroy = "1G" },
       ["option 'memory'.*lots"] = { memory = "lots" },
+      ["option 'memory' is in bytes.*\"8GiB\""] = { memory = 8 },
+      ["option 'memory' is in bytes.*\"8000MiB\""] = { memory = " 8000 " },
+      ["option 'limit' is in bytes.*\"4GiB\""] = { limit = 4 },
       ["option 'limit'.*%-1"] = { limit = -1 },
       ["option 'wait'.*%-1"] = { wait = -1 },
       ["option 'exclusive'"] = { exclusive = "yes" },
@@ -137,6 +140,8 @@ simulator.describe("gpu.use", function()
       " 3\r\n",
       "3.0",
       "+3",
+      "GPU 3",
+      "gpu  3",
       uuid,
       uuid:upper(),
       uuid:lower(),
@@ -189,8 +194,19 @@ simulator.describe("gpu.use", function()
       "the UUID GPU%-abcd fits 2 GPUs.*\n  2  NVIDIA H20  GPU%-abcd",
       machine:use "GPU-abcd"
     )
-    assert.matches("no GPU has the UUID GPU%-f", machine:use "GPU-f")
+    assert.matches("no GPU has the UUID GPU%-ffff", machine:use "GPU-ffff")
     assert.matches("no GPU has the PCI address 99:00.0.*00000000:2B:00.0", machine:use "99:00.0")
+  end)
+
+  it("takes no number for the start of a UUID", function()
+    local machine = simulator.machine()
+    machine:change(3, { uuid = "GPU-1234" .. machine.gpus[3].uuid:sub(9) })
+    for _, which in ipairs { "gpu-1", "GPU-12", "GPU-123", "MIG-1", "gpu1", "GPU-1-34" } do
+      assert.matches('names no device.*"GPU 1".*four digits', machine:use(which))
+    end
+    assert.matches("numbered from 1", machine:use "GPU 0")
+    assert.same({}, machine:contexts())
+    assert.equal(3, machine:use "gpu-1234")
   end)
 
   it("never crosses CUDA_VISIBLE_DEVICES", function()
@@ -225,10 +241,10 @@ simulator.describe("gpu.use", function()
       local errors, claims = {}, 0
       gpu.use(1)
       for number = 2, 4 do
-        errors[number] = select(2, pcall(gpu.use, number, { limit = 1 }))
+        errors[number] = select(2, pcall(gpu.use, number, { limit = "1B" }))
         claims = claims + #gpu.device(number).claims
       end
-      assert(not pcall(gpu.use, 1, { memory = "1TiB", exclusive = true, limit = 1 }))
+      assert(not pcall(gpu.use, 1, { memory = "1TiB", exclusive = true, limit = "1B" }))
       gpu.zeros(100)
       return errors,
         { gpu.current().index, probe.currentGpu(), claims, gpu.current().claims[1].exclusive }

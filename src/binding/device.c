@@ -76,8 +76,19 @@ Device *selected_device(lua_State *L) {
   return session->selected = device;
 }
 
+// A bare number of bytes below `least` was surely meant in another unit.
+static size_t check_memory_size(lua_State *L, const char *what, size_t least) {
+  size_t bytes = check_bytes(L, -1, what);
+  bool has_unit = lua_type(L, -1) == LUA_TSTRING && strpbrk(lua_tostring(L, -1), "bBkKmMgGtTpP");
+  if (bytes && bytes < least && !has_unit)
+    raise_error(L, "%s is in bytes, and %d is too few to be meant. Give a unit, as in \"%d%s\"",
+                what, (int)bytes, (int)bytes, bytes < 1000 ? "GiB" : "MiB");
+  return bytes;
+}
+
 static void read_conditions(lua_State *L, int index, Request *request) {
-  if (push_option(L, index, "memory")) request->memory = check_bytes(L, -1, "option 'memory'");
+  if (push_option(L, index, "memory"))
+    request->memory = check_memory_size(L, "option 'memory'", 1 << 20);
   // The string stays on the stack for as long as the request is in use.
   if (push_option(L, index, "name")) request->name = check_string(L, -1, "option 'name'");
   if (push_option(L, index, "exclusive"))
@@ -104,7 +115,7 @@ static bool read_fallback(lua_State *L, int index) {
 static bool read_limit(lua_State *L, int index, size_t *limit) {
   if (!push_option(L, index, "limit")) return false;
   bool is_none = lua_type(L, -1) == LUA_TNUMBER && lua_tonumber(L, -1) == HUGE_VAL;
-  *limit = is_none ? SIZE_MAX : check_bytes(L, -1, "option 'limit'");
+  *limit = is_none ? SIZE_MAX : check_memory_size(L, "option 'limit'", 1000);
   return true;
 }
 

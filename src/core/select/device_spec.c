@@ -10,9 +10,10 @@
 #include "core/device/gpus.h"
 
 #define SPACES " \t\r\n"
+#define HEX_DIGITS "0123456789abcdefABCDEF"
 #define FORMS "a GPU's number, UUID or PCI address, \"auto\", \"rank\" or \"cpu\""
 
-enum { SHORTEST_BARE_UUID = 4 }; // without "GPU-", anything shorter is too likely a slip
+enum { SHORTEST_UUID = 4 }; // fewer digits, as in "gpu-1", are too likely meant as a number
 
 Status require_gpus(int *count) {
   Problem why;
@@ -72,10 +73,8 @@ static bool has_uuid_prefix(const char *name) {
 }
 
 static bool looks_like_uuid(const char *name) {
-  bool prefixed = has_uuid_prefix(name);
-  const char *digits = prefixed ? name + 4 : name;
-  size_t length = strspn(digits, "0123456789abcdefABCDEF-");
-  return !digits[length] && length >= (prefixed ? 1 : SHORTEST_BARE_UUID) && *digits != '-';
+  const char *digits = has_uuid_prefix(name) ? name + 4 : name;
+  return strspn(digits, HEX_DIGITS) >= SHORTEST_UUID && !digits[strspn(digits, HEX_DIGITS "-")];
 }
 
 static bool is_named(const Identity *gpu, const char *name) {
@@ -111,6 +110,8 @@ static Status refuse_text(char *name) {
     if (iscntrl((unsigned char)*c)) *c = '?';
   const char *hint = "";
   if (strncasecmp(name, "cuda", 4) == 0) hint = ". \"cuda:0\" elsewhere is 1 here";
+  if (strncasecmp(name, "gpu", 3) == 0 || has_uuid_prefix(name))
+    hint = ". The first GPU is 1 or \"GPU 1\", and the start of a UUID needs four digits";
   if (strchr(name, ',')) hint = ". To show a program several GPUs, set CUDA_VISIBLE_DEVICES";
   return INVALID("\"%s\" names no device. Give " FORMS "%s", name, hint);
 }
@@ -134,6 +135,8 @@ Status device_spec_from_text(const char *text, DeviceSpec *spec) {
     if (looks_like_uuid(name) && find_named(name, "UUID", spec) == STATUS_OK) return STATUS_OK;
     return device_spec_from_number(number, spec);
   }
+  if (strncasecmp(name, "GPU ", 4) == 0 && is_number(name + 4 + strspn(name + 4, " "), &number))
+    return device_spec_from_number(number, spec);
   if (pci_from_text(name, &address)) return find_named(name, "PCI address", spec);
   if (looks_like_uuid(name)) return find_named(name, "UUID", spec);
   return refuse_text(name);
