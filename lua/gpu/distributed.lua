@@ -1,4 +1,4 @@
--- Joins the processes that mpiexec, srun or torchrun started into a group.
+-- Joins the processes that a launcher started into a group.
 local cause = require "gpu.cause"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
@@ -14,6 +14,9 @@ local JOB_VARIABLES = {
   torchrun = { "MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID" },
   ["Open MPI"] = { "PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports" },
   Slurm = { "SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_CLUSTER_NAME" },
+  Flux = { "FLUX_JOB_ID", "FLUX_JOB_ID_PATH", "FLUX_ENCLOSING_ID" },
+  PALS = { "PALS_APID" },
+  jsrun = { "PMIX_NAMESPACE", "LSB_JOBID" },
 }
 
 ---@param name string
@@ -34,7 +37,7 @@ local function contents(path)
 end
 
 --- MPICH's and MVAPICH's launcher names the job in no variable, but each of its proxies has
---- mpiexec's address among its arguments.
+--- mpiexec's address among its arguments. Intel MPI 2021's have not, and it sets a variable.
 ---@return string?
 local function hydra_address()
   local process = contents("/proc/self/status"):match "\nPPid:%s*(%d+)"
@@ -49,7 +52,7 @@ end
 ---@return string?
 local function job_identity(launcher)
   local names = JOB_VARIABLES[launcher]
-  if not names then return hydra_address() end
+  if not names then return variable "I_MPI_HYDRA_UUID" or hydra_address() end
   if not variable(names[1]) then return nil end
   local values = {}
   for index, name in ipairs(names) do
@@ -86,17 +89,12 @@ end
 local function join(options)
   local readable, launcher = pcall(internal.launcher)
   if not readable then return nil, cause(launcher) end
-  -- Otherwise each rank would train alone, and take itself for the first.
-  if not launcher.name and variable "RANK" and (tonumber(variable "WORLD_SIZE") or 1) > 1 then
-    return nil, "RANK and WORLD_SIZE are set, but not LOCAL_RANK. Set it too, or unset them"
-  end
   local timeout = options.timeout or DEFAULT_TIMEOUT
   if launcher.size == 1 then return internal.joinGroup(1, 1, timeout) end
   if not launcher.size then
+    local remedy = launcher.name == "Slurm" and "Start it with srun" or "Set WORLD_SIZE to it"
     return nil,
-      ("%s gave this process a rank, but not the number of ranks. Set RANK, WORLD_SIZE, "):format(
-        launcher.name
-      ) .. "LOCAL_RANK and MASTER_PORT as torchrun does"
+      launcher.name .. " gave this process a rank, but not the number of ranks. " .. remedy
   end
   local identity = job_identity(launcher.name)
   if not (identity or options.job or variable "NCCL_COMM_ID") then

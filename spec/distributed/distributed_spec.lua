@@ -62,6 +62,11 @@ describe("gpu.distributed", function()
     for expected, env in pairs {
       ['gpu.distributed.init: RANK is "x"'] = { RANK = "x", LOCAL_RANK = "0" },
       ["but not LOCAL_RANK"] = { RANK = "1", WORLD_SIZE = "2", MASTER_PORT = "29500" },
+      ["PMI_SIZE is set, as in one rank"] = { PMI_RANK = "0", PMI_SIZE = "2" },
+      ["PMIX_RANK is set, as in one rank"] = { PMIX_RANK = "0" },
+      ["PALS gave this process a rank, but not the number of ranks. Set WORLD_SIZE"] = {
+        PALS_LOCAL_RANKID = "0",
+      },
     } do
       local message = simulator.realMachine():call(sum_of, { args = { 1 }, env = env })
       assert.matches(expected, tostring(message), 1, true)
@@ -124,6 +129,43 @@ simulator.describe("joining a group", function()
         SLURM_STEP_NUM_TASKS = "2",
         SLURM_PROCID = tostring(rank - 1),
         SLURM_LOCALID = tostring(rank - 1),
+      }
+    end,
+    ["Intel MPI"] = function(job, rank)
+      return {
+        LOCAL_RANK = false,
+        I_MPI_HYDRA_UUID = "924f0000-03a9-2cf0-1064-06001f5f405" .. job,
+        PMI_SIZE = 2,
+        PMI_RANK = rank - 1,
+        MPI_LOCALRANKID = rank - 1,
+      }
+    end,
+    Flux = function(job, rank)
+      return {
+        LOCAL_RANK = false,
+        FLUX_JOB_ID = "fD2e73NP",
+        FLUX_JOB_ID_PATH = ("/f%d/fD2e73NP"):format(job), -- ids repeat between instances
+        FLUX_JOB_SIZE = 2,
+        FLUX_TASK_RANK = rank - 1,
+        FLUX_TASK_LOCAL_ID = rank - 1,
+      }
+    end,
+    PALS = function(job, rank)
+      return {
+        LOCAL_RANK = false,
+        PALS_APID = job,
+        PALS_RANKID = rank - 1,
+        PALS_LOCAL_RANKID = rank - 1,
+      }
+    end,
+    jsrun = function(job, rank)
+      return {
+        LOCAL_RANK = false,
+        LSB_JOBID = job,
+        PMIX_NAMESPACE = 1,
+        JSM_NAMESPACE_SIZE = 2,
+        JSM_NAMESPACE_RANK = rank - 1,
+        JSM_NAMESPACE_LOCAL_RANK = rank - 1,
       }
     end,
     NCCL_COMM_ID = function(job)
@@ -236,6 +278,20 @@ simulator.describe("joining a group", function()
     local machine = simulator.machine { gpus = 1 }
     for _, process in ipairs { start(machine, 1, 1), start(machine, 2, 1) } do
       assert.matches("Duplicate GPU.*Each rank needs a GPU of its own", process:results())
+    end
+  end)
+
+  it("says so in NCCL 2.30's words too", function()
+    local machine, env = simulator.machine { gpus = 1 }, { GPU_SIMULATOR_NCCL_2_30 = 1 }
+    for _, process in ipairs { start(machine, 1, 1, env), start(machine, 2, 1, env) } do
+      assert.matches("configuration%. Each rank needs a GPU of its own", process:results())
+    end
+  end)
+
+  it("says when Slurm has hidden the ranks' GPUs from each other", function()
+    local machine, env = simulator.machine(), { SLURM_GPUS_PER_TASK = 1 }
+    for _, process in ipairs { start(machine, 1, 1, env), start(machine, 2, 1, env) } do
+      assert.matches("invalid device ordinal.*ask with %-%-gpus%-per%-node", process:results())
     end
   end)
 

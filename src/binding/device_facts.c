@@ -187,6 +187,7 @@ static int claims(lua_State *L) {
 static int launcher(lua_State *L) {
   Job found;
   check_status(L, job_read(&found));
+  check_status(L, job_check_placed(&found));
   lua_newtable(L);
   set_text(L, "name", found.name);
   set_amount(L, "rank", found.rank + 1);

@@ -2,7 +2,8 @@
 --
 -- The stand-in moves real bytes between processes, asynchronously, and waits for a missing rank for
 -- ever, as NCCL does. With GPU_SIMULATOR_NETWORK set, it reports a dead rank; with
--- GPU_SIMULATOR_STUCK_ABORT, aborting never returns.
+-- GPU_SIMULATOR_STUCK_ABORT, aborting never returns; with GPU_SIMULATOR_NCCL_2_30, it words its
+-- errors as that version does. With SLURM_GPUS_PER_TASK, no rank can reach another's GPU.
 local busted = require "busted"
 local gpu = require "gpu"
 local simulator = require "spec.support.simulator"

@@ -13,7 +13,7 @@
 #include "queue.h"
 
 enum { MOST_RANKS = 8, MOST_BYTES = 1 << 20 };
-enum { SUCCESS, INVALID_ARGUMENT = 4, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS };
+enum { SUCCESS, CUDA_ERROR, INVALID_ARGUMENT = 4, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS };
 enum { SUM, PROD, MAX, MIN, AVG, BROADCAST, GATHER };
 
 typedef struct {
@@ -38,6 +38,7 @@ static atomic_bool aborted, is_aborting;
 static const char *last_error = "";
 
 EXPORT const char *ncclGetErrorString(int result) {
+  if (result == CUDA_ERROR) return "unhandled cuda error";
   return result == REMOTE_ERROR ? "remote process exited or there was a network error"
                                 : "invalid usage";
 }
@@ -72,8 +73,15 @@ static int read_state(void) {
   for (const Rank *rank = ranks; rank < ranks + rank_count; rank++) {
     if (!rank->pid) return IN_PROGRESS;
     if (rank != self && rank->ordinal == self->ordinal) {
-      last_error = "Duplicate GPU detected";
+      last_error = getenv("GPU_SIMULATOR_NCCL_2_30")
+                       ? "Multiple Ranks are using the same GPU/Partition. Set "
+                         "NCCL_MULTI_RANK_GPU_ENABLE=1 to enable this configuration."
+                       : "Duplicate GPU detected";
       return INVALID_USAGE;
+    }
+    if (rank != self && getenv("SLURM_GPUS_PER_TASK")) {
+      last_error = "Cuda failure 101 'invalid device ordinal'";
+      return CUDA_ERROR;
     }
     // A network notices a death. GPUs that share memory do not.
     if (getenv("GPU_SIMULATOR_NETWORK") && kill(rank->pid, 0) != 0) return REMOTE_ERROR;

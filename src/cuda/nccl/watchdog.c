@@ -62,12 +62,18 @@ static void give_up_on(NcclResult result) {
   const char *detail = nccl.GetLastError(NULL), *advice = "";
   if (result == NCCL_REMOTE_ERROR || result == NCCL_SYSTEM_ERROR)
     advice = ". A rank has died, or cannot be reached; NCCL_DEBUG=WARN shows more";
-  if (strstr(detail, "Duplicate GPU"))
+  if (result == NCCL_CUDA_ERROR && getenv("SLURM_GPUS_PER_TASK"))
+    advice = ". Slurm's --gpus-per-task hides the ranks' GPUs from each other: ask with "
+             "--gpus-per-node instead";
+  // "Duplicate GPU detected", and from NCCL 2.30 "Multiple Ranks are using the same GPU/Partition".
+  if (strstr(detail, "Duplicate GPU") || strstr(detail, "same GPU"))
     advice = ". Each rank needs a GPU of its own: select it with gpu.use(\"rank\"), and start no "
              "more ranks on a machine than it has GPUs";
   char reason[sizeof watch.reason];
+  int length = (int)strcspn(detail, "\n");
+  if (length && detail[length - 1] == '.') length--;
   snprintf(reason, sizeof reason, "NCCL failed: %s%s%.*s%s", nccl.GetErrorString(result),
-           *detail ? ": " : "", (int)strcspn(detail, "\n"), detail, advice);
+           *detail ? ": " : "", length, detail, advice);
   give_up(reason);
 }
 
