@@ -30,6 +30,16 @@ local function without_driver(files)
   }
 end
 
+local function under_wsl(options)
+  options.files = {
+    ["/dev/dxg"] = "",
+    ["/dev/nvidiactl"] = false,
+    [MODULE] = false,
+    ["/proc/sys/kernel/osrelease"] = "5.15.1-microsoft-standard-WSL2\n",
+  }
+  return options
+end
+
 -- The problem's id, a pattern for its cause and remedy, the machine, and its environment.
 local CASES = {
   {
@@ -57,6 +67,65 @@ local CASES = {
     "driver-mismatch",
     "module %(575.57.08%) and its library %(580.65.06%).*Reboot",
     { initError = 803, nvmlError = 18, files = { [MODULE] = "575.57.08\n" } },
+  },
+  {
+    "driver-mismatch",
+    "%(570.1%), /%S*/compat/libcuda.so.570.1, do not match. Remove that compatibility package",
+    { initError = 803, driverFile = "compat/libcuda.so.570.1", files = { ["/.dockerenv"] = "" } },
+  },
+  {
+    "driver-mismatch",
+    "/lib/libcuda.so.570.1, do not match. A container must use the host's library",
+    { initError = 803, driverFile = "usr/lib/libcuda.so.570.1", files = { ["/.dockerenv"] = "" } },
+  },
+  {
+    "container-lost-gpu",
+    "daemon%-reload.*Restart the container",
+    {
+      initError = 100,
+      nvmlError = 999,
+      files = { ["/.dockerenv"] = "", ["/dev/nvidiactl"] = "revoked" },
+    },
+  },
+  {
+    "container-lost-gpu",
+    "Restart the container",
+    { initError = 100, nvmlError = 999, files = { ["/.dockerenv"] = "" } },
+  },
+  {
+    "permissions",
+    "may not open /dev/nvidiactl. Restart the container.*%-%-group%-add",
+    {
+      initError = 100,
+      nvmlError = 4,
+      files = { ["/.dockerenv"] = "", ["/dev/nvidiactl"] = "forbidden" },
+    },
+  },
+  {
+    "container-without-gpu",
+    'not libcuda.so.1.*"compute" in NVIDIA_DRIVER_CAPABILITIES',
+    {
+      initError = 35,
+      cudaVersion = 0,
+      libraries = { driver = false },
+      files = { ["/.dockerenv"] = "" },
+    },
+  },
+  {
+    "wsl-library",
+    "under WSL .* /usr/lib/wsl/lib .*libcuda.so.580.65.06 was loaded.*LD_LIBRARY_PATH",
+    under_wsl { initError = 100, nvmlError = 9 },
+    { CUDA_VISIBLE_DEVICES = "0" },
+  },
+  {
+    "wsl-library",
+    "/usr/lib/wsl/lib works, but none was loaded",
+    under_wsl { initError = 35, cudaVersion = 0, libraries = { driver = false, nvml = false } },
+  },
+  {
+    "wsl-without-gpu",
+    "under WSL.*error 100.*wsl %-%-update.*/usr/lib/wsl/lib",
+    under_wsl { initError = 100, nvmlError = 9, driverFile = "wsl/lib/libcuda.so.1.1" },
   },
   {
     "stub-library",
@@ -108,9 +177,15 @@ local CASES = {
   },
   {
     "rank-without-gpu",
-    "under Slurm, was given no GPU.*%-%-gres",
+    "under Slurm, was given no GPU.*with %-%-gpus%-per%-node=N or %-%-gres",
     { every = { forbidden = true } },
     { SLURM_JOB_ID = 7 },
+  },
+  {
+    "rank-without-gpu",
+    "under Flux, was given no GPU.*Ask Flux",
+    {},
+    { FLUX_TASK_LOCAL_ID = 0, CUDA_VISIBLE_DEVICES = "-1" },
   },
   {
     "prohibited",
@@ -124,9 +199,10 @@ local CASES = {
   },
   {
     "unsupported",
-    "compute capability 6.1, and this build has code only for .*[Bb]uild gpu",
-    { gpus = 1, { capability = 61 } },
+    "compute capability 5.0, and this build has code only for .*[Bb]uild gpu",
+    { gpus = 1, { capability = 50 } },
   },
+  { "unsupported", "capability 3.5, .*Use a card", { gpus = 1, { capability = 35 } } },
   { "lost", "lost contact with every GPU.*dmesg", { gpus = 1, { lost = true } } },
   {
     "mig-without-instance",
@@ -183,13 +259,49 @@ simulator.describe("gpu.doctor", function()
     assert.matches("470.82.01", why)
   end)
 
+  it("counts no GPU where only NVML works", function()
+    for cause, options in pairs {
+      ["stub library"] = { initError = 34 },
+      ["libcuda.so.1 is missing"] = {
+        initError = 35,
+        cudaVersion = 0,
+        libraries = { driver = false },
+      },
+      ["do not match"] = { initError = 803, driverFile = "compat/libcuda.so.570.1" },
+    } do
+      local count, why = simulator.machine(options):call(function(module) return module.count() end)
+      assert.equal(0, count, cause)
+      assert.matches(cause, why)
+    end
+  end)
+
+  it("passes over a GPU that needs PTX which the driver is too old to compile", function()
+    local build = require("gpu.native").internal.installation()
+    if not build.targets:find "compute" or build.targets:find "sm_12" then
+      return pending "this build does not run that GPU from PTX"
+    end
+    local options = { gpus = 1, cudaVersion = build.runtimeVersion - 20, { capability = 120 } }
+    local machine = simulator.machine(options)
+    local report, _, refusal = examine(machine)
+    assert.same({ false, { "old-driver" } }, { report.ok, ids(report.problems) })
+    assert.matches("only PTX for GPU 1 .*cannot compile the PTX of CUDA.*CUDA_ARCH", refusal)
+    assert.equal(0, machine:use("auto", { fallback = "cpu" }))
+    assert.same({}, machine:contexts())
+
+    local function launch(module) return module.ones(1):device().index end
+    assert.equal(1, simulator.machine({ gpus = 1, { capability = 120 } }):call(launch))
+    if not build.targets:find "sm_90" then return end
+    options.gpus = 2
+    assert.equal(2, simulator.machine(options):use "auto")
+  end)
+
   it("knows the toolkit's real stub, under the real runtime", function()
     local stub = os.getenv "GPU_BUILD" .. "/simulator/toolkit-stub"
     if not require("lfs").attributes(stub) then
       return pending "this toolkit has no stub library"
     end
     local report = examine(simulator.machine { libraries = { cudart = "real", driver = stub } })
-    assert.equal("stub-library", report.problems[1].id)
+    assert.same({ "stub-library", {} }, { report.problems[1].id, report.devices })
     assert.matches("/stubs/libcuda.so", report.problems[1].cause, 1, true)
   end)
 
@@ -209,8 +321,9 @@ simulator.describe("gpu.doctor", function()
 
   it("reports a missing cuBLAS, as a product that needs it does", function()
     local machine = simulator.machine { libraries = { cublas = false } }
-    local report = examine(machine)
-    assert.same({ false, { "no-cublas" } }, { report.ok, ids(report.problems) })
+    local report, printed = examine(machine)
+    assert.same({ true, { "no-cublas" } }, { report.ok, ids(report.problems) })
+    assert.matches("A GPU is ready.$", printed)
     assert.matches(
       "libcublasLt.*LD_LIBRARY_PATH",
       machine:call(function(module)
@@ -231,6 +344,13 @@ simulator.describe("gpu.doctor", function()
       assert.same({ true, { id } }, { report.ok, ids(report.problems) })
       assert.matches("Problem: .*Remedy: .*A GPU is ready.$", printed)
     end
+  end)
+
+  it("reports a rank that cannot be placed", function()
+    local problem = examine(simulator.machine(), { PMIX_RANK = 1 }).problems[1]
+    assert.equal("launcher", problem.id)
+    assert.matches("^PMIX_RANK is set", problem.cause)
+    assert.matches("^Set RANK", problem.remedy)
   end)
 
   it("names the entry of CUDA_VISIBLE_DEVICES that is not read as it was meant", function()

@@ -23,6 +23,25 @@ local LAUNCHERS = {
     SLURM_NODEID = 2,
     SLURM_STEP_TASKS_PER_NODE = "2(x2),4",
   },
+  jsrun = {
+    JSM_NAMESPACE_RANK = 6,
+    JSM_NAMESPACE_SIZE = 8,
+    JSM_NAMESPACE_LOCAL_RANK = 2,
+    JSM_NAMESPACE_LOCAL_SIZE = 4,
+  },
+  PALS = { PALS_RANKID = 6, PMI_SIZE = 8, PALS_LOCAL_RANKID = 2, PALS_LOCAL_SIZE = 4 },
+  Flux = { FLUX_TASK_RANK = 6, FLUX_JOB_SIZE = 8, FLUX_TASK_LOCAL_ID = 2 },
+}
+local ALONE = { rank = 1, size = 1, localRank = 1, localSize = 1 }
+-- Task 0 of `srun -n4 --pty --mpi=cray_shasta`.
+local PTY_STEP = {
+  SLURM_PTY_PORT = 40123,
+  SLURM_PROCID = 0,
+  SLURM_LOCALID = 0,
+  SLURM_STEP_NUM_TASKS = 4,
+  PALS_LOCAL_RANKID = 0,
+  PMI_RANK = 0,
+  PMI_SIZE = 4,
 }
 local BATCH_SCRIPT = { SLURM_JOB_ID = 77, SLURM_PROCID = 0, SLURM_LOCALID = 0, SLURM_NTASKS = 16 }
 
@@ -54,18 +73,74 @@ describe("reading the launcher", function()
 
   it("gives all four numbers of each, counting from 1", function()
     for name, variables in pairs(LAUNCHERS) do
+      local local_size = name ~= "Flux" and 4 or nil
       assert.same(
-        { name = name, rank = 7, size = 8, localRank = 3, localSize = 4 },
+        { name = name, rank = 7, size = 8, localRank = 3, localSize = local_size },
         read(variables)
       )
     end
+    assert.equal(8, read(LAUNCHERS.Flux, { FLUX_JOB_NNODES = 1 }).localSize)
+  end)
+
+  it("knows the other names that Flux and PALS give them", function()
+    assert.same(
+      { name = "Flux", rank = 7, size = 8, localRank = 3 },
+      read { PMI_RANK = 6, PMI_SIZE = 8, FLUX_TASK_LOCAL_ID = 2 }
+    )
+    assert.same(
+      { name = "PALS", rank = 7, size = 8, localRank = 3, localSize = 4 },
+      read { PMI_RANK = 6, PMI_SIZE = 8, PMI_LOCAL_RANK = 2, PMI_LOCAL_SIZE = 4 }
+    )
+    assert.is_nil(read(LAUNCHERS.PALS, { PMI_SIZE = false }).size)
+    assert.equal(12, read(LAUNCHERS.PALS, { PMI_SIZE = false, WORLD_SIZE = 12 }).size)
+  end)
+
+  it("is not misled by one that sets another's variables too", function()
+    assert.equal("jsrun", read(LAUNCHERS.jsrun, LAUNCHERS["Open MPI"]).name)
+    assert.equal("Slurm", read(LAUNCHERS.Slurm, LAUNCHERS.PALS).name)
+    assert.equal("PALS", read(BATCH_SCRIPT, LAUNCHERS.PALS).name)
+    assert.equal("Flux", read(LAUNCHERS.Slurm, LAUNCHERS.Flux).name)
+  end)
+
+  it("refuses any sign of a job that gives no local rank", function()
+    local one_task = { SLURM_PROCID = 0, SLURM_LOCALID = 0, SLURM_STEP_NUM_TASKS = 1 }
+    for sign, variables in pairs {
+      PMI_SIZE = { PMI_RANK = 0, PMI_SIZE = 4 },
+      PMI_RANK = { PMI_RANK = 2 },
+      PMIX_RANK = { PMIX_RANK = 0, PMIX_NAMESPACE = "prterun-a-7@1" },
+    } do
+      for _, around in ipairs { {}, BATCH_SCRIPT, one_task } do
+        assert.matches(sign .. " is set, as in one rank of a job", read(around, variables))
+      end
+    end
+    assert.matches("PMI_ID is set", read { PMI_ID = 0 })
+    assert.same(ALONE, read { PMI_RANK = 0, PMI_SIZE = 1 })
+    assert.equal(1, read(one_task, { PMIX_RANK = 0, PMIX_NAMESPACE = "slurm.pmix.7.0" }).size)
+  end)
+
+  simulator.itWith("script", "is alone only when typed in the shell of srun --pty", function()
+    -- Runs `line` on a new terminal, with the program's command line for its %s.
+    local function read_on_terminal(line, ...)
+      local under =
+        { "sh", "-c", ('exec script -qec "%s" /dev/null'):format(line:format "$*"), "sh" }
+      return simulator.realMachine():call(
+        function() return require("gpu.native").internal.launcher() end,
+        { env = environment(PTY_STEP, { SHELL = "/bin/sh" }, ...), under = under }
+      )
+    end
+    local typed = "exec bash -mc '%s; :'"
+    assert.same(ALONE, read_on_terminal(typed))
+    assert.equal(4, read_on_terminal("exec %s").size, "srun --pty luajit")
+    assert.equal(4, read_on_terminal("%s; :").size, "srun --pty sh train.sh")
+    assert.equal(4, read_on_terminal([[exec setsid -w bash -mc '%s; :']]).size, "a step inside it")
+    assert.equal(4, read_on_terminal(typed, { SLURM_PTY_PORT = false }).size)
+    assert.equal(2, read_on_terminal(typed, { PMI_SIZE = 2 }).size, "PALS, typed there")
   end)
 
   it("is rank 1 of 1 outside one, and in a Slurm batch script", function()
-    local alone = { rank = 1, size = 1, localRank = 1, localSize = 1 }
-    assert.same(alone, read())
-    assert.same(alone, read(BATCH_SCRIPT))
-    assert.same(alone, read { RANK = "captain", LOCAL_RANK = "" })
+    assert.same(ALONE, read())
+    assert.same(ALONE, read(BATCH_SCRIPT))
+    assert.same(ALONE, read { RANK = "captain", LOCAL_RANK = "" })
   end)
 
   it("takes the innermost, and mixes nothing in from the others", function()
@@ -99,7 +174,13 @@ simulator.describe('gpu.use("rank")', function()
       assert.equal(3, machine:use("rank", nil, environment(variables)), name)
     end
     assert.equal(1, machine:use "RANK")
-    assert.same({ 3, 3, 3, 3, 3, 1 }, machine:contexts())
+    assert.same({ 3, 3, 3, 3, 3, 3, 3, 3, 1 }, machine:contexts())
+  end)
+
+  it("refuses a rank that it cannot place, unless there is only one GPU to take", function()
+    local env, options = { PMIX_RANK = 1 }, { fallback = "cpu" }
+    assert.matches("PMIX_RANK is set.*LOCAL_RANK", simulator.machine():use("rank", options, env))
+    assert.equal(1, simulator.machine({ gpus = 1 }):use("rank", options, env))
   end)
 
   it("takes the one GPU that a scheduler shows the rank", function()

@@ -2,6 +2,7 @@
 #include <stdint.h>
 
 #include "cuda/machine/discovery.h"
+#include "cuda/machine/host_memory.h"
 #include "cuda/nccl/collectives.h"
 #include "cuda/operations.h"
 #include "cuda/peer.h"
@@ -34,7 +35,9 @@ static Status measure_capacity(Device *device, Capacity *capacity) {
                    cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved),
                    "measuring memory"));
   capacity->reserved = reserved;
-  return cuda_check(device, cudaMemGetInfo(&capacity->free, &capacity->total), "measuring memory");
+  TRY(cuda_check(device, cudaMemGetInfo(&capacity->free, &capacity->total), "measuring memory"));
+  capacity->free = free_with_page_cache(device, capacity->free, capacity->total);
+  return STATUS_OK;
 }
 
 static Status allocate(Device *device, void *stream, size_t bytes, void **data) {

@@ -11,6 +11,7 @@
   X(cuCtxSetCurrent)        \
   X(cuDeviceGet)            \
   X(cuDeviceGetUuid_v2)     \
+  X(cuDriverGetVersion)     \
   X(cuFuncGetAttribute)     \
   X(cuFuncSetAttribute)     \
   X(cuLaunchKernel)         \
@@ -27,3 +28,14 @@ typedef struct {
 // Valid after `driver_load`, which starting a GPU calls.
 extern Driver driver;
 Status driver_load(void);
+
+// Neither of these initialises the driver, so a later fork can still use CUDA.
+
+// The newest CUDA that the driver runs, as 12020 for 12.2. It is 0 with no driver or the stub.
+int driver_cuda_version(void);
+
+typedef struct {
+  char path[256];   // empty if there is none
+  char release[32]; // "580.65.06", where the file is named for it, as WSL's is not
+} DriverFile;
+DriverFile driver_file(void);

@@ -6,7 +6,7 @@ local style = require "gpu.devices.style"
 local gpu, internal = native.functions, native.internal
 
 ---@class gpu.Report
----@field ok boolean whether a GPU can be used, cuBLAS included
+---@field ok boolean whether a GPU can be used
 ---@field problems gpu.Problem[]
 ---@field notes {id: string, text: string}[] what is no fault, but is worth knowing
 ---@field devices gpu.DeviceFields[]
@@ -176,7 +176,7 @@ return function()
     local fields = device:totable()
     report.devices[index] = fields
     report.problems[#report.problems + 1] = fields.problem
-    report.ok = report.ok or not (fields.problem or found.cuda or found.blas)
+    report.ok = report.ok or not (fields.problem or found.cuda)
   end
   report.problems[#report.problems + 1] = found.blas
   report.problems[#report.problems + 1] = found.nvml

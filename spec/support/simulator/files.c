@@ -22,12 +22,12 @@ static const char *redirect(const char *path, char moved[PATH_MAX]) {
                                          "/.dockerenv",
                                          "/run/.containerenv",
                                          "/.singularity.d"};
-  for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++) {
-    if (strncmp(path, prefixes[i], strlen(prefixes[i])) != 0) continue;
-    snprintf(moved, PATH_MAX, "%s/root%s", getenv("GPU_SIMULATOR"), path);
-    return moved;
-  }
-  return path;
+  snprintf(moved, PATH_MAX, "%s/root%s", getenv("GPU_SIMULATOR"), path);
+  for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+    if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0) return moved;
+  // Any other file is the real one, unless the machine has its own.
+  struct stat status;
+  return stat(moved, &status) == 0 && S_ISREG(status.st_mode) ? moved : path;
 }
 
 // As if the process lost its core just after reading the file, which makes a race easy to lose.
@@ -53,13 +53,14 @@ EXPORT DIR *opendir(const char *path) {
   return REAL(opendir)(redirect(path, moved));
 }
 
-// A simulated file that says "forbidden", and so is not empty, is closed even to root.
+// A simulated file that says "forbidden" is closed by its mode, even to root, and one that says
+// "revoked" by the device cgroup.
 EXPORT int access(const char *path, int mode) {
   char moved[PATH_MAX];
   struct stat status;
   if (redirect(path, moved) == path) return REAL(access)(path, mode);
   if (stat(moved, &status) != 0) return -1;
   if (mode == F_OK || status.st_size == 0) return 0;
-  errno = EACCES;
+  errno = status.st_size == sizeof "revoked" - 1 ? EPERM : EACCES;
   return -1;
 }

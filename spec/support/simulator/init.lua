@@ -27,7 +27,8 @@ local FILES = {
 -- What the real machine, or a launcher that started the specs, may have left in the environment.
 local INHERITED = [[CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER LUA_GPU_CLAIM KUBERNETES_SERVICE_HOST
   LOCAL_RANK OMPI_COMM_WORLD_LOCAL_RANK MV2_COMM_WORLD_LOCAL_RANK MPI_LOCALRANKID SLURM_LOCALID
-  SLURM_JOB_ID NO_COLOR]]
+  JSM_NAMESPACE_LOCAL_RANK FLUX_TASK_LOCAL_ID PALS_LOCAL_RANKID PALS_RANKID PMI_LOCAL_RANK PMI_RANK
+  PMI_SIZE PMI_ID PMIX_RANK RANK WORLD_SIZE SLURM_JOB_ID SLURM_GPUS_PER_TASK NO_COLOR]]
 
 local simulator = { interpreter = Process.interpreter, probe = probe }
 local Machine = {}
@@ -159,6 +160,12 @@ function simulator.machine(options)
   write(folder .. "/log", "")
   write(folder .. "/contexts", "")
 
+  local driver = options.driverFile and folder .. "/" .. options.driverFile or DRIVER
+  if options.driverFile then
+    local original = assert(io.open(DRIVER, "rb"))
+    write(driver, original:read "*a")
+    original:close()
+  end
   lfs.mkdir(folder .. "/lib")
   for library, names in pairs(LIBRARIES) do
     for _, name in ipairs(names) do
@@ -166,7 +173,7 @@ function simulator.machine(options)
       -- An empty file stops the search, which would otherwise go on to a real library.
       if instead == false then write(path, "") end
       if instead ~= false and instead ~= "real" then
-        assert(lfs.link(instead or DRIVER, path, true))
+        assert(lfs.link(instead or driver, path, true))
       end
     end
   end

@@ -100,11 +100,20 @@ cudaError_t launch_measured(const char *name, const uint16_t *parameter_bytes, d
   return submit(stream, &work);
 }
 
+// A GPU that the build has no machine code for needs a driver as new as the toolkit.
+static cudaError_t check_ptx(void) {
+  char family[16];
+  snprintf(family, sizeof family, "sm_%d", (int)number(current_gpu, "capability") / 10);
+  bool is_older = setting(0, "cudaVersion") && number(0, "cudaVersion") < CUDART_VERSION;
+  return is_older && !strstr(CUDA_TARGETS, family) ? cudaErrorUnsupportedPtxVersion : cudaSuccess;
+}
+
 static cudaError_t launch(const void *function, dim3 grid, dim3 block, void **arguments,
                           cudaStream_t stream) {
   Kernel *kernel = find_kernel(function);
   if (!kernel)
     return remember(VIOLATION(cudaErrorInvalidDeviceFunction, "an unknown kernel was launched"));
+  CHECK(check_ptx());
   if (!kernel->measured) measure(kernel);
   return launch_measured(kernel->name, kernel->parameter_bytes, grid, block, arguments, stream);
 }

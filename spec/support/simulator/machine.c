@@ -131,6 +131,11 @@ size_t free_bytes(int gpu) {
   return left > 0 ? (size_t)left : 0;
 }
 
+size_t reported_free_bytes(int gpu) {
+  size_t free = free_bytes(gpu), cache = (size_t)number(gpu, "pageCache");
+  return free > cache ? free - cache : 0;
+}
+
 static cudaError_t take_row(int gpu) {
   Tenant tenants[MOST_TENANTS];
   int mode = (int)number(card_of(gpu), "computeMode");

@@ -40,6 +40,7 @@ typedef struct {
 // The processes on a GPU: those of the settings, then the live simulated ones.
 int list_tenants(int gpu, Tenant tenants[MOST_TENANTS]);
 size_t free_bytes(int gpu);
+size_t reported_free_bytes(int gpu); // less the page cache, which an allocation would evict
 cudaError_t move_in(int gpu);
 bool charge(int gpu, int64_t bytes); // false, with no change, if the GPU has not that much free
 

@@ -99,7 +99,7 @@ static cudaError_t release(void *address, int gpu, int stream) {
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
   ENTER(NEEDS_CONTEXT);
   reload_settings();
-  *free = free_bytes(current_gpu);
+  *free = reported_free_bytes(current_gpu);
   *total = (size_t)number(current_gpu, "memory");
   return cudaSuccess;
 }

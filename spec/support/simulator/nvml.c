@@ -2,6 +2,7 @@
 // change the machine under a running program.
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@ enum {
   NO_PERMISSION = 4,
   NOT_FOUND = 6,
   INSUFFICIENT_SIZE = 7,
+  FUNCTION_NOT_FOUND = 13,
   GPU_IS_LOST = 15,
   VERSION_MISMATCH = 25
 };
@@ -99,6 +101,9 @@ EXPORT int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *handle) {
 EXPORT int nvmlDeviceGetHandleByUUID(const char *uuid, Handle *handle) {
   ASK(0);
   reload_settings();
+  // As nvml.h has it, any lost GPU fails the search.
+  for (gpu = 1; setting(gpu, "uuid"); gpu++)
+    if (number(gpu, "lost")) return GPU_IS_LOST;
   for (gpu = 1; setting(gpu, "uuid"); gpu++)
     if (strcmp(setting(gpu, "uuid"), uuid) == 0) return check(*handle = gpu, __func__);
   return NOT_FOUND;
@@ -108,6 +113,25 @@ EXPORT int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Handle instance, Handle 
   ASK(instance);
   *card = card_of(gpu);
   return *card == instance ? NOT_SUPPORTED : 0;
+}
+
+EXPORT int nvmlDeviceGetMaxMigDeviceCount(Handle card, unsigned *count) {
+  ASK(card);
+  *count = number(gpu, "mig") ? 7 : 0;
+  return 0;
+}
+
+EXPORT int nvmlDeviceGetMigDeviceHandleByIndex(Handle card, unsigned index, Handle *instance) {
+  ASK(card);
+  for (*instance = gpu + 1; setting((int)*instance, "uuid"); ++*instance)
+    if (card_of((int)*instance) == gpu && index-- == 0) return 0;
+  return NOT_FOUND;
+}
+
+EXPORT int nvmlDeviceGetNumaNodeId(Handle handle, unsigned *node) {
+  ASK(handle);
+  *node = (unsigned)number(gpu, "numaNode");
+  return setting(gpu, "numaNode") ? 0 : NOT_SUPPORTED;
 }
 
 EXPORT int nvmlDeviceGetUUID(Handle handle, char *uuid, unsigned size) {
@@ -162,41 +186,55 @@ CARD_FIGURE(PowerUsage, number(gpu, "power") * 1e3, unsigned *value)
 EXPORT int nvmlDeviceGetMemoryInfo_v2(Handle handle, MemoryInfo *memory) {
   ASK(handle);
   if (memory->version != (sizeof *memory | 2U << 24)) return VERSION_MISMATCH;
+  if (number(gpu, "integrated")) return NOT_SUPPORTED;
   memory->total = (unsigned long long)number(gpu, "memory");
   memory->reserved = 0;
-  memory->free = free_bytes(gpu);
+  memory->free = reported_free_bytes(gpu);
   memory->used = memory->total - memory->free;
   return 0;
 }
 
-static int give_processes(const Tenant *tenants, int count, unsigned *room, ProcessInfo *list) {
+typedef int Lister(int gpu, Tenant tenants[MOST_TENANTS]);
+
+// Under MPS only the server is listed here, and its clients apart.
+static int list_computing(int gpu, Tenant tenants[MOST_TENANTS]) {
+  tenants[0] = (Tenant){(int)number(gpu, "mps"), gpu, 28 << 20};
+  return number(0, "hideProcesses") ? 0 : tenants[0].pid ? 1 : list_tenants(gpu, tenants);
+}
+
+static int list_mps_clients(int gpu, Tenant tenants[MOST_TENANTS]) {
+  return number(gpu, "mps") ? list_tenants(gpu, tenants) : 0;
+}
+
+static int list_drawing(int gpu, Tenant tenants[MOST_TENANTS]) {
+  tenants[0] = (Tenant){(int)number(gpu, "display"), gpu, 4 << 20};
+  return tenants[0].pid ? 1 : 0;
+}
+
+// Drivers 535.43 to 535.86 lengthened the record of the _v3 calls, and 535.98 dropped the calls.
+static int give_processes(int gpu, Lister *lister, int version, unsigned *room, char *list) {
+  const char *driver = setting(0, "driver");
+  long minor = version == 3 && strncmp(driver, "535.", 4) == 0 ? strtol(driver + 4, NULL, 10) : 0;
+  if (minor == 98) return FUNCTION_NOT_FOUND;
+  size_t record = minor >= 43 && minor <= 86 ? 32 : sizeof(ProcessInfo);
+  Tenant tenants[MOST_TENANTS];
+  int count = lister(gpu, tenants);
   bool fits = (unsigned)count <= *room;
   *room = (unsigned)count;
   for (int i = 0; fits && i < count; i++)
-    list[i] = (ProcessInfo){(unsigned)(tenants[i].pid + number(0, "pidOffset")),
-                            number(0, "hideProcessMemory") ? ULLONG_MAX : tenants[i].bytes};
+    *(ProcessInfo *)memset(list + i * record, 0, record) =
+        (ProcessInfo){(unsigned)(tenants[i].pid + number(0, "pidOffset")),
+                      number(0, "hideProcessMemory") ? ULLONG_MAX : tenants[i].bytes};
   return fits ? 0 : INSUFFICIENT_SIZE;
 }
 
-// Under MPS only the server is listed here, and its clients apart.
-EXPORT int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *room,
-                                                   ProcessInfo *list) {
-  ASK(handle);
-  Tenant tenants[MOST_TENANTS] = {{(int)number(gpu, "mps"), gpu, 28 << 20}};
-  int count = tenants[0].pid ? 1 : list_tenants(gpu, tenants);
-  return give_processes(tenants, number(0, "hideProcesses") ? 0 : count, room, list);
-}
-
-EXPORT int nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle handle, unsigned *room,
-                                                      ProcessInfo *list) {
-  ASK(handle);
-  Tenant tenants[MOST_TENANTS] = {0};
-  return give_processes(tenants, number(gpu, "mps") ? list_tenants(gpu, tenants) : 0, room, list);
-}
-
-EXPORT int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle handle, unsigned *room,
-                                                    ProcessInfo *list) {
-  ASK(handle);
-  Tenant display = {(int)number(gpu, "display"), gpu, 4 << 20};
-  return give_processes(&display, display.pid ? 1 : 0, room, list);
-}
+#define PROCESS_QUERY(kind, version, lister)                                                 \
+  EXPORT int nvmlDeviceGet##kind##RunningProcesses_v##version(Handle handle, unsigned *room, \
+                                                              void *list) {                  \
+    ASK(handle);                                                                             \
+    return give_processes(gpu, lister, version, room, list);                                 \
+  }
+#define PROCESS_QUERIES(kind, lister) PROCESS_QUERY(kind, 2, lister) PROCESS_QUERY(kind, 3, lister)
+PROCESS_QUERIES(Compute, list_computing)
+PROCESS_QUERIES(MPSCompute, list_mps_clients)
+PROCESS_QUERIES(Graphics, list_drawing)

@@ -176,6 +176,8 @@ const char *cudaGetErrorString(cudaError_t error) {
   case cudaErrorInvalidResourceHandle: return "invalid resource handle";
   case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
   case cudaErrorLaunchFailure: return "unspecified launch failure";
+  case cudaErrorUnsupportedPtxVersion:
+    return "the provided PTX was compiled with an unsupported toolchain";
   case cudaErrorNotSupported: return "operation not supported";
   default: return "unknown error";
   }
@@ -190,6 +192,12 @@ cudaError_t cudaDriverGetVersion(int *version) {
   LOCKED;
   *version = setting(0, "cudaVersion") ? (int)number(0, "cudaVersion") : CUDART_VERSION;
   return cudaSuccess;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  cudaDriverGetVersion(version);
+  LOCKED;
+  return number(0, "initError") == cudaErrorStubLibrary ? CUDA_ERROR_STUB_LIBRARY : CUDA_SUCCESS;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
@@ -257,6 +265,10 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
   case cudaDevAttrMaxSharedMemoryPerBlock: *value = 48 << 10; break;
   case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = 227 << 10; break;
   case cudaDevAttrL2CacheSize: *value = 50 << 20; break;
+#if CUDART_VERSION >= 12020
+  case cudaDevAttrNumaConfig: *value = setting(gpu, "numaNode") != NULL; break;
+  case cudaDevAttrNumaId: *value = (int)number(gpu, "numaNode"); break;
+#endif
 #if CUDART_VERSION >= 12030
   case cudaDevAttrMpsEnabled: *value = number(gpu, "mps") != 0; break;
 #endif

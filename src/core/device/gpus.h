@@ -36,7 +36,8 @@ typedef struct {
 typedef struct {
   bool lost;
   ComputeMode mode;
-  int mps; // whether an MPS server stands between programs and the GPU
+  int mps;         // whether an MPS server stands between programs and the GPU
+  bool integrated; // its memory is the host's, so programs that use no GPU fill it too
   double free_memory, used_memory;
   double utilization, temperature, power;
   int process_count;

@@ -83,8 +83,8 @@ static void judge_activity(const Request *request, Candidate *candidate) {
   Activity activity;
   gpu_activity(device, READ_MODE | READ_MEMORY | READ_UTILIZATION | READ_PROCESSES, &activity);
   int pid = 0, others = count_others(&activity, candidate->ours, &pid);
-  bool used_unseen =
-      !candidate->ours && activity.process_count <= 0 && activity.used_memory > TELLTALE_BYTES;
+  bool used_unseen = !candidate->ours && !activity.integrated && activity.process_count <= 0 &&
+                     activity.used_memory > TELLTALE_BYTES;
   candidate->free_memory = activity.free_memory;
   candidate->idle =
       !others && !used_unseen && (candidate->ours || activity.utilization < BUSY_PERCENT);
@@ -150,6 +150,7 @@ static Status keep_this_ranks(Survey *survey) {
     else
       pass_over(next, true);
   }
+  if (count > 1) TRY(job_check_placed(&job));
   if (count) {
     survey->candidates[0] = *usable[job.local_rank % count];
     survey->count = 1;

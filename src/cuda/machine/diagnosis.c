@@ -8,13 +8,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/base/library.h"
 #include "core/base/text.h"
 #include "core/select/job.h"
+#include "cuda/driver.h"
 #include "cuda/machine/nvml.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 #define CONTROL_FILE "/dev/nvidiactl"
+#define WSL_FILE "/dev/dxg"
+#define WSL_LIBRARIES "/usr/lib/wsl/lib"
+
+// The first driver release that runs this build's major version of CUDA.
+enum { OLDEST_DRIVER = CUDART_VERSION >= 13000 ? 580 : 525 };
 
 static bool exists(const char *path) { return access(path, F_OK) == 0; }
 
@@ -53,36 +58,65 @@ static bool in_wsl(void) {
 // Empty if the module is not loaded.
 static Text kernel_module_version(void) { return first_line("/sys/module/nvidia/version"); }
 
+static Text cuda_release(int version) {
+  return format_text("%d.%d", version / 1000, version % 1000 / 10);
+}
+
 static bool diagnose_stub(Problem *why) {
-  char path[256];
-  library_path("libcuda.so.1", "cuInit", path, sizeof path);
-  return problem_set(why, "stub-library",
-                     "Take its folder out of LD_LIBRARY_PATH: stubs are only for linking",
-                     "the toolkit's stub library %s was loaded in place of the driver", path);
+  return problem_set(
+      why, "stub-library", "Take its folder out of LD_LIBRARY_PATH: stubs are only for linking",
+      "the toolkit's stub library %s was loaded in place of the driver", driver_file().path);
 }
 
 static bool diagnose_mismatch(Problem *why) {
-  // The library's file is named for its version: libcuda.so.580.65.06.
-  char path[256];
-  library_path("libcuda.so.1", "cuInit", path, sizeof path);
-  const char *version = strstr(path, "libcuda.so.");
+  DriverFile library = driver_file();
   Text module = kernel_module_version();
-  return problem_set(why, "driver-mismatch",
-                     "Reboot if the driver has just been updated; otherwise reinstall it",
-                     "the NVIDIA driver's kernel module (%s) and its library (%s) do not match",
-                     module.text[0] ? module.text : "version unknown",
-                     version ? version + strlen("libcuda.so.") : path);
+  const char *remedy = "Reboot if the driver has just been updated; otherwise reinstall it";
+  if (strstr(library.path, "/compat"))
+    remedy = "Remove that compatibility package, or take its folder out of LD_LIBRARY_PATH and "
+             "ld.so.conf, so that the driver's own library is loaded";
+  else if (in_container())
+    remedy = "A container must use the host's library: if that file came with the image, remove "
+             "it; otherwise start the container again";
+  return problem_set(
+      why, "driver-mismatch", remedy,
+      "the NVIDIA driver's kernel module (%s) and its library (%s), %s, do not match",
+      module.text[0] ? module.text : "version unknown",
+      library.release[0] ? library.release : "version unknown", library.path);
 }
 
 static bool diagnose_old_driver(int supported, Problem *why) {
   Text version = kernel_module_version();
   nvml_driver_version(version.text, sizeof version.text);
   return problem_set(why, "old-driver", "Update the driver, or build gpu with an older toolkit",
-                     "the NVIDIA driver%s%s runs CUDA up to %d.%d, but this build uses CUDA %d.%d, "
+                     "the NVIDIA driver%s%s runs CUDA up to %s, but this build uses CUDA %s, "
                      "which needs driver %d or later",
-                     version.text[0] ? " " : "", version.text, supported / 1000,
-                     supported % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10,
-                     OLDEST_DRIVER);
+                     version.text[0] ? " " : "", version.text, cuda_release(supported).text,
+                     cuda_release(CUDART_VERSION).text, OLDEST_DRIVER);
+}
+
+// Windows supplies the library there. One from a Linux driver package cannot reach the GPU.
+static bool diagnose_wsl_library(const DriverFile *library, Problem *why) {
+  return problem_set(why, "wsl-library",
+                     "Remove any NVIDIA driver packages from Linux, and put " WSL_LIBRARIES
+                     " first in LD_LIBRARY_PATH. If it is empty, install the driver in Windows",
+                     "under WSL only the libcuda.so.1 in " WSL_LIBRARIES
+                     " works, but %s was loaded",
+                     library->path[0] ? library->path : "none");
+}
+
+// The file is still there, but the container's device cgroup no longer admits it.
+static bool container_lost_gpus(void) {
+  if (!in_container() || !exists(CONTROL_FILE)) return false;
+  return access(CONTROL_FILE, R_OK | W_OK) == 0 ? nvml_start() == NVML_UNKNOWN : errno == EPERM;
+}
+
+static bool diagnose_container_loss(Problem *why) {
+  return problem_set(why, "container-lost-gpu",
+                     "Restart the container. To keep its GPUs, pass them through CDI (--device "
+                     "nvidia.com/gpu=all), or name each /dev/nvidia* file with --device",
+                     "this container has lost its access to the GPUs, as happens after systemctl "
+                     "daemon-reload on the host");
 }
 
 static bool diagnose_fence(const char *fence, cudaError_t error, int gpus, Problem *why) {
@@ -98,14 +132,20 @@ static bool diagnose_fence(const char *fence, cudaError_t error, int gpus, Probl
                      fence, gpus ? format_text(" (it has %d)", gpus).text : "");
 }
 
+static const char *how_to_ask_for_gpus(const char *launcher) {
+  if (strcmp(launcher, "Flux") == 0) return "Ask Flux for GPUs, with --gpus-per-node=N";
+  if (strcmp(launcher, "jsrun") == 0) return "Ask jsrun for GPUs, with --gpu_per_rs N";
+  // Not --gpus-per-task, which hides the ranks' GPUs from each other, and so breaks NCCL.
+  if (strcmp(launcher, "Slurm") == 0 || getenv("SLURM_JOB_ID"))
+    return "Ask Slurm for GPUs, with --gpus-per-node=N or --gres=gpu:N";
+  return "Do not set CUDA_VISIBLE_DEVICES for each rank: gpu.use(\"rank\") shares out the GPUs, "
+         "however many ranks there are";
+}
+
 static bool diagnose_rank(const Job *job, const char *fence, Problem *why) {
-  bool slurm = strcmp(job->name, "Slurm") == 0 || getenv("SLURM_JOB_ID");
   Text evidence = {"no GPU is open to it"};
   if (fence) evidence = format_text("its CUDA_VISIBLE_DEVICES is \"%.100s\"", fence);
-  return problem_set(why, "rank-without-gpu",
-                     slurm ? "Ask Slurm for GPUs, with --gpus-per-task=1 or --gres=gpu:N"
-                           : "Do not set CUDA_VISIBLE_DEVICES for each rank: gpu.use(\"rank\") "
-                             "shares out the GPUs, however many ranks there are",
+  return problem_set(why, "rank-without-gpu", how_to_ask_for_gpus(job->name),
                      "this process, local rank %d under %s, was given no GPU: %s", job->local_rank,
                      job->name, evidence.text);
 }
@@ -113,13 +153,17 @@ static bool diagnose_rank(const Job *job, const char *fence, Problem *why) {
 // There is no driver library, or no device file for it to open.
 static bool diagnose_no_driver(bool has_library, Problem *why) {
   bool has_module = kernel_module_version().text[0];
-  if (in_wsl() && !(in_container() && !exists("/dev/dxg")))
+  if (in_wsl() && !(in_container() && !exists(WSL_FILE)))
     return problem_set(why, "wsl-without-gpu",
                        "Use WSL 2, and install the NVIDIA driver in Windows, not in Linux",
                        "Windows has not passed a GPU to this WSL system");
   if (!has_module && !has_nvidia_card() && !in_wsl() && (exists(PCI_DEVICES) || !in_container()))
     return problem_set(why, "no-hardware", "Run on a machine that has one",
                        "this machine has no NVIDIA GPU");
+  if (in_container() && !has_library && nvml_start() == 0)
+    return problem_set(why, "container-without-gpu",
+                       "Start it with \"compute\" in NVIDIA_DRIVER_CAPABILITIES",
+                       "this container was given nvidia-smi's library, but not libcuda.so.1");
   if (in_container())
     return problem_set(why, "container-without-gpu",
                        "Start it with docker run --gpus all, podman run --device "
@@ -168,6 +212,12 @@ static bool diagnose_none_shown(cudaError_t error, Problem *why) {
     return problem_set(why, "mig-without-instance",
                        "Create one with nvidia-smi mig -cgi PROFILE -C, or turn MIG off",
                        "MIG is on, but no instance is open to this process");
+  if (in_wsl())
+    return problem_set(why, "wsl-without-gpu",
+                       "Update the NVIDIA driver in Windows, run wsl --update and wsl --shutdown, "
+                       "and check that " WSL_LIBRARIES "/nvidia-smi shows the GPU",
+                       "CUDA finds no GPU under WSL: %s (error %d)", cudaGetErrorString(error),
+                       error);
   return problem_set(why, "driver-failure", "See what nvidia-smi and dmesg say",
                      "the NVIDIA driver shows no GPU: %s (error %d)", cudaGetErrorString(error),
                      error);
@@ -185,17 +235,25 @@ bool diagnose_no_gpu(cudaError_t error, Problem *why) {
   cudaDriverGetVersion(&supported);
   cudaGetLastError();
   if (error == cudaErrorStubLibrary) return diagnose_stub(why);
+  DriverFile library = driver_file();
+  bool finds_none = error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver;
+  if (finds_none && in_wsl() && exists(WSL_FILE) && (library.release[0] || !library.path[0]))
+    return diagnose_wsl_library(&library, why);
   if (error == cudaErrorSystemDriverMismatch || error == cudaErrorCompatNotSupportedOnDevice ||
       nvml_start() == NVML_VERSION_MISMATCH)
     return diagnose_mismatch(why);
   if (error == cudaErrorInsufficientDriver)
     return supported ? diagnose_old_driver(supported, why) : diagnose_no_driver(false, why);
+  if (container_lost_gpus()) return diagnose_container_loss(why);
   const char *file = forbidden_device_file();
   if (file)
-    return problem_set(why, "permissions",
-                       "Join the group that owns it (ls -l /dev/nvidia*), and log in again",
-                       "this user may not open %s", file);
-  if (!exists(CONTROL_FILE) && !exists("/dev/dxg")) return diagnose_no_driver(true, why);
+    return problem_set(
+        why, "permissions",
+        in_container() ? "Restart the container if it had the GPUs before. If not, start it with "
+                         "--group-add and the group that owns the file (Podman: keep-groups)"
+                       : "Join the group that owns it (ls -l /dev/nvidia*), and log in again",
+        "this user may not open %s", file);
+  if (!exists(CONTROL_FILE) && !exists(WSL_FILE)) return diagnose_no_driver(true, why);
   if (error == cudaErrorInitializationError)
     return problem_set(why, "fork",
                        "Fork before anything uses CUDA, or start a new program; if nothing forked, "
@@ -230,7 +288,31 @@ bool diagnose_hidden(const Device *device, Problem *why) {
                      "%s was listed, but CUDA does not show it to this process", device->label);
 }
 
+bool diagnose_no_code(const Device *device, Problem *why) {
+  const Identity *gpu = &device->identity;
+  const char *remedy = "Build gpu again on this machine, or add the card to CUDA_ARCH";
+  if (CUDART_VERSION >= 13000 && gpu->capability < 75)
+    remedy = "CUDA 13 dropped such cards: build gpu on this machine with a CUDA 12 toolkit";
+  if (gpu->capability < 50) remedy = "Use a card of compute capability 5.0 (Maxwell) or later";
+  return problem_set(why, "unsupported", remedy,
+                     "%s (%s) has compute capability %d.%d, and this build has code only for %s",
+                     device->label, gpu->name, gpu->capability / 10, gpu->capability % 10,
+                     CUDA_TARGETS);
+}
+
+bool diagnose_new_ptx(const Device *device, Problem *why) {
+  const Identity *gpu = &device->identity;
+  return problem_set(
+      why, "old-driver",
+      "Build gpu again on this machine, add the card to CUDA_ARCH, or update the driver",
+      "this build has only PTX for %s (compute capability %d.%d), and a driver for "
+      "CUDA %s cannot compile the PTX of CUDA %s",
+      device->label, gpu->capability / 10, gpu->capability % 10,
+      cuda_release(driver_cuda_version()).text, cuda_release(CUDART_VERSION).text);
+}
+
 bool diagnose_start(const Device *device, cudaError_t error, Problem *why) {
+  if (container_lost_gpus()) return diagnose_container_loss(why);
   Activity activity;
   gpu_activity(device, READ_MODE | READ_PROCESSES, &activity);
   if (!gpu_admits(device, &activity, error == cudaErrorDevicesUnavailable, why)) return false;

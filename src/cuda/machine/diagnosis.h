@@ -5,12 +5,11 @@
 
 #include "core/device/gpus.h"
 
-// The first driver release that runs this build's major version of CUDA.
-enum { OLDEST_DRIVER = CUDART_VERSION >= 13000 ? 580 : 525 };
-
 // Each fills `why` and returns false.
 bool diagnose_no_gpu(cudaError_t error, Problem *why);
 bool diagnose_fork(Problem *why);
 bool diagnose_lost(const Device *device, Problem *why);
 bool diagnose_hidden(const Device *device, Problem *why); // NVML lists it, and CUDA does not
+bool diagnose_no_code(const Device *device, Problem *why);
+bool diagnose_new_ptx(const Device *device, Problem *why); // too new for the driver
 bool diagnose_start(const Device *device, cudaError_t error, Problem *why);

@@ -8,6 +8,7 @@
 #include "core/select/claim.h"
 #include "cuda/driver.h"
 #include "cuda/machine/diagnosis.h"
+#include "cuda/machine/host_memory.h"
 #include "cuda/machine/nvml.h"
 #include "cuda/runtime.h"
 
@@ -85,13 +86,20 @@ static void ask_cuda(void) {
   visible.asked = true;
 }
 
-// NVML's list is the right one unless MIG is on. It is not trusted with a driver that looks too
-// old, since CUDA may be using a compatibility package, or may see nothing.
+// NVML works without CUDA's half of the driver, which may be missing, too old, a stub, or from
+// another release. Only CUDA can then say whether it sees anything.
+static bool driver_looks_sound(void) {
+  if (driver_cuda_version() / 1000 < CUDART_VERSION / 1000) return false;
+  char release[80];
+  DriverFile file = driver_file();
+  return !file.release[0] || !nvml_driver_version(release, sizeof release) ||
+         strcmp(release, file.release) == 0;
+}
+
+// NVML's list is the right one unless MIG is on.
 static int list_by_nvml(Identity gpus[MAX_GPUS]) {
-  char version[80];
   int count = nvml_list(gpus), working = 0;
-  if (nvml_driver_version(version, sizeof version) && strtol(version, NULL, 10) < OLDEST_DRIVER)
-    return 0;
+  if (!count || !driver_looks_sound()) return 0;
   for (int i = 0; i < count; i++) {
     if (gpus[i].mig) return 0;
     working += !gpus[i].lost;
@@ -122,7 +130,10 @@ static void list(void) {
   listed_count = fenced ? 0 : list_by_nvml(gpus);
   listing = listed_count ? LISTED_BY_NVML : LISTED_BY_CUDA;
   if (listing == LISTED_BY_CUDA) listed_count = list_by_cuda(gpus, fenced);
-  for (int i = 0; i < listed_count; i++) device_define_gpu(i + 1, &cuda_backend, &gpus[i]);
+  for (int i = 0; i < listed_count; i++) {
+    if (is_integrated(&gpus[i])) gpus[i].total_memory = host_capacity().total;
+    device_define_gpu(i + 1, &cuda_backend, &gpus[i]);
+  }
 }
 
 int gpus_count(Problem *why) {
@@ -158,6 +169,14 @@ int cuda_known_ordinal(const Device *device) {
   for (int ordinal = 0; ordinal < visible.count; ordinal++)
     if (strcmp(visible.gpus[ordinal].uuid + 4, device->identity.uuid + 4) == 0) return ordinal;
   return -1;
+}
+
+int cuda_known_attribute(const Device *device, enum cudaDeviceAttr name, int otherwise) {
+  int ordinal = cuda_known_ordinal(device), value;
+  if (ordinal < 0) return otherwise;
+  if (cudaDeviceGetAttribute(&value, name, ordinal) == cudaSuccess) return value;
+  cudaGetLastError();
+  return otherwise;
 }
 
 bool gpu_is_started(const Device *device) { return started[device->index] && !forked_after_start; }

@@ -1,6 +1,8 @@
 // Which GPUs this process may use, and what CUDA calls them.
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include "core/device/gpus.h"
 
 // Initialises the driver, creates no context, and says why if the device cannot be used.
@@ -14,6 +16,9 @@ Status cuda_explain_start(const Device *device, int error);
 
 // CUDA's number for the device if the driver has been initialised and shows it, and otherwise -1.
 int cuda_known_ordinal(const Device *device);
+
+// What CUDA says of such a device, if it has an answer.
+int cuda_known_attribute(const Device *device, enum cudaDeviceAttr name, int otherwise);
 
 // Whether the driver has been initialised and shows GPUs, but not this one.
 bool cuda_hides(const Device *device);

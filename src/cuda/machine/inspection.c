@@ -4,19 +4,13 @@
 
 #include "core/base/library.h"
 #include "core/base/text.h"
+#include "cuda/driver.h"
 #include "cuda/machine/diagnosis.h"
 #include "cuda/machine/discovery.h"
+#include "cuda/machine/host_memory.h"
 #include "cuda/machine/nvml.h"
 #include "cuda/modules.h"
 #include "cuda/ops/matmul/blas.h"
-
-static int attribute(const Device *device, enum cudaDeviceAttr name, int otherwise) {
-  int ordinal = cuda_known_ordinal(device), value;
-  if (ordinal < 0) return otherwise;
-  if (cudaDeviceGetAttribute(&value, name, ordinal) == cudaSuccess) return value;
-  cudaGetLastError();
-  return otherwise;
-}
 
 // Single-precision cores, or 0 for a design that is not known.
 static int cores_per_multiprocessor(int capability) {
@@ -30,47 +24,64 @@ void gpu_specification(const Device *device, Specification *specification) {
   if (!device->identity.lost) nvml_specification(&device->identity, &found);
   int cores = cores_per_multiprocessor(device->identity.capability);
   found.multiprocessors =
-      attribute(device, cudaDevAttrMultiProcessorCount, cores ? found.cores / cores : 0);
+      cuda_known_attribute(device, cudaDevAttrMultiProcessorCount, cores ? found.cores / cores : 0);
   if (!found.cores) found.cores = found.multiprocessors * cores;
-  if (!found.clock_mhz) found.clock_mhz = attribute(device, cudaDevAttrClockRate, 0) / 1000;
+  if (!found.clock_mhz)
+    found.clock_mhz = cuda_known_attribute(device, cudaDevAttrClockRate, 0) / 1000;
   if (!found.memory_clock_mhz)
-    found.memory_clock_mhz = attribute(device, cudaDevAttrMemoryClockRate, 0) / 1000;
-  if (!found.bus_bits) found.bus_bits = attribute(device, cudaDevAttrGlobalMemoryBusWidth, 0);
+    found.memory_clock_mhz = cuda_known_attribute(device, cudaDevAttrMemoryClockRate, 0) / 1000;
+  if (!found.bus_bits)
+    found.bus_bits = cuda_known_attribute(device, cudaDevAttrGlobalMemoryBusWidth, 0);
   *specification = found;
+}
+
+static void count_page_cache_as_free(const Device *device, Activity *activity) {
+  if (activity->integrated) {
+    activity->free_memory = 0;
+    activity->used_memory = (double)device->identity.total_memory;
+  }
+  if (activity->free_memory == UNKNOWN) return;
+  double total = activity->free_memory + activity->used_memory;
+  activity->free_memory =
+      (double)free_with_page_cache(device, (size_t)activity->free_memory, (size_t)total);
+  activity->used_memory = total - activity->free_memory;
 }
 
 void gpu_activity(const Device *device, unsigned parts, Activity *activity) {
   activity->lost = device->identity.lost;
+  activity->integrated = is_integrated(&device->identity);
   activity->mode = MODE_UNKNOWN;
   activity->mps = activity->process_count = UNKNOWN;
   activity->free_memory = activity->used_memory = UNKNOWN;
   activity->utilization = activity->temperature = activity->power = UNKNOWN;
   if (activity->lost) return;
   nvml_activity(&device->identity, parts, activity);
+  if (parts & READ_MEMORY) count_page_cache_as_free(device, activity);
   if (parts & READ_MODE && activity->mode == MODE_UNKNOWN) {
-    int mode = attribute(device, cudaDevAttrComputeMode, UNKNOWN);
+    int mode = cuda_known_attribute(device, cudaDevAttrComputeMode, UNKNOWN);
     if (mode != UNKNOWN)
       activity->mode = mode == cudaComputeModeDefault ? MODE_DEFAULT : MODE_EXCLUSIVE;
     if (mode == cudaComputeModeProhibited) activity->mode = MODE_PROHIBITED;
   }
 #if CUDART_VERSION >= 12030
   if (parts & READ_PROCESSES && activity->mps != true)
-    activity->mps = attribute(device, cudaDevAttrMpsEnabled, activity->mps);
+    activity->mps = cuda_known_attribute(device, cudaDevAttrMpsEnabled, activity->mps);
 #endif
+}
+
+// A driver runs the machine code of later toolkits of its major version, but not their PTX. CUDA
+// 12.6 still wrote that of 12.5.
+static bool driver_reads_ptx(void) {
+  return driver_cuda_version() >= (CUDART_VERSION == 12060 ? 12050 : CUDART_VERSION);
 }
 
 bool gpu_is_supported(const Device *device, Problem *why) {
   const Identity *gpu = &device->identity;
   if (gpu->lost) return diagnose_lost(device, why);
   if (cuda_hides(device)) return diagnose_hidden(device, why);
-  if (!gpu->capability || cuda_code_for(gpu->capability) != CODE_NONE) return true;
-  bool dropped = CUDART_VERSION >= 13000 && gpu->capability < 75;
-  return problem_set(why, "unsupported",
-                     dropped ? "CUDA 13 dropped such cards: build gpu with a CUDA 12 toolkit"
-                             : "Build gpu again on this machine, or add the card to CUDA_ARCH",
-                     "%s (%s) has compute capability %d.%d, and this build has code only for %s",
-                     device->label, gpu->name, gpu->capability / 10, gpu->capability % 10,
-                     CUDA_TARGETS);
+  Code code = gpu->capability ? cuda_code_for(gpu->capability) : CODE_MACHINE;
+  if (code == CODE_NONE) return diagnose_no_code(device, why);
+  return code == CODE_MACHINE || driver_reads_ptx() || diagnose_new_ptx(device, why);
 }
 
 bool gpu_admits(const Device *device, const Activity *activity, int others, Problem *why) {

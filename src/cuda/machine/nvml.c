@@ -18,6 +18,8 @@ typedef struct {
   unsigned version;
   unsigned long long total, reserved, free, used;
 } MemoryInfo;
+// Of the _v2 calls. The _v3 ones take a longer record in drivers 535.43 to 535.86, and 535.98 has
+// none of them.
 typedef struct {
   unsigned pid;
   unsigned long long memory;
@@ -25,7 +27,7 @@ typedef struct {
 } ProcessInfo;
 typedef int (*ProcessQuery)(Handle, unsigned *, ProcessInfo *);
 
-enum { GPU_IS_LOST = 15, CLOCK_SM = 1, CLOCK_MEMORY = 2, SENSOR_DIE = 0 };
+enum { NOT_FOUND = 6, GPU_IS_LOST = 15, CLOCK_SM = 1, CLOCK_MEMORY = 2, SENSOR_DIE = 0 };
 
 #define FUNCTIONS(X)                                                           \
   X(Init_v2, void)                                                             \
@@ -35,6 +37,9 @@ enum { GPU_IS_LOST = 15, CLOCK_SM = 1, CLOCK_MEMORY = 2, SENSOR_DIE = 0 };
   X(DeviceGetHandleByIndex_v2, unsigned, Handle *)                             \
   X(DeviceGetHandleByUUID, const char *, Handle *)                             \
   X(DeviceGetDeviceHandleFromMigDeviceHandle, Handle, Handle *)                \
+  X(DeviceGetMaxMigDeviceCount, Handle, unsigned *)                            \
+  X(DeviceGetMigDeviceHandleByIndex, Handle, unsigned, Handle *)               \
+  X(DeviceGetNumaNodeId, Handle, unsigned *)                                   \
   X(DeviceGetIndex, Handle, unsigned *)                                        \
   X(DeviceGetUUID, Handle, char *, unsigned)                                   \
   X(DeviceGetName, Handle, char *, unsigned)                                   \
@@ -50,9 +55,9 @@ enum { GPU_IS_LOST = 15, CLOCK_SM = 1, CLOCK_MEMORY = 2, SENSOR_DIE = 0 };
   X(DeviceGetUtilizationRates, Handle, unsigned *)                             \
   X(DeviceGetTemperature, Handle, int, unsigned *)                             \
   X(DeviceGetPowerUsage, Handle, unsigned *)                                   \
-  X(DeviceGetComputeRunningProcesses_v3, Handle, unsigned *, ProcessInfo *)    \
-  X(DeviceGetMPSComputeRunningProcesses_v3, Handle, unsigned *, ProcessInfo *) \
-  X(DeviceGetGraphicsRunningProcesses_v3, Handle, unsigned *, ProcessInfo *)
+  X(DeviceGetComputeRunningProcesses_v2, Handle, unsigned *, ProcessInfo *)    \
+  X(DeviceGetMPSComputeRunningProcesses_v2, Handle, unsigned *, ProcessInfo *) \
+  X(DeviceGetGraphicsRunningProcesses_v2, Handle, unsigned *, ProcessInfo *)
 
 #define POINTER(name, ...) int (*name)(__VA_ARGS__);
 static struct {
@@ -124,9 +129,41 @@ int nvml_list(Identity gpus[MAX_GPUS]) {
   return count;
 }
 
-static int find(const char *uuid, Handle *handle) {
-  int error = nvml_start();
-  return error ? error : CALL(DeviceGetHandleByUUID, uuid, handle);
+static bool has_uuid(Handle handle, const char *uuid) {
+  char found[UUID_SIZE];
+  return KNOWS(DeviceGetUUID, handle, found, sizeof found) && strcmp(found, uuid) == 0;
+}
+
+static bool find_on_card(Handle card, const char *uuid, Handle *handle) {
+  if (has_uuid(*handle = card, uuid)) return true;
+  unsigned places;
+  if (!KNOWS(DeviceGetMaxMigDeviceCount, card, &places)) return false;
+  for (unsigned place = 0; place < places; place++)
+    if (KNOWS(DeviceGetMigDeviceHandleByIndex, card, place, handle) && has_uuid(*handle, uuid))
+      return true;
+  return false;
+}
+
+// NVML's own search fails if any GPU is lost or lacks power, so then each card is asked in turn.
+static bool find(const char *uuid, Handle *handle) {
+  if (nvml_start() != 0) return false;
+  int error = CALL(DeviceGetHandleByUUID, uuid, handle);
+  unsigned total;
+  if (!error || error == NOT_FOUND || !KNOWS(DeviceGetCount_v2, &total)) return !error;
+  for (unsigned index = 0; index < total; index++) {
+    Handle card;
+    if (KNOWS(DeviceGetHandleByIndex_v2, index, &card) && find_on_card(card, uuid, handle))
+      return true;
+  }
+  return false;
+}
+
+static bool is_lost(const Identity *gpu) {
+  Handle card;
+  char uuid[UUID_SIZE];
+  if (!gpu->smi_row || nvml_start() != 0) return false;
+  int error = CALL(DeviceGetHandleByIndex_v2, (unsigned)gpu->smi_row - 1, &card);
+  return (error ? error : CALL(DeviceGetUUID, card, uuid, sizeof uuid)) == GPU_IS_LOST;
 }
 
 // The card itself: for a MIG instance, the GPU that it is a part of.
@@ -137,10 +174,10 @@ static Handle card_of(const Identity *gpu, Handle handle) {
 
 void nvml_identify(Identity *gpu) {
   Handle handle;
-  if (find(gpu->uuid, &handle) != 0) {
+  if (!find(gpu->uuid, &handle)) {
     char instance[UUID_SIZE];
     snprintf(instance, sizeof instance, "MIG-%.36s", gpu->uuid + 4);
-    if (find(instance, &handle) != 0) return;
+    if (!find(instance, &handle)) return;
     memcpy(gpu->uuid, instance, sizeof instance);
     gpu->mig = true;
   }
@@ -154,7 +191,7 @@ void nvml_specification(const Identity *gpu, Specification *specification) {
   static const char *const modes[] = {"none", "passthrough", "vgpu", "host", "host"};
   Handle handle;
   unsigned value;
-  if (find(gpu->uuid, &handle) != 0) return;
+  if (!find(gpu->uuid, &handle)) return;
   Handle card = card_of(gpu, handle);
   if (KNOWS(DeviceGetVirtualizationMode, card, &value) && value < sizeof modes / sizeof *modes)
     specification->virtualization = modes[value];
@@ -164,6 +201,13 @@ void nvml_specification(const Identity *gpu, Specification *specification) {
   if (gpu->mig) return;
   if (KNOWS(DeviceGetNumGpuCores, handle, &value)) specification->cores = (int)value;
   if (KNOWS(DeviceGetMemoryBusWidth, handle, &value)) specification->bus_bits = (int)value;
+}
+
+int nvml_numa_node(const Identity *gpu) {
+  Handle handle;
+  unsigned node;
+  return find(gpu->uuid, &handle) && KNOWS(DeviceGetNumaNodeId, handle, &node) ? (int)node
+                                                                               : UNKNOWN;
 }
 
 static bool is_listed(const Activity *activity, int count, unsigned pid) {
@@ -188,7 +232,7 @@ static int add_processes(ProcessQuery query, Handle handle, bool service, Activi
 }
 
 static void read_processes(Handle handle, Activity *activity) {
-  if (add_processes(nvml.DeviceGetComputeRunningProcesses_v3, handle, false, activity) == UNKNOWN)
+  if (add_processes(nvml.DeviceGetComputeRunningProcesses_v2, handle, false, activity) == UNKNOWN)
     return;
   activity->mps = false;
   for (int i = 0; i < activity->process_count; i++) {
@@ -197,23 +241,24 @@ static void read_processes(Handle handle, Activity *activity) {
     if (gpu_process_name(process->pid, name, sizeof name) && strstr(name, "nvidia-cuda-mps-server"))
       activity->mps = process->service = true;
   }
-  if (add_processes(nvml.DeviceGetMPSComputeRunningProcesses_v3, handle, false, activity) > 0)
+  if (add_processes(nvml.DeviceGetMPSComputeRunningProcesses_v2, handle, false, activity) > 0)
     activity->mps = true;
-  add_processes(nvml.DeviceGetGraphicsRunningProcesses_v3, handle, true, activity);
+  add_processes(nvml.DeviceGetGraphicsRunningProcesses_v2, handle, true, activity);
 }
 
 void nvml_activity(const Identity *gpu, unsigned parts, Activity *activity) {
   static const ComputeMode modes[] = {MODE_DEFAULT, MODE_EXCLUSIVE, MODE_PROHIBITED,
                                       MODE_EXCLUSIVE};
   Handle handle;
-  int error = find(gpu->uuid, &handle);
-  if (error == GPU_IS_LOST) activity->lost = true;
-  if (error) return;
+  if (!find(gpu->uuid, &handle)) {
+    activity->lost = is_lost(gpu);
+    return;
+  }
   Handle card = card_of(gpu, handle);
   unsigned value, rates[2];
   MemoryInfo memory;
   if (parts & READ_MODE) {
-    error = CALL(DeviceGetComputeMode, card, &value);
+    int error = CALL(DeviceGetComputeMode, card, &value);
     if (error == GPU_IS_LOST) activity->lost = true;
     if (!error && value < sizeof modes / sizeof *modes) activity->mode = modes[value];
   }
