@@ -99,10 +99,19 @@ simulator.describe("a failing driver call", function()
     assert.is_true(#messages < calls / 2)
   end)
 
+  it("is known for fatal when cuBLAS is the first to meet it", function()
+    local message = simulator.machine():call(function(gpu, probe)
+      local a = gpu.empty(512, 512, { dtype = "float64" })
+      probe.failCall(1, 700, "cublasLtMatmul")
+      return select(2, pcall(gpu.mm, a, a))
+    end)
+    assert.matches("must restart", message)
+  end)
+
   it(
     "says that the process must restart after a fatal fault, and leaves the CPU working",
     function()
-      for nth = 30, 120, 15 do
+      for nth = 32, 122, 15 do
         local _, messages = check(ILLEGAL_ADDRESS, nth)
         assert.matches("must restart", messages[1])
       end

@@ -23,7 +23,9 @@ static Status select_gpu(Device *device) {
 
 static Status run(const Operation *operation, const Launch *launch, const void *plan) {
   CUDA_ENTER(launch->device);
-  return operation->run(launch, plan);
+  Status status = operation->run(launch, plan);
+  if (status == STATUS_FAILED) TRY(cuda_check_fatal(launch->device));
+  return status;
 }
 
 static Status measure_capacity(Device *device, Capacity *capacity) {

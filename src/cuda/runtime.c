@@ -35,6 +35,14 @@ Status cuda_check(const Device *device, cudaError_t error, const char *doing) {
               "%s failed while %s: %s", device->label, doing, cudaGetErrorString(error));
 }
 
+Status cuda_check_fatal(const Device *device) {
+  size_t free, total;
+  cudaError_t error =
+      cudaMemGetInfo(&free, &total); // unlike a query of a stream, safe in a capture
+  cudaGetLastError();
+  return is_fatal(error) ? cuda_check(device, error, "running") : STATUS_OK;
+}
+
 static Status read_attribute(const Device *device, int ordinal, enum cudaDeviceAttr attribute,
                              int *value) {
   return cuda_check(device, cudaDeviceGetAttribute(value, attribute, ordinal), "starting");

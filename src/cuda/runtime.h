@@ -24,6 +24,9 @@ const CudaDevice *cuda_device(const Device *device);
 // Turns an error into a status. `doing` completes "GPU 1 failed while …".
 Status cuda_check(const Device *device, cudaError_t error, const char *doing);
 
+// Fails if the current device has had a fatal fault, which libraries report as an ordinary error.
+Status cuda_check_fatal(const Device *device);
+
 // Starts the device if need be and makes it current. `previous` receives the context to go back
 // to: NULL if the thread had none, so that going back never starts an unused GPU.
 Status cuda_enter(const Device *device, CUcontext *previous);
