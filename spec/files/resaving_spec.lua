@@ -141,6 +141,16 @@ support.each_device("saving what was loaded", function()
     assert.equal(t7.vector(1, "torch.Byte", 1, "d"), saved("b.t7", load("a.t7", bytes).b))
   end)
 
+  it("keeps the storage that empty tensors share", function()
+    local function empty(name, number)
+      return t7.string(name) .. t7.object(number, "torch.CharTensor") .. t7.ints(0) .. t7.longs(2)
+    end
+    for _, elements in ipairs { "", "abc" } do
+      local storage = t7.object(3, "torch.CharStorage") .. t7.longs(#elements) .. elements
+      keeps("a.t7", t7.ints(3, 1, 2) .. empty("a", 2) .. storage .. empty("b", 4) .. t7.ints(4, 3))
+    end
+  end)
+
   it("keeps objects, with their versions, and functions", function()
     local fields = t7.ints(3, 2, 1) .. t7.string "itself" .. t7.ints(4, 1)
     for _, version in ipairs { t7.text "V 1", t7.text "V 4", t7.text "V 1.5", "" } do

@@ -83,7 +83,9 @@ local function options_to_save(path, value, given)
   for key in pairs(types) do
     if is_back or key == "metadata" then options[key] = source.options[key] end
   end
-  for key, option in pairs(given --[[@as table]]) do
+  for key, option in
+    pairs(given --[[@as table]])
+  do
     local expected = key == "format" and "string" or types[key]
     if not expected then
       local own = next(types)

@@ -11,6 +11,7 @@
 ---@field is_cuda boolean?
 ---@field is_storage boolean?
 ---@field whole gpu.T7Whole?
+---@field spare { storage: gpu.Tensor, offset: integer }? what an empty one would grow into
 --- Of an object from a .t7:
 ---@field is_object boolean?
 ---@field version string?

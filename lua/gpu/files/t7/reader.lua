@@ -137,14 +137,14 @@ function Reader:tensor(tensor, encoding, depth)
     strides[d] = self:count(self.long, "a tensor's stride")
   end
   local offset, vector = self:number(self.long), self:value(depth)
+  local storage, last = self.storage_of[vector], offset + 0.0
+  local has_storage = storage and storage.encoding == encoding
   if rank == 0 or checks.sizes(sizes, "a tensor") == 0 then
     tensor:resize(sizes)
+    if has_storage then origins[tensor].spare = { storage = vector, offset = offset } end
     return
   end
-  local storage, last = self.storage_of[vector], offset + 0.0
-  if not storage or storage.encoding ~= encoding then
-    fail "a tensor has no storage of its own type"
-  end
+  if not has_storage then fail "a tensor has no storage of its own type" end
   for d = 1, rank do
     last = last + (sizes[d] - 1.0) * strides[d]
   end

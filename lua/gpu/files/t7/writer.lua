@@ -42,6 +42,18 @@ local function typed_origin(value)
   return is_typed and type(rawget(value, "__typename")) == "string" and origin or nil
 end
 
+---@param vector gpu.Tensor
+---@return boolean # whether it can be written as a storage
+local function is_whole(vector) return vector:numel() == 0 or vector:isSetTo(vector:storage()) end
+
+--- The storage that a tensor was loaded over, if it is still empty and that is still whole.
+---@param tensor gpu.Tensor
+---@return { storage: gpu.Tensor, offset: integer }?
+local function spare_of(tensor)
+  local spare = tensor:nElement() == 0 and origins[tensor] and origins[tensor].spare
+  return spare and not spare.storage:isFreed() and is_whole(spare.storage) and spare or nil
+end
+
 --- The tensors of one storage and dtype, and how they are written.
 ---@class gpu.T7Group
 ---@field tensors gpu.Tensor[]
@@ -79,10 +91,15 @@ end
 function Writer:survey_tensor(tensor, depth)
   if tensor:isFreed() then fail("%s is a tensor that has been freed", self:place(depth)) end
   if self.group_of[tensor] then return end
+  local spare = spare_of(tensor)
+  if spare then
+    self:survey_tensor(spare.storage, depth)
+    self.group_of[tensor] = self.group_of[spare.storage]
+    return
+  end
   local key = tensor:nElement() == 0 and tensor
     or ("%.0f %s"):format(tensor:storageId(), tensor:dtype())
-  local is_storage = origins[tensor] and origins[tensor].is_storage
-  if is_storage and key ~= tensor and not tensor:isSetTo(tensor:storage()) then
+  if origins[tensor] and origins[tensor].is_storage and not is_whole(tensor) then
     local problem = "%s was loaded as a storage, and is no longer all of one. Save a clone of it"
     fail(problem, self:place(depth))
   end
@@ -106,8 +123,8 @@ function Writer:obstacle(value)
     if self.reading ~= origin.reading then return "another function comes from another load" end
     if type(value.upvalues) ~= "table" then return "it has lost its upvalues" end
   elseif origin.layout == "state" then
-    local is_whole = type(value.state) == "string" and #value.state == format.GENERATOR_BYTES
-    if not is_whole then return "its state is not a generator's" end
+    local is_state = type(value.state) == "string" and #value.state == format.GENERATOR_BYTES
+    if not is_state then return "its state is not a generator's" end
   end
   local only = origin.code and "upvalues" or origin.layout
   for _, key in ipairs(only and self.keys[value] or {}) do
@@ -246,9 +263,10 @@ function Writer:tensor(tensor)
   if not self:introduce_object(tensor, class, "1") then return end
   self:int(tensor:dim())
   self:longs(unpack(tensor:size()))
+  local spare, offset = spare_of(tensor), plan and plan.offsets[tensor]
   self:longs(unpack(plan and plan.strides[tensor] or tensor:stride()))
-  self:longs(plan and plan.offsets[tensor] or 1)
-  if not plan then return self:int(TAGS.NIL) end
+  self:longs(offset or spare and spare.offset or 1)
+  if not (offset or spare) then return self:int(TAGS.NIL) end
   self:storage(group)
 end
 
