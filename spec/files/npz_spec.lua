@@ -11,7 +11,16 @@ files.with_libarchive(support.each_device, ".npz", function(device)
 
   it("keeps every dtype, odd names and views, stored or deflated", function()
     local tensors = files.saved_tensors()
-    for _, name in ipairs { "", "é/𝄞 模型", "../a\\b", "x.npy", "folder/", "line\n" } do
+    for _, name in ipairs {
+      "",
+      "é/𝄞 模型",
+      "é",
+      "e\204\129",
+      "../a\\b",
+      "x.npy",
+      "folder/",
+      "line\n",
+    } do
       tensors[name] = tensors.int32:t()
     end
     for _, compress in ipairs { false, true } do

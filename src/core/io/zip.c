@@ -1,6 +1,7 @@
 #include "core/io/zip.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,6 +34,7 @@ enum { BLOCK_BYTES = 1 << 16 };
   X(int, free, Archive *)                                 \
   X(int, errno, Archive *)                                \
   X(const char *, error_string, Archive *)                \
+  X(int64_t, filter_bytes, Archive *, int)                \
   X(const char *, format_name, Archive *)                 \
   X(Entry *, entry_new, void)                             \
   X(void, entry_free, Entry *)                            \
@@ -64,6 +66,7 @@ static Status failure(const Zip *zip, const char *action) {
 
 void zip_close(Zip *zip) {
   if (zip->archive) archive_free(zip->archive);
+  free(zip->header);
   *zip = (Zip){0};
 }
 
@@ -72,16 +75,43 @@ Status zip_open(Zip *zip, FILE *stream) {
   zip_close(zip);
   zip->archive = archive_read_new();
   if (!zip->archive) return NO_HOST_MEMORY();
-  lseek(fileno(stream), 0, SEEK_SET);
+  zip->descriptor = fileno(stream);
+  lseek(zip->descriptor, 0, SEEK_SET);
   // Only the directory at the end has every size, and shows that no member is missing.
   if (archive_read_support_format_zip_seekable(zip->archive) != ARCHIVE_OK)
     return failure(zip, "unzip it");
-  if (archive_read_open_fd(zip->archive, fileno(stream), BLOCK_BYTES) == ARCHIVE_OK)
+  if (archive_read_open_fd(zip->archive, zip->descriptor, BLOCK_BYTES) == ARCHIVE_OK)
     return STATUS_OK;
   return archive_errno(zip->archive) == EILSEQ
              ? INVALID(
                    "the file is truncated, or no zip archive: it lacks the directory at the end")
              : failure(zip, "unzip it");
+}
+
+static int number_at(const char *bytes) { return (uint8_t)bytes[0] | (uint8_t)bytes[1] << 8; }
+
+// libarchive composes the accents of a UTF-8 name, which to NumPy makes another name. The true one
+// is in the header that ends where the member's data starts.
+static Status restore_name(Zip *zip, const char **name) {
+  enum { FLAGS = 6, NAME_LENGTH = 26, EXTRA_LENGTH = 28, NAME = 30, IS_UTF8 = 1 << 11 };
+  int64_t end = archive_filter_bytes(zip->archive, 0), length = 3 * (int64_t)strlen(*name) + 1024;
+  if (length > end) length = end;
+  free(zip->header);
+  zip->header = malloc(length + 1);
+  if (!zip->header) return NO_HOST_MEMORY();
+  if (pread(zip->descriptor, zip->header, length, end - length) != length)
+    return FAIL(STATUS_FAILED, "cannot read the name of a member");
+  for (int64_t start = length - NAME; start >= 0; start--) {
+    char *header = zip->header + start;
+    int name_end = NAME + number_at(header + NAME_LENGTH);
+    if (memcmp(header, "PK\3\4", 4) == 0 && number_at(header + FLAGS) & IS_UTF8 &&
+        start + name_end + number_at(header + EXTRA_LENGTH) == length) {
+      header[name_end] = '\0';
+      *name = header + NAME;
+      break;
+    }
+  }
+  return STATUS_OK;
 }
 
 Status zip_next(Zip *zip, ZipMember *member) {
@@ -95,7 +125,7 @@ Status zip_next(Zip *zip, ZipMember *member) {
   member->name = archive_entry_pathname(entry);
   member->compressed = !strstr(archive_format_name(zip->archive), "uncompressed");
   zip->size = archive_entry_size(entry);
-  return STATUS_OK;
+  return restore_name(zip, &member->name);
 }
 
 Status zip_read(Zip *zip, void *target, size_t bytes) {

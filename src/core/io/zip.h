@@ -10,6 +10,8 @@
 typedef struct {
   struct archive *archive; // NULL while closed
   int64_t position, size;  // in the member at hand, unpacked
+  int descriptor;          // of an archive being read
+  char *header;            // holds the name of the member at hand
 } Zip;
 
 typedef struct {
