@@ -61,6 +61,8 @@ template <typename To, typename From> __device__ To convert(From element) {
       // The hardware's conversions saturate, but there is none to 8 bits.
       if constexpr (sizeof(To) == 1) value = value < 0 ? 0 : value > 255 ? 255 : value;
       return static_cast<To>(value);
+    } else if constexpr (sizeof(To) == 2 && is_integer<From> && sizeof(From) == 8) {
+      return static_cast<To>(ROUNDED_TO_ODD(static_cast<int64_t>(value)));
     } else if constexpr (sizeof(To) == 2 && is_integer<From> && sizeof(From) > 1) {
       return static_cast<To>(static_cast<double>(value));
     } else if constexpr (sizeof(To) == 2 && is_integer<From>) {

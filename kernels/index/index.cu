@@ -1,8 +1,8 @@
 // Gathering and scattering, a thread for each element of the walk. Of the threads whose indices are
 // equal, one alone writes: the last to scatter, and the first to add.
 #include "kernels/common/element.cuh"
+#include "kernels/common/fault.cuh"
 #include "kernels/common/walk.cuh"
-#include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
 
 namespace {
@@ -57,7 +57,7 @@ struct Line {
 
   __device__ bool check_range() const {
     bool in_range = index >= 1 && index <= job.size;
-    if (!in_range) raise_fault(job.fault, index, job.size);
+    if (!in_range) raise_fault(job.fault, FAULT_INDEX, index, job.size);
     return in_range;
   }
 
@@ -107,10 +107,10 @@ __global__ void __launch_bounds__(WALK_THREADS)
   if (walk_item() >= job.count) return;
   Line line(job);
   bool in_range = line.check_range();
-  int64_t to = line.index - 1, from = line.position;
+  int64_t indexed = in_range ? line.index - 1 : 0, to = indexed, from = line.position;
   if (job.op == INDEX_GATHER) {
     to = line.position;
-    from = line.index - 1;
+    from = indexed;
   } else if (!in_range || (Scatters && !line.is_last())) {
     return;
   } else if (Scatters && job.origin) {
@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(WALK_THREADS) add_in_order(const __grid_consta
   if (!line.check_range() || !line.is_first()) return;
 
   Unit total = line.target<Unit>(line.index - 1);
-  Compute<T> sum[Lanes];
+  std::conditional_t<is_integer<T>, unsigned, Compute<T>> sum[Lanes];
   for (int i = 0; i < Lanes; i++) sum[i] = convert<Compute<T>>(total.lane[i]);
   auto add = [&](Unit term) {
     for (int i = 0; i < Lanes; i++) sum[i] += convert<Compute<T>>(term.lane[i]);

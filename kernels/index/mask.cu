@@ -1,7 +1,7 @@
 // Masks, a warp for each span. A vote tells each lane how many marks lie before its own.
 #include "kernels/common/element.cuh"
+#include "kernels/common/fault.cuh"
 #include "kernels/common/walk.cuh"
-#include "kernels/index/fault.cuh"
 #include "kernels/index/launchers.h"
 
 namespace {
@@ -55,7 +55,7 @@ template <typename Bits>
 __global__ void __launch_bounds__(WALK_THREADS) move_marked(const MaskPlan plan, Fault *fault) {
   int64_t total = plan.totals[(plan.count - 1) / MASK_SPAN];
   if (total > plan.packed_count) {
-    if (walk_item() == 0) raise_fault(fault, total, plan.packed_count);
+    if (walk_item() == 0) raise_fault(fault, FAULT_INDEX, total, plan.packed_count);
     return;
   }
   auto *elements = static_cast<Bits *>(plan.elements), *packed = static_cast<Bits *>(plan.packed);

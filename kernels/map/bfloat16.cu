@@ -1,3 +1,3 @@
 #include "kernels/map/map.cuh"
 
-template cudaError_t launch_map_of<__nv_bfloat16>(const MapPlan &, cudaStream_t);
+template cudaError_t launch_map_of<__nv_bfloat16>(const MapPlan &, Fault *, cudaStream_t);

@@ -4,6 +4,7 @@
 
 #include "core/plans/map.h"
 #include "kernels/common/element.cuh"
+#include "kernels/common/fault.cuh"
 #include "kernels/common/retry.h"
 #include "kernels/common/walk.cuh"
 
@@ -35,9 +36,10 @@ template <typename T> struct MapOperands {
   void *result;
   const T *input[MAP_INPUTS]; // NULL for a constant
   Compute<T> constant[MAP_INPUTS], scale;
+  Fault *fault;
 
-  explicit MapOperands(const MapPlan &plan)
-      : result(plan.walk.data[0]), scale(scalar_as<Compute<T>>(plan.scale)) {
+  MapOperands(const MapPlan &plan, Fault *fault_)
+      : result(plan.walk.data[0]), scale(scalar_as<Compute<T>>(plan.scale)), fault(fault_) {
     for (int i = 0; i < MAP_INPUTS; i++) {
       input[i] = static_cast<const T *>(plan.walk.data[i + 1]);
       constant[i] = scalar_as<Compute<T>>(plan.constant[i]);
@@ -88,6 +90,8 @@ __global__ void __launch_bounds__(WALK_THREADS)
       x[i] = operands.input[i]
                  ? convert<V>(rows.repeats[i] ? loaded[i].lane[0] : loaded[i].lane[lane])
                  : operands.constant[i];
+    if (is_integer<T> && divides_by_zero(Op, x[0], x[1], x[2]))
+      raise_fault(operands.fault, FAULT_DIVISION);
     out.lane[lane] = convert<Result>(Formula<Op>::apply(x[0], x[1], x[2], operands.scale));
   }
   *reinterpret_cast<Pack<Result, lanes> *>(static_cast<Result *>(operands.result) +
@@ -128,6 +132,8 @@ __global__ void __launch_bounds__(WALK_THREADS)
 #pragma unroll
   for (int nth = 0; nth < STRIDED_PER_THREAD; nth++) {
     if (target[nth] < 0) break;
+    if (is_integer<T> && divides_by_zero(op, x[nth][0], x[nth][1], x[nth][2]))
+      raise_fault(operands.fault, FAULT_DIVISION);
     V value = apply_any(op, x[nth][0], x[nth][1], x[nth][2], operands.scale);
     if (compares)
       static_cast<uint8_t *>(operands.result)[target[nth]] = value != 0;
@@ -163,13 +169,14 @@ cudaError_t launch_packs(const MapOperands<T> &operands, const PackedRows &rows,
     return cudaErrorInvalidValue;
 }
 
-template <typename T> cudaError_t launch_map_of(const MapPlan &plan, cudaStream_t stream) {
+template <typename T>
+cudaError_t launch_map_of(const MapPlan &plan, Fault *fault, cudaStream_t stream) {
 #define PACKS_LAUNCHER(name, signature, domain, real, integer) launch_packs<MAP_##name, T>,
   static constexpr decltype(&launch_packs<MAP_fill, T>) launchers[] = {MAP_OPS(PACKS_LAUNCHER)};
 #define COMPARES(name, signature, domain, real, integer) domain == MAP_COMPARISON,
   static constexpr bool compares[] = {MAP_OPS(COMPARES)};
 
-  MapOperands<T> operands(plan);
+  MapOperands<T> operands(plan, fault);
   PackedRows rows;
   int64_t done = 0, count = plan.walk.count;
   if (describe_packs<T>(plan, rows)) {

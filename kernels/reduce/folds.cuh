@@ -15,7 +15,7 @@ template <typename V>
 constexpr V LOWEST = is_integer<V> ? LOWEST_FINITE<V> : -std::numeric_limits<V>::infinity();
 
 template <typename V> struct SumFold {
-  using State = Widest<V>;
+  using State = std::conditional_t<is_integer<V>, uint64_t, double>; // which wraps
   Recipe recipe;
 
   __device__ State empty() const { return 0; }
@@ -29,7 +29,7 @@ template <typename V> struct SumFold {
     sum += term;
   }
   __device__ State merge(State a, State b) const { return a + b; }
-  __device__ State value(State sum) const { return sum; }
+  __device__ Widest<V> value(State sum) const { return static_cast<Widest<V>>(sum); }
 };
 
 template <typename V, bool = is_integer<V>> struct ProductFold {

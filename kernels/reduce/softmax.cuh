@@ -15,39 +15,44 @@ template <typename T> __device__ Compute<T> exp_for(Compute<T> x) {
     return outlined_exp(x);
 }
 
-// The sum of exp(x - pivot).
+// The sum of exp(x - pivot) is 1 + rest. The pivot is an element, and its own term is kept apart,
+// since that would swamp what the logarithm of a dominant element consists of.
 template <typename V> struct Exponentials {
   V pivot;
-  double sum;
+  double rest;
 };
 
 template <typename V> struct ExponentialsFold {
   using State = Exponentials<V>;
 
-  static __device__ double sum_about(State state, V pivot) {
-    return state.sum * exp_for<V>(state.pivot - pivot);
-  }
-
   // The pivot is finite, so that -∞ adds 0 and not NaN.
-  __device__ State empty() const { return {LOWEST_FINITE<V>, 0}; }
+  __device__ State empty() const { return {LOWEST_FINITE<V>, -1}; }
   __device__ State merge(State a, State b) const {
     State high = a.pivot > b.pivot ? a : b, low = a.pivot > b.pivot ? b : a;
-    return {high.pivot, high.sum + sum_about(low, high.pivot)};
+    double factor = exp_for<V>(low.pivot - high.pivot);
+    return {high.pivot, high.rest + low.rest * factor + factor};
   }
   __device__ void value(State) const {}
 };
 
 // The pivot follows the maximum only in strides, since each move rounds the whole sum.
 template <typename V, typename T, int Count>
-__device__ void add_pack(const ExponentialsFold<V> &folder, Exponentials<V> &state,
+__device__ void add_pack(const ExponentialsFold<V> &, Exponentials<V> &state,
                          Loaded<T, Count> loaded, int) {
   V largest = loaded[0], sum = 0;
 #pragma unroll
   for (int lane = 1; lane < Count; lane++) largest = fmax(largest, loaded[lane]);
-  if (largest - state.pivot > 1) state = {largest, folder.sum_about(state, largest)};
+  bool awaits_pivot = largest - state.pivot > 1;
+  if (awaits_pivot) state = {largest, (1 + state.rest) * exp_for<V>(state.pivot - largest)};
 #pragma unroll
-  for (int lane = 0; lane < Count; lane++) sum += exp_for<T>(loaded[lane] - state.pivot);
-  state.sum += sum;
+  for (int lane = 0; lane < Count; lane++) {
+    V shifted = loaded[lane] - state.pivot, term = exp_for<T>(shifted);
+    if (awaits_pivot && shifted == 0)
+      awaits_pivot = false;
+    else
+      sum += term;
+  }
+  state.rest += sum;
 }
 
 template <typename T>
@@ -63,7 +68,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
                               ? merge_stored(folder, group, partials + part.line * gridDim.y,
                                              part.exists ? gridDim.y : 0, true)
                               : group.merge(folder, fold_share<T>(folder, work, group, part), true);
-  V sum = static_cast<V>(total.sum), normalizer = logarithm ? log(sum) : 1 / sum;
+  V rest = static_cast<V>(total.rest), normalizer = logarithm ? log1p(rest) : 1 / (1 + rest);
 
   const T *x = part.elements<T>(work, LINE_INPUT);
   T *y = part.elements<T>(work, LINE_RESULT);
@@ -86,9 +91,12 @@ template <typename V> struct Largest {
   __device__ V merge(V a, V b) const { return fmax(a, b); }
 };
 
-template <typename V> struct Total {
-  __device__ V empty() const { return 0; }
-  __device__ V merge(V a, V b) const { return a + b; }
+// A sum of exp(x - largest), with the terms that are 1 kept apart.
+template <typename V> struct Terms {
+  V ones, rest;
+
+  __device__ Terms empty() const { return {}; }
+  __device__ Terms merge(Terms a, Terms b) const { return {a.ones + b.ones, a.rest + b.rest}; }
 };
 
 // Each member holds `Held` elements, which it loads `Count` at a time, and perhaps one more from
@@ -120,24 +128,29 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
   }
   largest = group.merge(Largest<V>{}, largest, true);
 
-  // Leaves in `value` what the result is a linear function of, and returns its term of the sum.
-  auto shift = [=](V &value) {
+  // Leaves in `value` what the result is a linear function of, and adds its term to the sum.
+  Terms<V> sum = {};
+  auto shift = [&](V &value) {
     V shifted = value - largest, power = exp_for<T>(shifted);
     value = logarithm ? shifted : power;
-    return power;
+    if (shifted == 0)
+      sum.ones += 1;
+    else
+      sum.rest += power;
   };
-  V sum = has_stray ? shift(stray) : 0;
+  if (has_stray) shift(stray);
 #pragma unroll
   for (int n = 0; n < loads; n++) {
     if (first + n * stride >= end) break;
 #pragma unroll
-    for (V &value : held[n]) sum += shift(value);
+    for (V &value : held[n]) shift(value);
   }
-  sum = group.merge(Total<V>{}, sum, true);
+  sum = group.merge(Terms<V>{}, sum, true);
   if (!part.exists) return;
 
   T *y = part.elements<T>(work, LINE_RESULT);
-  V factor = logarithm ? 1 : 1 / sum, addend = logarithm ? -log(sum) : 0;
+  V factor = logarithm ? 1 : 1 / (sum.ones + sum.rest);
+  V addend = logarithm ? -log1p(sum.ones - 1 + sum.rest) : 0;
   if (has_stray) y[stray_at] = convert<T>(stray * factor + addend);
 #pragma unroll
   for (int n = 0; n < loads; n++) {

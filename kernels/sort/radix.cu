@@ -45,9 +45,13 @@ __global__ void __launch_bounds__(WALK_THREADS)
   int64_t out = walk_item();
   if (out >= batch.rows * batch.kept) return;
   int64_t row = static_cast<uint32_t>(out) / static_cast<uint32_t>(batch.kept),
-          at = row * batch.length + batch.first + (out - row * batch.kept),
-          position = positions[at];
-  batch.indices[out] = position - row * batch.length + 1;
+          start = row * batch.length, place = batch.first + (out - row * batch.kept);
+  if (batch.format.nan_wins) {
+    Bits first = static_cast<const Bits *>(batch.source)[positions[start]];
+    place = sorted_place(&batch.format, sort_key(&batch.format, first), place);
+  }
+  int64_t at = start + place, position = positions[at];
+  batch.indices[out] = position - start + 1;
   if (!batch.values) return;
   uint64_t element;
   if (!whole_keys || !element_of_key(&batch.format, whole_keys[at], &element))

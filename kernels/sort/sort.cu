@@ -23,9 +23,13 @@ __device__ EntryOf<Bits> entry_of(const SortPlan &plan, Bits element, uint32_t p
   return {static_cast<KeyOf<Bits>>(sort_key(&plan.format, element)), position};
 }
 
+// The row starts at `start` in the tile.
 template <typename Bits>
-__device__ void emit(const SortPlan &plan, int64_t row, int place, uint32_t position) {
+__device__ void emit(const SortPlan &plan, int64_t row, int place, const TileOf<Bits> &tile,
+                     int start = 0) {
   if (place < plan.first || place >= plan.first + plan.kept) return;
+  uint32_t position =
+      tile.get(start + sorted_place(&plan.format, tile.get(start).key, place)).position;
   int64_t out = row * plan.kept + place - plan.first;
   plan.indices[out] = int64_t{position} + 1;
   if (plan.values) static_cast<Bits *>(plan.values)[out] = element_at<Bits>(plan, row, position);
@@ -50,7 +54,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
 #pragma unroll 4
   for (int at = threadIdx.x; at < count; at += TILE_THREADS) {
     int64_t row = first_row + (at >> run_bits);
-    if (row < plan.rows) emit<Bits>(plan, row, at & in_run, tile.get(at).position);
+    if (row < plan.rows) emit<Bits>(plan, row, at & in_run, tile, at & ~in_run);
   }
 }
 
@@ -101,7 +105,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
     if (parts > 1)
       candidates[int64_t{blockIdx.x} * wanted + place] = tile.get(place);
     else
-      emit<Bits>(plan, row, place, tile.get(place).position);
+      emit<Bits>(plan, row, place, tile);
   }
 }
 
@@ -113,7 +117,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
   keep_least(tile, wanted, row * parts * wanted, (row + 1) * parts * wanted,
              [&](int64_t at) { return candidates[at]; });
   for (int place = threadIdx.x; place < wanted; place += TILE_THREADS)
-    emit<Bits>(plan, row, place, tile.get(place).position);
+    emit<Bits>(plan, row, place, tile);
 }
 
 template <typename Bits> struct Sorter {

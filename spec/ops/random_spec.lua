@@ -69,6 +69,39 @@ support.each_device("random numbers", function(device)
     same(0.5, (statistics(gpu.empty(COUNT):cauchy(3, 2):csub(3):abs():lt(2))), 0.01)
   end)
 
+  -- Seed 9's first 2^22 words include one whose top 24 bits are 0.
+  it("are right where 24 random bits are too few", function()
+    local x = gpu.empty(2 ^ 22)
+    local function drawn(name, ...)
+      gpu.manualSeed(9)
+      return x[name](x, ...)
+    end
+    same(0, drawn("uniform"):min())
+    same(0, drawn("bernoulli", 1e-12):sum())
+    same(0, drawn("bernoulli", gpu.tensor { 1e-12 }):sum())
+    assert.is_true(drawn("exponential"):min() > 0)
+  end)
+
+  it("stay above 0 where the distribution does", function()
+    for _, dtype in ipairs(support.floats) do
+      local x = gpu.empty(1000, { dtype = dtype })
+      assert.is_true(x:exponential(1e300):min() > 0)
+      assert.is_true(x:logNormal(-800, 1):min() > 0)
+    end
+  end)
+
+  it("give one mask in every dtype, and NaN for a chance of NaN", function()
+    local expected = gpu.empty(1001):bernoulli(0.3)
+    for _, dtype in ipairs(support.dtypes) do
+      for _, chance in ipairs { 0.3, gpu.tensor({ 0.3 }, { dtype = "float64" }) } do
+        gpu.manualSeed(7)
+        same(expected, gpu.empty(1001, { dtype = dtype }):bernoulli(chance))
+      end
+    end
+    local chances = gpu.tensor { 0, 1, 0 / 0 }
+    same({ 0, 1, 0 / 0 }, chances:bernoulli(chances))
+  end)
+
   it("never reach the upper bound, even in 16 bits", function()
     for _, dtype in ipairs { "float16", "bfloat16" } do
       local _, _, lowest, highest = statistics(gpu.rand(COUNT, { dtype = dtype }))
@@ -143,5 +176,40 @@ support.each_device("random numbers", function(device)
     fails(function() gpu.manualSeed(1.5) end, "whole number")
     fails(function() gpu.setRNGState "philox4x32-10 7" end, "gpu.getRNGState")
     same({ 0, 0 }, tensor)
+  end)
+end)
+
+describe("unseeded random numbers", function()
+  -- How many different lines two forked children and their parent print.
+  local function count_distinct(before)
+    local output = support.run_lua(before .. [[
+      local ffi = require "ffi"
+      ffi.cdef "int fork(void); int wait(int *);"
+      local function show() print(gpu.rand(1, { dtype = "float64" })[1]) io.flush() end
+      for _ = 1, 2 do
+        if ffi.C.fork() == 0 then os.exit(show() or 0) end
+        ffi.C.wait(nil)
+      end
+      show()
+    ]], gpu.device "cpu")
+    local a, b, c = output:match "^([%d.e-]+)\n([%d.e-]+)\n([%d.e-]+)\n$"
+    assert(a, output)
+    return 1 + (b ~= a and 1 or 0) + (c ~= a and c ~= b and 1 or 0)
+  end
+
+  it("differ between forked processes, unless a seed was given", function()
+    if not jit then return pending "forking needs LuaJIT's FFI" end
+    for _, before in ipairs { "", "gpu.rand(1) ", "gpu.seed() " } do
+      assert.equal(3, count_distinct(before), before)
+    end
+    assert.equal(1, count_distinct "gpu.manualSeed(1) ")
+    assert.equal(1, count_distinct "gpu.setRNGState 'philox4x32-10 7 1' ")
+  end)
+end)
+
+support.each_gpu("unseeded random numbers", function(device)
+  it("differ from the CPU's", function()
+    local source = "print(gpu.rand(4):cpu():equal(gpu.rand(4, { device = 'cpu' })))"
+    assert.equal("false\n", (support.run_lua(source, device)))
   end)
 end)

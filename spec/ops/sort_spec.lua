@@ -66,7 +66,8 @@ local function check(random, sizes, dimension, dtype)
   if size == 0 or descending then return end
   local k, middle = random(1, size), math.ceil(size / 2)
   expect(k, k, tensor:kthvalue(k, dimension))
-  expect(middle, middle, tensor:median(dimension))
+  local numbers = gpu.where(tensor:eq(tensor), tensor, 0)
+  checker(numbers, dimension)(middle, middle, numbers:median(dimension))
 end
 
 support.each_device("sorting", function(device)

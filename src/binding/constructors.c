@@ -1,4 +1,5 @@
 // Constructors that take sizes or bounds. Each also fills a tensor that is given first.
+#include <float.h>
 #include <math.h>
 
 #include "binding/arguments.h"
@@ -62,6 +63,21 @@ static Scalar check_finite(lua_State *L, int index, const char *what) {
   return number;
 }
 
+static bool is_int64(Scalar number) { return (double)number.integer == number.real; }
+
+// The whole steps from the start to the end. An end that is missed only because 0.1 and its like
+// have been rounded counts as reached.
+static double count_steps(Scalar start, Scalar end, Scalar step) {
+  if (is_int64(start) && is_int64(end) && is_int64(step) && step.integer != 0) {
+    __int128 span = (__int128)end.integer - start.integer, steps = span / step.integer;
+    return (double)(steps - (span % step.integer != 0 && (span < 0) != (step.integer < 0)));
+  }
+  const double most_doubt = 0.01;
+  double steps = (end.real - start.real) / step.real;
+  double doubt = 4 * DBL_EPSILON * (fabs(start.real) + fabs(end.real)) / fabs(step.real);
+  return floor(steps + fmin(doubt, most_doubt));
+}
+
 static int range(lua_State *L) {
   Placement placement = take_placement(L, DTYPE_FLOAT32);
   int first = placement.first;
@@ -69,9 +85,7 @@ static int range(lua_State *L) {
   Scalar start = check_finite(L, first, "the start"), end = check_finite(L, first + 1, "the end");
   Scalar step = lua_isnoneornil(L, first + 2) ? scalar_from_integer(1)
                                               : check_finite(L, first + 2, "the step");
-  bool exact = lua_isinteger(L, first) && lua_isinteger(L, first + 1); // also beyond 2^53
-  double span = exact ? (double)((__int128)end.integer - start.integer) : end.real - start.real;
-  double count = floor(span / step.real + 1);
+  double count = count_steps(start, end, step) + 1;
   if (!(count >= 0 && count <= (double)MAX_ELEMENTS))
     raise_error(L, "steps of %s do not lead from %s to %s%s", number_text(step.real).text,
                 number_text(start.real).text, number_text(end.real).text,
@@ -83,7 +97,7 @@ static int range(lua_State *L) {
         L, scalar_check(scalar_from_real(start.real + (count - 1) * step.real), placement.dtype));
   }
   Tensor *tensor = push_placed(L, &placement, &(Shape){1, {(int64_t)count}});
-  RUN(L, tensor_generate(tensor, GENERATE_SEQUENCE, start, step));
+  RUN(L, tensor_range(tensor, start, step, end.real));
   return 1;
 }
 

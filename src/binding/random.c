@@ -106,15 +106,17 @@ static int manual_seed(lua_State *L) {
 
 static int fresh_seed(lua_State *L) {
   check_no_more(L, 0);
-  uint64_t seed = unpredictable_seed();
-  session_seed(session_to_seed(L), seed);
-  push_integer(L, (int64_t)seed);
+  push_integer(L, (int64_t)session_seed_unpredictably(session_to_seed(L)));
   return 1;
 }
 
-static Generator *generator_at(lua_State *L, int index) {
+static Device *last_device(lua_State *L, int index) {
   check_no_more(L, index);
-  return &session_of(L)->generators[device_or_selected(L, index)->index];
+  return device_or_selected(L, index);
+}
+
+static Generator *generator_at(lua_State *L, int index) {
+  return session_generator(session_of(L), last_device(L, index));
 }
 
 static int initial_seed(lua_State *L) {
@@ -144,8 +146,8 @@ static int set_state(lua_State *L) {
   }
   if (strcmp(text, state_text(generator).text) != 0)
     raise_expected(L, 1, "the state", "one that gpu.getRNGState gave");
-  session_to_seed(L);
-  *generator_at(L, 2) = generator;
+  Session *session = session_to_seed(L);
+  session->random[last_device(L, 2)->index] = (RandomState){generator, .given = true};
   return 0;
 }
 

@@ -79,6 +79,7 @@ static int median(lua_State *L) {
   if (call.kept == 0) raise_error(L, "dimension %d has no elements", call.dimension + 1);
   call.first = (call.kept - 1) / 2;
   call.kept = 1;
+  call.nan_wins = true;
   return push_sorted(L, &match, &call);
 }
 

@@ -22,7 +22,7 @@ static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
     for (int64_t i = 0; i < distinct.size[last]; i++) {
       int64_t index = index_at(plan, row.offset[AT_INDEX] + i * distinct.stride[AT_INDEX][last]);
       if (index >= 1 && index <= plan->size) continue;
-      if (!fault->raised) *fault = (Fault){index, plan->size, true};
+      if (!fault->raised) *fault = (Fault){index, plan->size, FAULT_INDEX};
       return false;
     }
   } while (next_row(&row, &distinct));
@@ -109,4 +109,4 @@ static Status run_index(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_index = {run_index, .checks_indices = true};
+const Operation cpu_index = {run_index, .may_fault = any_plan};

@@ -3,6 +3,7 @@
 #include <tgmath.h>
 
 #include "core/plans/map.h"
+#include "cpu/divisors.h"
 #include "cpu/operations.h"
 #include "cpu/rows.h"
 
@@ -55,7 +56,7 @@ static void map_chunk(const MapPlan *plan, const Row *row, int64_t start, int co
   for (int i = 0; i < MAX_OPERANDS; i++) {
     data[i] = &chunks[i];
     if (!walk->data[i]) continue;
-    Dtype dtype = i == 0 ? plan->result_dtype : plan->dtype;
+    Dtype dtype = i == 0 ? plan->result_dtype : map_input_dtype(plan, i - 1);
     int64_t stride = walk->stride[i][last];
     void *first = (char *)walk->data[i] + (row->offset[i] + start * stride) * dtype_size(dtype);
     if (dtype == working && stride == 1)
@@ -71,8 +72,8 @@ static void map_chunk(const MapPlan *plan, const Row *row, int64_t start, int co
 }
 
 static Status map(const Launch *launch, const void *untyped) {
-  (void)launch;
   const MapPlan *plan = untyped;
+  if (launch->fault && !divisors_are_sound(plan, launch->fault)) return STATUS_OK;
   const Walk *walk = &plan->walk;
   Dtype working = compute_dtype(plan->dtype);
   int64_t length = walk->size[walk->rank - 1];
@@ -91,4 +92,4 @@ static Status map(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_map = {map};
+const Operation cpu_map = {map, .may_fault = map_may_fault};

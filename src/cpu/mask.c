@@ -32,7 +32,7 @@ static Status mask(const Launch *launch, const void *untyped) {
   }
   int64_t total = plan->totals[(plan->count - 1) / MASK_SPAN];
   if (total > plan->packed_count) {
-    *launch->fault = (Fault){total, plan->packed_count, true};
+    *launch->fault = (Fault){total, plan->packed_count, FAULT_INDEX};
     return STATUS_OK;
   }
   size_t size = dtype_size(plan->dtype);
@@ -42,4 +42,4 @@ static Status mask(const Launch *launch, const void *untyped) {
   return STATUS_OK;
 }
 
-const Operation cpu_mask = {mask, .checks_indices = true};
+const Operation cpu_mask = {mask, .may_fault = any_plan};

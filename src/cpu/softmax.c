@@ -6,25 +6,32 @@
 #include "cpu/operations.h"
 #include "cpu/tiles.h"
 
-// The sum of exp(x - largest) over a line's chunks so far.
+// The sum of exp(x - largest) over a line's chunks so far is ones + rest. The terms that are 1 are
+// kept apart, since they would swamp what the logarithm of a dominant element consists of.
 typedef struct {
-  double largest, sum;
+  double largest, ones, rest;
 } Exponentials;
 
 static void add_chunk(Exponentials *total, double *x, int count) {
   double largest = total->largest;
   for (int i = 0; i < count; i++) largest = x[i] > largest ? x[i] : largest;
-  for (int i = 0; i < count; i++) x[i] = exp(x[i] - largest);
-  total->sum = total->sum * exp(total->largest - largest) + sum_of_reals(x, count);
-  total->largest = largest;
+  if (largest > total->largest)
+    *total =
+        (Exponentials){largest, 0, (total->ones + total->rest) * exp(total->largest - largest)};
+  for (int i = 0; i < count; i++) {
+    double shifted = x[i] - largest;
+    total->ones += shifted == 0;
+    x[i] = shifted == 0 ? 0 : exp(shifted);
+  }
+  total->rest += sum_of_reals(x, count);
 }
 
 static void normalize_chunk(Exponentials total, bool logarithm, double *x, int count) {
   if (logarithm) {
-    double log_sum = log(total.sum);
+    double log_sum = log1p(total.ones - 1 + total.rest);
     for (int i = 0; i < count; i++) x[i] = x[i] - total.largest - log_sum;
   } else {
-    for (int i = 0; i < count; i++) x[i] = exp(x[i] - total.largest) / total.sum;
+    for (int i = 0; i < count; i++) x[i] = exp(x[i] - total.largest) / (total.ones + total.rest);
   }
 }
 

@@ -71,7 +71,7 @@ static Status sort(const Launch *launch, const void *untyped) {
     const char *row = (const char *)plan->source + r * plan->length * size;
     const Entry *sorted = (inserts(plan) ? insertion_sort : radix_sort)(plan, row, launch->scratch);
     for (int64_t i = 0, out = r * plan->kept; i < plan->kept; i++, out++) {
-      int64_t position = sorted[plan->first + i].position;
+      int64_t position = sorted[sorted_place(&plan->format, sorted->key, plan->first + i)].position;
       plan->indices[out] = position + 1;
       if (plan->values) memcpy((char *)plan->values + out * size, row + position * size, size);
     }

@@ -35,7 +35,9 @@ function statistics.mode(...)
   -- Number the runs of equal elements, count each, and find where the longest ends.
   local sorted, origins = tensor:sort(dimension)
   local starts = int64_zeros(tensor:size(), tensor):fill(1)
-  local changes = sorted:narrow(dimension, 2, size - 1):ne(sorted:narrow(dimension, 1, size - 1))
+  local earlier = sorted:narrow(dimension, 1, size - 1)
+  -- NaNs come last, and make one run.
+  local changes = sorted:narrow(dimension, 2, size - 1):ne(earlier):cmul(earlier:eq(earlier))
   starts:narrow(dimension, 2, size - 1):copy(changes)
   local runs = gpu.cumsum(starts, dimension)
   local lengths = starts:zero():scatterAdd(dimension, runs, starts.new(1):fill(1))

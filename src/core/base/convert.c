@@ -59,7 +59,7 @@ static void narrow_integers(Dtype dtype, void *to, int64_t stride, const int64_t
     NARROW(FLOAT32, float, from[i])
     NARROW(FLOAT64, double, from[i])
     NARROW(FLOAT16, uint16_t, store_float16(narrow_for_16_bits((double)from[i])))
-    NARROW(BFLOAT16, uint16_t, store_bfloat16(narrow_for_16_bits((double)from[i])))
+    NARROW(BFLOAT16, uint16_t, store_bfloat16(narrow_for_16_bits(ROUNDED_TO_ODD(from[i]))))
     NARROW(INT64, int64_t, from[i])
     NARROW(INT32, int32_t, from[i])
     NARROW(UINT8, uint8_t, from[i])
@@ -115,7 +115,9 @@ Scalar scalar_load(Dtype dtype, const void *element) {
 }
 
 void scalar_store(Dtype dtype, void *element, Scalar scalar) {
-  if (dtype_is_float(dtype))
+  // Here `real` may have been rounded once already.
+  bool is_large_integer = fabs(scalar.real) >= 0x1p53 && fabs(scalar.real) < 0x1p63;
+  if (dtype_is_float(dtype) && !is_large_integer)
     narrow_reals(dtype, element, 1, &scalar.real, 1);
   else
     narrow_integers(dtype, element, 1, &scalar.integer, 1);

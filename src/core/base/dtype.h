@@ -33,6 +33,12 @@ static inline size_t dtype_size(Dtype dtype) {
   return sizes[dtype];
 }
 
+// An int64 as a double, rounded to odd, so that rounding again gives what one rounding would have.
+#define ROUNDED_TO_ODD(integer)                                           \
+  ((double)(((uint64_t)(integer) + (1ULL << 53)) >> 54 && (integer)&0x7ff \
+                ? ((integer) & ~0x7ffLL) | 0x800                          \
+                : (integer)))
+
 // A number in both forms, since neither holds all of the other's values. Floating dtypes read
 // `real`, integer dtypes `integer`.
 typedef struct {

@@ -27,7 +27,7 @@ typedef struct {
   void *stream;
   void *scratch; // 256-byte aligned, undefined contents, this operation's alone
   const Preparation *preparation;
-  Fault *fault;   // only for an operation that `checks_indices`
+  Fault *fault;   // only for an operation that `may_fault`
   bool recording; // into a graph: nothing runs yet, and nothing may wait
 } Launch;
 
@@ -36,9 +36,11 @@ typedef struct {
   Status (*run)(const Launch *launch, const void *plan);
   // May be NULL. STATUS_DECLINED asks the core to compose the work from other operations.
   Status (*prepare)(const Device *device, const void *plan, Preparation *preparation);
-  bool scratch_is_optional; // it can be prepared `without_scratch`
-  bool checks_indices;
+  bool scratch_is_optional;            // it can be prepared `without_scratch`
+  bool (*may_fault)(const void *plan); // NULL if it never does
 } Operation;
+
+static inline bool any_plan(const void *plan) { return plan != NULL; }
 
 typedef struct {
   size_t reserved; // held by this process, in use or cached

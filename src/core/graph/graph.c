@@ -148,7 +148,7 @@ Status graph_replay(Graph *graph) {
     if (graph->accesses[i].memory->abandoned)
       return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
 
-  Generator *generator = &place->session->generators[place->device->index];
+  Generator *generator = session_generator(place->session, place->device);
   if (graph->generator) TRY(memory_write(graph->generator, 0, generator, sizeof *generator));
   TRY(stream_make_room(place->current, SEVERAL_LAUNCHES));
   TRY(accesses_begin(place->current, graph->accesses, graph->access_count));

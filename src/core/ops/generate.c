@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "core/graph/graph.h"
-#include "core/ops/map.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
@@ -72,17 +71,24 @@ static void set_uniform_bounds(GeneratePlan *plan) {
   plan->highest = fmax(first, last);
 }
 
-Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p, Scalar q) {
+static GeneratePlan plan_for(const Tensor *tensor, Distribution distribution, Scalar p, Scalar q) {
+  return (GeneratePlan){distribution, tensor->dtype, NULL, tensor_count(tensor), p, q,
+                        -INFINITY,    INFINITY};
+}
+
+static Status generate(const Tensor *tensor, GeneratePlan plan, const Tensor *chances) {
   Place *place = tensor_place(tensor);
-  GeneratePlan plan = {distribution, tensor->dtype, NULL, tensor_count(tensor), p, q};
+  Distribution distribution = plan.distribution;
   TRY(check_parameters(tensor, &plan));
   TRY(check_writable(tensor));
   if (plan.count == 0) return STATUS_OK;
   if (distribution == GENERATE_UNIFORM) set_uniform_bounds(&plan);
+  if (distribution == GENERATE_EXPONENTIAL || distribution == GENERATE_LOG_NORMAL)
+    plan.lowest = next_inside(0, 1, plan.dtype);
   if (distribution == GENERATE_INTEGER) TRY(fit_integer_bounds(&plan));
 
   bool random = is_random(distribution);
-  Generator *generator = &place->session->generators[place->device->index];
+  Generator *generator = session_generator(place->session, place->device);
   uint64_t *draws = &generator->draws;
   if (random && place->session->recording)
     TRY(graph_generator(place->session->recording, &plan.at_replay, &draws));
@@ -90,28 +96,36 @@ Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p
 
   OWNED Tensor out = {0};
   tensor_assign(&out, tensor);
-  if (!tensor_is_contiguous(&out)) TRY(result_divert(&out));
+  bool clobbers = chances && tensors_overlap(&out, chances) && !tensors_coincide(&out, chances);
+  if (!tensor_is_contiguous(&out) || clobbers) TRY(result_divert(&out));
   plan.data = tensor_data(&out);
-  TRY(SUBMIT(place, place->backend->generate, plan, writing(&out)));
+  TRY(SUBMIT(place, place->backend->generate, plan, writing(&out), reading(chances)));
   *draws += random;
   return tensor_copy(tensor, &out);
 }
 
+Status tensor_generate(const Tensor *tensor, Distribution distribution, Scalar p, Scalar q) {
+  return generate(tensor, plan_for(tensor, distribution, p, q), NULL);
+}
+
+Status tensor_range(const Tensor *tensor, Scalar start, Scalar step, double end) {
+  GeneratePlan plan = plan_for(tensor, GENERATE_SEQUENCE, start, step);
+  plan.lowest = fmin(start.real, end);
+  plan.highest = fmax(start.real, end);
+  return generate(tensor, plan, NULL);
+}
+
 Status tensor_bernoulli(const Tensor *tensor, const Tensor *probabilities) {
   OWNED Tensor chances = {0};
-  OWNED Tensor draws = {0};
-  OWNED Tensor mask = {0};
   TRY(check_same_place(tensor, probabilities));
   TRY(check_floating(probabilities));
   TRY(check_operand_fits(tensor, probabilities));
-  TRY(check_writable(tensor));
-  Dtype dtype = compute_dtype(probabilities->dtype); // draws rounded to 16 bits would be biased
+  GeneratePlan plan = plan_for(tensor, GENERATE_BERNOULLI, (Scalar){0}, (Scalar){0});
+  plan.chance_dtype = compute_dtype(probabilities->dtype);
   TRY(tensor_conform(&chances, probabilities, &tensor->shape));
-  if (chances.dtype != dtype) TRY(tensor_convert(&chances, &chances, tensor_place(tensor), dtype));
-  TRY(tensor_create(&draws, tensor_place(tensor), dtype, &tensor->shape));
-  // Everything is allocated before the draw, which a second try must not repeat.
-  TRY(tensor_create(&mask, tensor_place(tensor), DTYPE_UINT8, &tensor->shape));
-  TRY(tensor_generate(&draws, GENERATE_UNIFORM, scalar_from_integer(0), scalar_from_integer(1)));
-  TRY(tensor_map(&mask, &(MapCall){MAP_lt, {{&draws}, {&chances}}}));
-  return tensor_copy(tensor, &mask);
+  if (chances.dtype != plan.chance_dtype)
+    TRY(tensor_convert(&chances, &chances, tensor_place(tensor), plan.chance_dtype));
+  TRY(tensor_contiguous(&chances, &chances));
+  plan.chances = tensor_data(&chances);
+  return generate(tensor, plan, &chances);
 }

@@ -17,6 +17,7 @@ static KeyFormat key_format(Dtype dtype, const SortCall *call) {
     format.ceiling = call->largest_index + 1;
     format.bits = 64 - __builtin_clzll(format.ceiling);
   }
+  format.nan_wins = call->nan_wins && format.infinity;
   if (call->descending) format.flip = UINT64_MAX >> (64 - format.bits);
   return format;
 }

@@ -8,6 +8,7 @@ typedef struct {
   int64_t first, kept; // the places to keep of each sorted line, counting from 0
   bool descending;
   int64_t largest_index; // if not 0, the elements are indices, and only those in range need sorting
+  bool nan_wins;         // an ascending line that holds NaN gives its first NaN for every place
 } SortCall;
 
 // The results are as in core/tensor/result.h. `values` may be NULL.

@@ -1,12 +1,19 @@
-// Where running work reports a bad index. It lies in host memory that the device can write, and
+// Where running work reports bad elements. It lies in host memory that the device can write, and
 // becomes an error at the next read or wait.
 #pragma once
 
 #include <stdint.h>
 
-// Work that finds a bad index skips that element, and fills this in unless it is already raised.
+typedef enum {
+  FAULT_NONE,
+  FAULT_INDEX,    // `index`, which counts from 1, is not from 1 to `size`
+  FAULT_DIVISION, // an integer was divided by 0
+  FAULT_WEIGHTS,  // row `index` has a bad weight, or fewer than `size` above 0
+  FAULT_COUNT,    // the dtype `size` cannot hold the count `index`
+} FaultKind;
+
+// Work fills this in unless it is already raised. It skips a bad index.
 typedef struct {
-  int64_t index; // as the user gave it, counting from 1
-  int64_t size;  // the largest index that was allowed
-  int32_t raised;
+  int64_t index, size;
+  int32_t raised; // a FaultKind
 } Fault;

@@ -34,7 +34,11 @@ typedef struct {
   void *data;
   int64_t count;
   Scalar p, q;
-  double lowest, highest; // samples are kept between these, so that rounding cannot reach q
+  // Rounding must not carry a sample out of its range: to q if uniform, to 0 if always positive, or
+  // past the end of a sequence.
+  double lowest, highest;
+  const void *chances; // if not NULL, each element's own Bernoulli p, of `chance_dtype`
+  Dtype chance_dtype;  // float32 or float64
   Generator generator;
   const Generator *at_replay; // in a graph: the seed, and the draws to add
 } GeneratePlan;

@@ -12,25 +12,25 @@
 // clang-format off
 #define MAP_OPS(X) \
   FOR_ALL(X, fill,       "N",    a) \
-  FOR_ALL(X, add,        "TsV",  a + s * b) \
-  FOR_ALL(X, csub,       "TsV",  a - s * b) \
-  FOR_ALL(X, mul,        "TV",   a * b) \
-  FOR_ALL(X, addcmul,    "TsTT", a + s * b * c) \
-  FOR_ALL(X, neg,        "T",    -a) \
-  FOR_ALL(X, sign,       "T",    (a > 0) - (a < 0)) \
+  FOR_EACH(X, add,       "TsV",  a + s * b,                  WRAP(a) + WRAP(s) * b) \
+  FOR_EACH(X, csub,      "TsV",  a - s * b,                  WRAP(a) - WRAP(s) * b) \
+  FOR_EACH(X, mul,       "TV",   a * b,                      WRAP(a) * b) \
+  FOR_EACH(X, addcmul,   "TsTT", a + s * b * c,              WRAP(a) + WRAP(s) * b * c) \
+  FOR_EACH(X, neg,       "T",    -a,                         -WRAP(a)) \
+  FOR_EACH(X, sign,      "T",    isnan(a) ? a : SIGN(a),     SIGN(a)) \
   FOR_ALL(X, relu,       "T",    a < 0 ? 0 : a) \
-  FOR_ALL(X, clamp,      "TNN",  a < b ? b : a > c ? c : a) \
+  FOR_ALL(X, clamp,      "TNN",  b != b || a < b ? b : c != c || a > c ? c : a) \
   FOR_ALL(X, maskedFill, "TMN",  b != 0 ? c : a) \
   FOR_ALL(X, where,      "MVV",  a != 0 ? b : c) \
-  FOR_EACH(X, abs,       "T",    fabs(a),                    a < 0 ? -a : a) \
+  FOR_EACH(X, abs,       "T",    fabs(a),                    a < 0 ? -WRAP(a) : WRAP(a)) \
   FOR_EACH(X, cmax,      "TV",   a > b || isnan(a) ? a : b,  a > b ? a : b) \
   FOR_EACH(X, cmin,      "TV",   a < b || isnan(a) ? a : b,  a < b ? a : b) \
   FOR_EACH(X, div,       "TV",   a / b,                      QUOTIENT(a, b)) \
-  FOR_EACH(X, addcdiv,   "TsTT", a + s * b / c,              a + QUOTIENT(s * b, c)) \
+  FOR_EACH(X, addcdiv,   "TsTT", a + s * b / c,              a + QUOTIENT((__typeof__(a))(WRAP(s) * b), c)) \
   FOR_EACH(X, fmod,      "TV",   fmod(a, b),                 MODULUS(a, b)) \
   FOR_EACH(X, remainder, "TV",   FLOORED(fmod(a, b), b),     FLOORED(MODULUS(a, b), b)) \
-  FOR_EACH(X, pow,       "VV",   b == 2 ? a * a : pow(a, b), integer_power(a, b)) \
-  FOR_FLOATS(X, lerp,    "TTN",  a + c * (b - a)) \
+  FOR_EACH(X, pow,       "VV",   POWER(a, b),                integer_power(a, b)) \
+  FOR_FLOATS(X, lerp,    "TTN",  LERP(a, b, c)) \
   FOR_FLOATS(X, cinv,    "T",    1 / a) \
   FOR_FLOATS(X, sqrt,    "T",    sqrt(a)) \
   FOR_FLOATS(X, rsqrt,   "T",    1 / sqrt(a)) \
@@ -56,12 +56,12 @@
   FOR_FLOATS(X, trunc,   "T",    trunc(a)) \
   FOR_FLOATS(X, frac,    "T",    a - trunc(a)) \
   FOR_FLOATS(X, sigmoidGradient, "TT", a * b * (1 - b)) \
-  FOR_FLOATS(X, tanhGradient,    "TT", a * (1 - b * b)) \
+  FOR_FLOATS(X, tanhGradient,    "TT", a * ((1 - b) * (1 + b))) \
   FOR_INTEGERS(X, cbitand, "TV", a & b) \
   FOR_INTEGERS(X, cbitor,  "TV", a | b) \
   FOR_INTEGERS(X, cbitxor, "TV", a ^ b) \
   FOR_EACH(X, lshift,    "TV",   SCALED(a, b),               shift_left(a, b)) \
-  FOR_EACH(X, rshift,    "TV",   SCALED(a, -b),              shift_left(a, -b)) \
+  FOR_EACH(X, rshift,    "TV",   SCALED(a, -b),              shift_right(a, b)) \
   COMPARISON(X, lt,      a < b) \
   COMPARISON(X, le,      a <= b) \
   COMPARISON(X, gt,      a > b) \
@@ -77,11 +77,32 @@
 #define COMPARISON(X, name, both)                   X(name, "TV", MAP_COMPARISON, both, both)
 // clang-format on
 
+// Integers wrap. Device code has no -fwrapv, so whatever may overflow is unsigned.
+#define WRAP(a) ((uint64_t)(a))
+#define SIGN(a) (((a) > 0) - ((a) < 0))
+// From the nearer end, so that both ends are exact; or in a form that needs no finite difference.
+#define LERP(a, b, w)                                                      \
+  (isinf((b) - (a)) || isinf(a) ? (w) == 0   ? (a)                         \
+                                  : (w) == 1 ? (b)                         \
+                                             : (1 - (w)) * (a) + (w) * (b) \
+   : (w) < 0.5F ? (a) + (w) * ((b) - (a))                                  \
+                                : (b) - (1 - (w)) * ((b) - (a)))
 // Integer division traps on a CPU for a divisor of 0, and for the lowest value over -1.
-#define QUOTIENT(a, b) ((b) == 0 ? 0 : (b) == -1 ? -(a) : (a) / (b))
+#define QUOTIENT(a, b) ((b) == 0 ? 0 : (b) == -1 ? -WRAP(a) : WRAP((a) / (b)))
 #define MODULUS(a, b) ((b) == 0 || (b) == -1 ? 0 : (a) % (b))
 // Gives a modulus the divisor's sign.
 #define FLOORED(m, b) ((m) != 0 && ((m) < 0) != ((b) < 0) ? (m) + (b) : (m))
+// The commonest powers take a few instructions, and `pow` a hundred.
+#define ROOT(a) (isinf(a) ? fabs(a) : sqrt((a) + 0))
+#define POWER(a, b)                 \
+  ((b) == 2       ? (a) * (a)       \
+   : (b) == 0.5F  ? ROOT(a)         \
+   : (b) == 3     ? (a) * (a) * (a) \
+   : (b) == -1    ? 1 / (a)         \
+   : (b) == -0.5F ? 1 / ROOT(a)     \
+   : (b) == -2    ? 1 / (a) / (a)   \
+   : (a) == 2     ? exp2(b)         \
+                  : pow(a, b))
 // a·2^b, where 2^b alone may be out of range.
 #define SCALED(a, b)                                        \
   (fabs(b) < 4000 ? ldexp((a)*exp2((b)-trunc(b)), (int)(b)) \
@@ -101,6 +122,10 @@ SHARED_FUNCTION int64_t shift_left(int64_t value, int64_t places) {
   return places > 63 ? 0 : (int64_t)((uint64_t)value << places);
 }
 
+SHARED_FUNCTION int64_t shift_right(int64_t value, int64_t places) {
+  return shift_left(value, places < -63 ? 64 : -places);
+}
+
 // A comparison takes every dtype and gives uint8.
 typedef enum { MAP_ALL, MAP_FLOATS, MAP_INTEGERS, MAP_COMPARISON } MapDomain;
 
@@ -117,4 +142,31 @@ typedef struct {
   Dtype dtype, result_dtype;
   Scalar constant[MAP_INPUTS], scale;
   Walk walk;
+  bool is_bytes[MAP_INPUTS]; // the input is a uint8 mask, whatever `dtype` is
 } MapPlan;
+
+static inline Dtype map_input_dtype(const MapPlan *plan, int input) {
+  return plan->is_bytes[input] ? DTYPE_UINT8 : plan->dtype;
+}
+
+// Whether the operation on these integers has no result, which is a FAULT_DIVISION.
+SHARED_FUNCTION bool divides_by_zero(MapOp op, int64_t a, int64_t b, int64_t c) {
+  switch (op) {
+  case MAP_div:
+  case MAP_fmod:
+  case MAP_remainder: return b == 0;
+  case MAP_addcdiv: return c == 0;
+  case MAP_pow: return a == 0 && b < 0;
+  default: return false;
+  }
+}
+
+static inline bool map_may_fault(const void *untyped) {
+  const MapPlan *plan = (const MapPlan *)untyped;
+  if (dtype_is_float(plan->dtype)) return false;
+  // The worst that a tensor can hold is 0, or as an exponent -1.
+  int64_t worst[MAP_INPUTS] = {0, plan->op == MAP_pow ? -1 : 0, 0};
+  for (int i = 0; i < MAP_INPUTS; i++)
+    if (!plan->walk.data[i + 1]) worst[i] = plan->constant[i].integer;
+  return divides_by_zero(plan->op, worst[0], worst[1], worst[2]);
+}

@@ -39,6 +39,7 @@ SHARED_FUNCTION SampleKind sample_kind(const GeneratePlan *plan) {
   bool whole = plan->dtype >= DTYPE_INT64;
   if (distribution == GENERATE_INTEGER || (distribution == GENERATE_SEQUENCE && whole))
     return SAMPLE_INTEGERS;
+  if (distribution == GENERATE_BERNOULLI) return SAMPLE_FLOATS;
   // A float would round a geometric distribution's probability of nearly 1 to 1.
   bool wide = whole || plan->dtype == DTYPE_FLOAT64 || !is_random(distribution) ||
               distribution == GENERATE_GEOMETRIC;
@@ -49,47 +50,94 @@ SHARED_FUNCTION uint64_t random_half(RandomBits bits, int half) {
   return (uint64_t)bits.word[2 * half + 1] << 32 | bits.word[2 * half];
 }
 
-// Turns two uniform numbers from [0, 1) into two samples. `f` is the suffix of the math functions.
-#define DEFINE_SAMPLE_PAIR(name, Real, f)                                              \
-  SHARED_FUNCTION void name(const GeneratePlan *plan, Real *pair) {                    \
-    Distribution distribution = plan->distribution;                                    \
-    Real p = (Real)plan->p.real, q = (Real)plan->q.real;                               \
-    const Real pi = (Real)3.14159265358979323846;                                      \
-    if (distribution == GENERATE_NORMAL || distribution == GENERATE_LOG_NORMAL) {      \
-      Real radius = sqrt##f(-2 * log##f(1 - pair[0])), angle = pi * (2 * pair[1] - 1); \
-      pair[0] = radius * cos##f(angle);                                                \
-      pair[1] = radius * sin##f(angle);                                                \
-    }                                                                                  \
-    for (int i = 0; i < 2; i++) {                                                      \
-      Real x = pair[i];                                                                \
-      switch (distribution) {                                                          \
-      case GENERATE_UNIFORM:                                                           \
-        x = fma##f(x, q, fma##f(-x, p, p));                                            \
-        pair[i] = fmin##f(fmax##f(x, (Real)plan->lowest), (Real)plan->highest);        \
-        break;                                                                         \
-      case GENERATE_NORMAL: pair[i] = p + q * x; break;                                \
-      case GENERATE_LOG_NORMAL: pair[i] = exp##f(p + q * x); break;                    \
-      case GENERATE_BERNOULLI: pair[i] = x < p ? 1 : 0; break;                         \
-      case GENERATE_EXPONENTIAL: pair[i] = -log1p##f(-x) / p; break;                   \
-      case GENERATE_CAUCHY: pair[i] = p + q * tan##f(pi * (x - (Real)0.5)); break;     \
-      default: pair[i] = floor##f(log1p##f(-x) / log##f(p)) + 1;                       \
-      }                                                                                \
-    }                                                                                  \
+// A GPU's own approximations are good to 2^-21, where they are used here.
+#ifdef __CUDA_ARCH__
+#define QUICK(function) __##function
+#else
+#define QUICK(function) function
+#endif
+
+// -log(1 - u) for the u in the middle of the word's share of (0, 1). A float holds u well only near
+// 0, and 1 - u only near 1.
+SHARED_FUNCTION float exponential_of_word(uint32_t word) {
+  bool is_small = word < 1U << 27;
+  float u = fmaf((float)(is_small ? word : ~word), 0x1p-32F, 0x1p-33F);
+  return is_small ? u * (1 + u * (1.0F / 2 + u * (1.0F / 3 + u * (1.0F / 4 + u * (1.0F / 5)))))
+                  : -QUICK(logf)(u);
+}
+
+// In (-1/2, 1/2), never 0, and finest near it.
+SHARED_FUNCTION float centred_of_word(uint32_t word) {
+  return fmaf((float)(int32_t)word, 0x1p-32F, 0x1p-33F);
+}
+
+// Whether a uniform number of 64 bits is below the chance. Only once in 2^32 times do its first 32
+// leave that open; the rest then come from a block that no tensor reaches.
+SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position, uint32_t word) {
+  double chance = plan->p.real;
+  if (plan->chances && position < plan->count)
+    chance = plan->chance_dtype == DTYPE_FLOAT32 ? ((const float *)plan->chances)[position]
+                                                 : ((const double *)plan->chances)[position];
+  if (!(chance > 0 && chance < 1)) return chance >= 1 ? 1 : chance <= 0 ? 0 : NAN;
+  uint64_t threshold = (uint64_t)(chance * 0x1p64);
+  if (word != threshold >> 32) return word < threshold >> 32;
+  return philox(plan_generator(plan), (uint64_t)position | 1ULL << 63).word[0] <
+         (uint32_t)threshold;
+}
+
+// Makes a sample of the plan's distribution out of its standard form x. `f` is the suffix of the
+// math functions.
+#define DEFINE_SHAPING(name, Real, f)                                                       \
+  SHARED_FUNCTION Real name(const GeneratePlan *plan, Real x) {                             \
+    Real p = (Real)plan->p.real, q = (Real)plan->q.real, lowest = (Real)plan->lowest;       \
+    switch (plan->distribution) {                                                           \
+    case GENERATE_UNIFORM:                                                                  \
+      return fmin##f(fmax##f(fma##f(x, q, fma##f(-x, p, p)), lowest), (Real)plan->highest); \
+    case GENERATE_LOG_NORMAL: return fmax##f(exp##f(p + q * x), lowest);                    \
+    case GENERATE_EXPONENTIAL: return fmax##f(x / p, lowest);                               \
+    default: return p + q * x;                                                              \
+    }                                                                                       \
   }
-DEFINE_SAMPLE_PAIR(sample_float_pair, float, f)
-DEFINE_SAMPLE_PAIR(sample_double_pair, double, )
+DEFINE_SHAPING(shape_float, float, f)
+DEFINE_SHAPING(shape_double, double, )
+
+#define PI 3.14159265358979323846
+
+SHARED_FUNCTION bool is_from_normal(Distribution distribution) {
+  return distribution == GENERATE_NORMAL || distribution == GENERATE_LOG_NORMAL;
+}
 
 SHARED_FUNCTION void sample_floats(const GeneratePlan *plan, int64_t block, float *samples) {
   RandomBits bits = philox(plan_generator(plan), block);
-  for (int i = 0; i < 4; i++) samples[i] = (float)(bits.word[i] >> 8) * 0x1p-24F;
-  for (int i = 0; i < 4; i += 2) sample_float_pair(plan, samples + i);
+  const uint32_t *word = bits.word;
+  Distribution distribution = plan->distribution;
+  if (distribution == GENERATE_BERNOULLI) {
+    for (int i = 0; i < 4; i++) samples[i] = bernoulli_trial(plan, 4 * block + i, word[i]);
+    return;
+  }
+  if (is_from_normal(distribution)) {
+    for (int i = 0; i < 4; i += 2) { // Box and Muller's transform
+      float radius = sqrtf(2 * exponential_of_word(word[i]));
+      float angle = (float)(2 * PI) * centred_of_word(word[i + 1] ^ 1U << 31);
+      samples[i] = radius * QUICK(cosf)(angle);
+      samples[i + 1] = radius * QUICK(sinf)(angle);
+    }
+  } else if (distribution == GENERATE_EXPONENTIAL) {
+    for (int i = 0; i < 4; i++) samples[i] = exponential_of_word(word[i]);
+  } else if (distribution == GENERATE_CAUCHY) {
+    for (int i = 0; i < 4; i++) samples[i] = -1 / tanf((float)PI * centred_of_word(word[i]));
+  } else {
+    for (int i = 0; i < 4; i++) samples[i] = (float)(word[i] >> 8) * 0x1p-24F;
+  }
+  for (int i = 0; i < 4; i++) samples[i] = shape_float(plan, samples[i]);
 }
 
 // Rounds at the same steps as Torch7, so that steps of 0.2 from -1 meet 0 exactly.
 SHARED_FUNCTION double sequence_term(const GeneratePlan *plan, int64_t position) {
   double p = plan->p.real, q = plan->q.real, i = (double)position, last = (double)(plan->count - 1);
   // The fma is a product that no compiler fuses with the sum.
-  if (plan->distribution == GENERATE_SEQUENCE) return p + fma(i, q, 0.0);
+  if (plan->distribution == GENERATE_SEQUENCE)
+    return fmin(fmax(p + fma(i, q, 0.0), plan->lowest), plan->highest);
   double term = i == 0 ? p : i == last ? q : p + i * (q - p) / last;
   return plan->distribution == GENERATE_LOGSPACE ? pow(10.0, term) : term;
 }
@@ -101,7 +149,20 @@ SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, dou
   }
   RandomBits bits = philox(plan_generator(plan), block);
   for (int i = 0; i < 2; i++) samples[i] = (double)(random_half(bits, i) >> 11) * 0x1p-53;
-  sample_double_pair(plan, samples);
+  if (is_from_normal(plan->distribution)) {
+    double radius = sqrt(-2 * log(1 - samples[0])), angle = PI * (2 * samples[1] - 1);
+    samples[0] = radius * cos(angle);
+    samples[1] = radius * sin(angle);
+  }
+  for (int i = 0; i < 2; i++) {
+    double x = samples[i];
+    switch (plan->distribution) {
+    case GENERATE_GEOMETRIC: samples[i] = floor(log1p(-x) / log(plan->p.real)) + 1; break;
+    case GENERATE_EXPONENTIAL: samples[i] = shape_double(plan, -log1p(-x)); break;
+    case GENERATE_CAUCHY: samples[i] = shape_double(plan, tan(PI * (x - 0.5))); break;
+    default: samples[i] = shape_double(plan, x);
+    }
+  }
 }
 
 SHARED_FUNCTION void sample_integers(const GeneratePlan *plan, int64_t block, int64_t *samples) {

@@ -13,6 +13,7 @@ typedef struct {
   uint64_t ceiling;  // if not 0, the elements are indices, and those above it or negative are equal
   uint64_t flip;     // every bit of a key to descend; otherwise none
   int bits;          // in a key
+  bool nan_wins;     // NaN has the key 0, and a row's first NaN is kept in place of any element
 } KeyFormat;
 
 typedef struct {
@@ -31,13 +32,18 @@ SHARED_FUNCTION uint64_t sort_key(const KeyFormat *format, uint64_t element) {
   if (format->ceiling)
     key = element < format->ceiling && element < sign ? element : format->ceiling;
   else if (format->infinity && magnitude > format->infinity)
-    key = sign + format->infinity + 1;
+    key = format->nan_wins ? 0 : sign + format->infinity + 1;
   else if (format->infinity && element & sign)
     key = sign - magnitude;
   return key ^ format->flip;
 }
 
-// The reverse. It returns false for a key that several elements share.
+// Which place of a sorted row is written out for `place`, given the row's first key.
+SHARED_FUNCTION int64_t sorted_place(const KeyFormat *format, uint64_t first_key, int64_t place) {
+  return format->nan_wins && first_key == 0 ? 0 : place;
+}
+
+// The reverse of `sort_key`. It returns false for a key that several elements share.
 SHARED_FUNCTION bool element_of_key(const KeyFormat *format, uint64_t key, uint64_t *element) {
   uint64_t sign = format->sign;
   key ^= format->flip;
@@ -46,5 +52,5 @@ SHARED_FUNCTION bool element_of_key(const KeyFormat *format, uint64_t key, uint6
     return key < format->ceiling;
   }
   *element = format->infinity && key < sign ? (sign - key) | sign : key ^ sign;
-  return !format->infinity || (key != sign && key <= sign + format->infinity);
+  return !format->infinity || (key != 0 && key != sign && key <= sign + format->infinity);
 }

@@ -1,15 +1,21 @@
 #include "core/runtime/session.h"
 
+#include <pthread.h>
 #include <sys/random.h>
 #include <time.h>
 
 #include "core/runtime/memory.h"
 
 static atomic_uint interruptions;
+static unsigned fork_generation = 1;
+
+static void note_fork(void) { fork_generation++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
 
 void session_open(Session *session, bool (*interrupted)(Session *session)) {
   *session = (Session){.interrupted = interrupted};
-  session_seed(session, unpredictable_seed());
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
 }
 
 void session_close(Session *session) {
@@ -38,15 +44,35 @@ Status session_reselect(Session *session, Device *device) {
   return device ? device->backend->select(device) : STATUS_OK;
 }
 
-void session_seed(Session *session, uint64_t seed) {
-  for (int i = 0; i <= MAX_GPUS; i++) session->generators[i] = (Generator){.seed = seed};
-}
-
 uint64_t unpredictable_seed(void) {
   uint64_t seed = 0;
   // getentropy fails only before Linux 3.17.
   (void)!getentropy(&seed, sizeof seed);
   return seed >> 11; // 53 bits survive a trip through a Lua number
+}
+
+static RandomState unpredictable_state(void) {
+  return (RandomState){{.seed = unpredictable_seed()}, .process = fork_generation};
+}
+
+Generator *session_generator(Session *session, const Device *device) {
+  RandomState *state = &session->random[device->index];
+  if (!state->given && state->process != fork_generation) *state = unpredictable_state();
+  return &state->generator;
+}
+
+static void set_every_state(Session *session, RandomState state) {
+  for (int i = 0; i <= MAX_GPUS; i++) session->random[i] = state;
+}
+
+void session_seed(Session *session, uint64_t seed) {
+  set_every_state(session, (RandomState){{.seed = seed}, .given = true});
+}
+
+uint64_t session_seed_unpredictably(Session *session) {
+  RandomState state = unpredictable_state();
+  set_every_state(session, state);
+  return state.generator.seed;
 }
 
 Status session_place(Session *session, Device *device, Place **place) {

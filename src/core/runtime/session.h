@@ -8,11 +8,18 @@
 typedef struct Place Place;
 typedef struct Recorder Recorder;
 
+// Without a seed from the user, each device takes its own, and again in each forked process.
+typedef struct {
+  Generator generator;
+  bool given;
+  unsigned process; // the fork generation that took the seed; 0 before there is one
+} RandomState;
+
 typedef struct Session {
   Device *selected;            // NULL before any selection
   Device *seat;                // the device that counts this session among its `states`
   Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
-  Generator generators[MAX_GPUS + 1];
+  RandomState random[MAX_GPUS + 1];
   Recorder *recording;            // inside gpu.capture
   struct Memory *external_in_use; // a host's memory that Lua has dropped, but queued work has not
   bool collection_due;            // some place has outgrown its allowance
@@ -31,8 +38,10 @@ void session_move_seat(Session *session, Device *device);
 // Goes back to an earlier selection, which may be none.
 Status session_reselect(Session *session, Device *device);
 
-// Restarts the random numbers of every device.
+Generator *session_generator(Session *session, const Device *device);
+// Both restart the random numbers of every device from one seed. The second chooses it.
 void session_seed(Session *session, uint64_t seed);
+uint64_t session_seed_unpredictably(Session *session);
 uint64_t unpredictable_seed(void);
 
 // Starts the device if need be. The session keeps the reference.

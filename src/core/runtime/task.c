@@ -29,7 +29,8 @@ Status task_submit(Place *place, const Task *task) {
   Stream *stream = place->current;
   Launch launch = {place->device, stream->handle, scratch ? scratch->data : NULL,
                    task->operation->prepare ? &preparation : NULL};
-  if (task->operation->checks_indices) TRY(place_fault(place, &launch.fault));
+  if (task->operation->may_fault && task->operation->may_fault(task->plan))
+    TRY(place_fault(place, &launch.fault));
   if (recording) return recording->record(recording, task, launch);
 
   TRY(stream_make_room(stream, scratch ? SEVERAL_LAUNCHES : 1));

@@ -7,7 +7,7 @@ static Status copy(const Launch *launch, const void *plan) {
 }
 
 static Status map(const Launch *launch, const void *plan) {
-  return cuda_check(launch->device, launch_map(plan, launch->stream),
+  return cuda_check(launch->device, launch_map(plan, launch->fault, launch->stream),
                     "starting an elementwise kernel");
 }
 
@@ -15,4 +15,5 @@ static Status generate(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_generate(plan, launch->stream), "generating numbers");
 }
 
-const Operation cuda_copy = {copy}, cuda_map = {map}, cuda_generate = {generate};
+const Operation cuda_copy = {copy}, cuda_generate = {generate};
+const Operation cuda_map = {map, .may_fault = map_may_fault};

@@ -21,6 +21,6 @@ static Status mask(const Launch *launch, const void *plan) {
                     "applying a mask");
 }
 
-const Operation cuda_index = {run_index, .checks_indices = true};
+const Operation cuda_index = {run_index, .may_fault = any_plan};
 const Operation cuda_sort = {sort, prepare_sort};
-const Operation cuda_mask = {mask, .checks_indices = true};
+const Operation cuda_mask = {mask, .may_fault = any_plan};

@@ -1,0 +1,22 @@
+#include "core/device/fault.h"
+
+#include <inttypes.h>
+
+#include "core/base/dtype.h"
+
+Text fault_text(Fault fault) {
+  switch (fault.raised) {
+  case FAULT_DIVISION:
+    return format_text("an integer was divided by 0. Replace the zeros, or use a floating dtype");
+  case FAULT_WEIGHTS:
+    return format_text("each row's weights must be finite and not negative, with at least %" PRId64
+                       " above 0; row %" PRId64 "'s are not",
+                       fault.size, fault.index);
+  case FAULT_COUNT:
+    return format_text("%s cannot hold a count of %" PRId64 ". Give histc an int64 result in front",
+                       dtype_name((Dtype)fault.size), fault.index);
+  default:
+    return format_text("index %" PRId64 " is out of range (1 to %" PRId64 ")", fault.index,
+                       fault.size);
+  }
+}

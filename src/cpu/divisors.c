@@ -1,0 +1,49 @@
+#include "cpu/divisors.h"
+
+#include "cpu/rows.h"
+
+enum { CHUNK = 256 };
+
+// Whether the input has an element of 0 in this part of the row.
+static bool has_zero(Dtype dtype, const void *first, int64_t stride, int count) {
+  int zeros = 0;
+#define COUNT_ZEROS(name, CONSTANT, Stored, Value) \
+  if (dtype == DTYPE_##CONSTANT)                   \
+    for (int i = 0; i < count; i++) zeros += ((const Stored *)first)[i * stride] == 0;
+  INTEGER_DTYPES(COUNT_ZEROS)
+  return zeros > 0;
+}
+
+static bool chunk_is_sound(const MapPlan *plan, const Row *row, int64_t start, int count) {
+  const Walk *walk = &plan->walk;
+  const void *first[MAP_INPUTS];
+  int64_t stride[MAP_INPUTS], x[MAP_INPUTS][CHUNK];
+  for (int i = 0; i < MAP_INPUTS; i++) {
+    const char *data = walk->data[i + 1];
+    stride[i] = walk->stride[i + 1][walk->rank - 1];
+    first[i] =
+        data ? data + (row->offset[i + 1] + start * stride[i]) * dtype_size(plan->dtype) : NULL;
+  }
+  int divisor = plan->op == MAP_pow ? 0 : plan->op == MAP_addcdiv ? 2 : 1;
+  if (first[divisor] && !has_zero(plan->dtype, first[divisor], stride[divisor], count)) return true;
+  for (int i = 0; i < MAP_INPUTS; i++)
+    convert_elements(DTYPE_INT64, x[i], 1, first[i] ? plan->dtype : DTYPE_INT64,
+                     first[i] ? first[i] : &plan->constant[i].integer, stride[i], count);
+  for (int n = 0; n < count; n++)
+    if (divides_by_zero(plan->op, x[0][n], x[1][n], x[2][n])) return false;
+  return true;
+}
+
+bool divisors_are_sound(const MapPlan *plan, Fault *fault) {
+  int64_t length = plan->walk.size[plan->walk.rank - 1];
+  Row row = {0};
+  do {
+    for (int64_t start = 0; start < length; start += CHUNK) {
+      if (chunk_is_sound(plan, &row, start, length - start < CHUNK ? (int)(length - start) : CHUNK))
+        continue;
+      if (!fault->raised) *fault = (Fault){.raised = FAULT_DIVISION};
+      return false;
+    }
+  } while (next_row(&row, &plan->walk));
+  return true;
+}
