@@ -69,6 +69,8 @@ static void set_capacity(lua_State *L, Device *device) {
       session_of(L)->places[device->index] || device->used > 0) {
     Capacity capacity;
     check_status(L, device->backend->capacity(device, &capacity));
+    const Place *place = session_of(L)->places[device->index];
+    if (device->backend->is_host && place) capacity.reserved += place->kept;
     set_bytes(L, "reserved", capacity.reserved);
     set_bytes(L, "free", capacity.free);
     set_bytes(L, "total", capacity.total);

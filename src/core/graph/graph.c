@@ -152,6 +152,7 @@ Status graph_replay(Graph *graph) {
   if (graph->generator) TRY(memory_write(graph->generator, 0, generator, sizeof *generator));
   TRY(stream_make_room(place->current, SEVERAL_LAUNCHES));
   TRY(accesses_begin(place->current, graph->accesses, graph->access_count));
+  place->opaque_launches++;
   Status status = launch(graph, place->current);
   if (status == STATUS_OK) generator->draws += graph->draws;
   TRY(accesses_end(place->current, graph->accesses, graph->access_count));

@@ -126,7 +126,9 @@ Status kernel_launch(Kernel *kernel, Place *place, const Geometry *geometry,
       return INVALID("parameter %d of %s is %s: %s", i + 1, kernel_name(kernel),
                      parameter_text(parameter).text, failure_message());
     accesses[i] = parameter->is_const ? reading(arguments[i].tensor) : writing(arguments[i].tensor);
+    if (accesses[i].memory) accesses[i].memory->given_to_kernel = true;
   }
+  place->opaque_launches++;
   KernelPlan plan = {program, *geometry, values};
   return task_submit(
       place, &(Task){&place->backend->compiler->launch, &plan, sizeof plan, accesses, count});

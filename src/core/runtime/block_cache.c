@@ -7,7 +7,10 @@
 enum { SMALLEST_POWER = 9, STEPS = 4, LARGEST = 16 << 20 };
 
 static bool is_keepable(const Place *place, size_t bytes) {
-  return bytes <= LARGEST && !place->backend->is_host;
+#ifdef __SANITIZE_ADDRESS__ // which must see each block's true size and life
+  if (place->backend->is_host) return false;
+#endif
+  return bytes <= LARGEST && (bytes > 1 << SMALLEST_POWER || !place->backend->is_host);
 }
 
 static int class_of(size_t bytes) {
@@ -21,6 +24,19 @@ static size_t class_bytes(int size_class) {
   return ((size_t)(STEPS + size_class % STEPS) << (SMALLEST_POWER + size_class / STEPS)) / STEPS;
 }
 
+static void unlink_list(Place *place, FreeList *list) {
+  if (!list->owner) return;
+  *(list->staler ? &list->staler->fresher : &place->stalest) = list->fresher;
+  *(list->fresher ? &list->fresher->staler : &place->freshest) = list->staler;
+  list->owner = NULL;
+}
+
+static void link_list(Stream *owner, FreeList *list, FreeList *staler, FreeList *fresher) {
+  list->owner = owner, list->staler = staler, list->fresher = fresher;
+  *(staler ? &staler->fresher : &owner->place->stalest) = list;
+  *(fresher ? &fresher->staler : &owner->place->freshest) = list;
+}
+
 Status block_allocate(Stream *stream, size_t bytes, void **data) {
   Place *place = stream->place;
   if (is_keepable(place, bytes)) {
@@ -28,6 +44,8 @@ Status block_allocate(Stream *stream, size_t bytes, void **data) {
     FreeList *list = &stream->free_lists[size_class];
     bytes = class_bytes(size_class);
     list->last_wanted = ++place->requests;
+    unlink_list(place, list);
+    link_list(stream, list, place->freshest, NULL);
     if (list->count > 0) {
       *data = list->blocks[--list->count];
       place->kept -= bytes;
@@ -44,19 +62,16 @@ static bool make_space(FreeList *list) {
   if (list->count < list->capacity) return true;
   int capacity = 2 * list->capacity + 16;
   void **blocks = realloc(list->blocks, capacity * sizeof *blocks);
-  if (blocks) *list = (FreeList){blocks, list->count, capacity, list->last_wanted};
+  if (blocks) list->blocks = blocks, list->capacity = capacity;
   return blocks != NULL;
 }
 
 // Releases a block of the size that was wanted longest ago, if that was before `moment`.
 static bool release_stalest(Place *place, uint64_t moment) {
-  Stream *owner = NULL;
-  FreeList *stalest = NULL;
-  for (Stream *stream = place->streams; stream; stream = stream->next)
-    for (FreeList *list = stream->free_lists; list < stream->free_lists + BLOCK_CLASSES; list++)
-      if (list->count > 0 && list->last_wanted < moment)
-        owner = stream, stalest = list, moment = list->last_wanted;
-  if (!stalest) return false;
+  while (place->stalest && place->stalest->count == 0) unlink_list(place, place->stalest);
+  FreeList *stalest = place->stalest;
+  if (!stalest || stalest->last_wanted >= moment) return false;
+  Stream *owner = stalest->owner;
   place->backend->release(place->device, owner->handle, stalest->blocks[--stalest->count]);
   place->kept -= class_bytes((int)(stalest - owner->free_lists));
   return true;
@@ -76,6 +91,7 @@ void block_release(Stream *stream, size_t bytes, void *data) {
     int size_class = class_of(bytes);
     FreeList *list = &stream->free_lists[size_class];
     if (make_way(place, list, class_bytes(size_class)) && make_space(list)) {
+      if (!list->owner) link_list(stream, list, NULL, place->stalest);
       list->blocks[list->count++] = data;
       place->kept += class_bytes(size_class);
       return;
@@ -93,4 +109,5 @@ void blocks_release_kept(Place *place) {
       *list = (FreeList){0};
     }
   place->kept = 0;
+  place->stalest = place->freshest = NULL;
 }

@@ -1,15 +1,18 @@
-// A device's memory, in stream order. A GPU's allocator takes half as long as a launch, so small
-// blocks are kept by the stream that released them, whose later work may use them at once.
+// A device's memory, in stream order. A GPU's allocator takes half as long as a launch, and the
+// host's gives pages back that must then be faulted in again. So small blocks are kept by the
+// stream that released them, whose later work may use them at once.
 #pragma once
 
 #include "core/runtime/place.h"
 
 enum { BLOCK_CLASSES = 61 }; // 512 B, and four sizes in each doubling up to 16 MiB
 
-typedef struct {
+typedef struct FreeList {
   void **blocks;
   int count, capacity;
   uint64_t last_wanted; // the place's `requests` then
+  Stream *owner;        // NULL unless it is in the place's list
+  struct FreeList *staler, *fresher;
 } FreeList;
 
 Status block_allocate(Stream *stream, size_t bytes, void **data);

@@ -59,6 +59,7 @@ Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(voi
   TRY(memory_wrap(place, data, bytes, memory));
   (*memory)->external.release = release;
   (*memory)->external.owner = owner;
+  (*memory)->address_is_known = true;
   return STATUS_OK;
 }
 
@@ -87,6 +88,7 @@ Status memory_expose(Memory *memory) {
   TRY(accesses_begin(stream, &(Access){memory, true}, 1));
   TRY(accesses_end(stream, &(Access){memory, true}, 1));
   if (!memory->place->backend->is_host) memory->exposed_on = stream;
+  memory->address_is_known = true;
   return STATUS_OK;
 }
 
@@ -122,6 +124,7 @@ static void destroy(Memory *memory) {
   if (!memory->external.release) place_refund(place, memory->bytes);
   forget_uses(memory);
   free(memory->reads);
+  free(memory->host_copy.data);
   free(memory);
   place_release(place);
 }
@@ -177,9 +180,23 @@ void memory_release(Memory **reference) {
     destroy(memory);
 }
 
+// Keeps only the latest read on each stream.
+static void forget_earlier_reads(Memory *memory) {
+  int kept = 0;
+  for (int i = 0; i < memory->read_count; i++) memory->reads[i]->stream->latest_read = i;
+  for (int i = 0; i < memory->read_count; i++)
+    if (memory->reads[i]->stream->latest_read == i)
+      memory->reads[kept++] = memory->reads[i];
+    else
+      mark_release(&memory->reads[i]);
+  memory->read_count = kept;
+}
+
 // Leaves room to note one more reader, so that nothing can run out once the work is queued.
 static Status reserve_read(Memory *memory) {
   if (memory->read_count < memory->read_capacity) return STATUS_OK;
+  forget_earlier_reads(memory);
+  if (memory->read_count < memory->read_capacity / 2) return STATUS_OK;
   int capacity = 2 * memory->read_capacity + 2;
   Mark **reads = realloc(memory->reads, capacity * sizeof(Mark *));
   if (!reads) return NO_HOST_MEMORY();
@@ -192,6 +209,7 @@ Status accesses_begin(Stream *stream, const Access *accesses, int count) {
   for (const Access *access = accesses; access < accesses + count; access++) {
     Memory *memory = access->memory;
     if (!memory) continue;
+    if (access->writes) memory->host_copy.bytes = 0;
     if (memory->exposed_on && memory->exposed_on != stream) TRY(end_exposure(memory));
     TRY(stream_follow(stream, memory->written));
     if (access->writes)
@@ -203,14 +221,16 @@ Status accesses_begin(Stream *stream, const Access *accesses, int count) {
 }
 
 static void note_read(Memory *memory, Mark *mark) {
+  const int most_searched = 8; // thousands of streams may read one tensor
   if (mark == memory->written) return;
-  int i = 0;
-  while (i < memory->read_count && memory->reads[i]->stream != mark->stream) i++;
-  if (i < memory->read_count)
-    mark_release(&memory->reads[i]);
-  else
-    memory->read_count++;
-  memory->reads[i] = mark_retain(mark);
+  int slot = memory->read_count;
+  for (int i = slot - 1; i >= 0 && i >= memory->read_count - most_searched; i--) {
+    if (memory->reads[i]->stream != mark->stream) continue;
+    mark_release(&memory->reads[slot = i]);
+    break;
+  }
+  if (slot == memory->read_count) memory->read_count++;
+  memory->reads[slot] = mark_retain(mark);
 }
 
 static Status note_accesses(Stream *stream, const Access *accesses, int count) {
@@ -218,7 +238,7 @@ static Status note_accesses(Stream *stream, const Access *accesses, int count) {
   OWNED_MARK mark = NULL; // the CPU's work is done already, and needs none
   if (!place->backend->is_host) TRY(mark_open(stream, &mark));
   stream->last_used = ++place->session->uses;
-  bool others_may_wait = place->concurrent;
+  bool others_may_wait = place->taken > 0;
   for (const Access *access = accesses; access < accesses + count; access++) {
     Memory *memory = access->memory;
     if (!memory) continue;

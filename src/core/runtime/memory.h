@@ -1,9 +1,10 @@
 // A block of memory that never moves, and knows which work last wrote and read it.
 #pragma once
 
+#include "core/runtime/host_copy.h"
 #include "core/runtime/stream.h"
 
-typedef struct Memory {
+struct Memory {
   Place *place;
   void *data;
   size_t bytes;
@@ -17,13 +18,17 @@ typedef struct Memory {
   bool abandoned; // its storage was freed or moved elsewhere; a graph may still hold it
 
   Mark *written;
-  Mark **reads; // since then, the latest on each stream
+  Mark **reads; // since then, the latest on each stream, and perhaps earlier ones
   int read_count, read_capacity;
   Stream *exposed_on; // other code has the address, and may queue work there that no mark covers
 
+  HostCopy host_copy;
+  bool address_is_known; // to other code, now or at any earlier time
+  bool given_to_kernel;  // a user's, which may keep the address or write despite a `const`
+
   uint64_t recorded_in; // the serial number of the last graph that listed it...
   int recorded_at;      // ...and where
-} Memory;
+};
 
 // `pinned_by` is NULL, or a GPU where the place is the CPU's. `bytes` is at least 1.
 Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **memory);

@@ -7,9 +7,13 @@ static const size_t SMALLEST = 4096, FINE_STEPS_FROM = 16 << 20;
 // For each GPU: how much may be queued behind its work, and how much may lie idle.
 static const size_t MOST_QUEUED = 256 << 20, MOST_IDLE = (size_t)2 << 30;
 
+enum { SIZES = 64 * 8 }; // eight in each doubling
+
 typedef struct {
   pthread_mutex_t lock;
-  Pinned *oldest;
+  Pinned *oldest_busy, *newest_busy;
+  Pinned *idle[SIZES];
+  size_t idle_bytes;
 } Cache;
 
 static Cache caches[MAX_GPUS + 1];
@@ -27,63 +31,93 @@ static size_t block_size(size_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
-static void destroy(Pinned *block) {
+static Pinned **idle_of_size(Cache *cache, size_t bytes) {
+  int power = 63 - __builtin_clzll(bytes);
+  return &cache->idle[8 * power + (int)(bytes >> (power - 3) & 7)];
+}
+
+static void forget_event(Pinned *block) {
   if (block->event) block->busy_on->backend->destroy_event(block->busy_on, block->event);
+  block->event = NULL;
+}
+
+static void destroy(Pinned *block) {
+  forget_event(block);
   block->locked_by->backend->release_pinned(block->locked_by, block->data);
   free(block);
 }
 
-static Status check_idle(Pinned *block, bool *idle) {
-  Device *device = block->busy_on;
-  *idle = !block->event;
-  if (*idle) return STATUS_OK;
-  TRY(device->backend->poll_event(device, block->event, idle));
-  if (*idle) {
-    device->backend->destroy_event(device, block->event);
-    block->event = NULL;
+// This and the next two need the cache's lock.
+static void file_block(Cache *cache, Pinned *block) {
+  if (block->event) {
+    block->next = NULL;
+    *(cache->oldest_busy ? &cache->newest_busy->next : &cache->oldest_busy) = block;
+    cache->newest_busy = block;
+    return;
   }
-  return STATUS_OK;
+  Pinned **idle = idle_of_size(cache, block->bytes);
+  block->next = *idle;
+  *idle = block;
+  cache->idle_bytes += block->bytes;
+}
+
+static Pinned *pop_idle(Cache *cache, Pinned **idle) {
+  Pinned *block = *idle;
+  if (!block) return NULL;
+  *idle = block->next;
+  cache->idle_bytes -= block->bytes;
+  return block;
+}
+
+// Refiles the busy blocks that have become idle, until `wanted` has one. Returns the bytes passed
+// that are still busy. A dead GPU's blocks are not counted, as waiting would not help; without
+// `wanted` they are refiled too.
+static size_t poll_busy(Cache *cache, Pinned *const *wanted) {
+  size_t busy_bytes = 0;
+  Pinned *previous = NULL;
+  for (Pinned **link = &cache->oldest_busy, *block; (block = *link) && !(wanted && *wanted);) {
+    bool idle = false, alive = block->busy_on->backend->poll_event(block->busy_on, block->event,
+                                                                   &idle) == STATUS_OK;
+    if (alive ? !idle : wanted != NULL) {
+      busy_bytes += alive ? block->bytes : 0;
+      link = &(previous = block)->next;
+      continue;
+    }
+    *link = block->next;
+    if (block == cache->newest_busy) cache->newest_busy = previous;
+    forget_event(block);
+    file_block(cache, block);
+  }
+  return busy_bytes;
 }
 
 typedef struct {
   Cache *cache;
   size_t bytes;
   Pinned *found;
-  size_t idle_bytes; // if none is found
+  size_t idle_bytes;
 } Search;
 
 // Done when it has found a block, or when there is room for a new one.
 static Status search_cache(void *subject, bool *done) {
   Search *search = subject;
-  size_t queued_bytes = search->idle_bytes = 0;
-  pthread_mutex_lock(&search->cache->lock);
-  for (Pinned **link = &search->cache->oldest, *block; (block = *link); link = &block->next) {
-    bool idle = false;
-    if (check_idle(block, &idle) != STATUS_OK) continue; // its GPU is dead: waiting would not help
-    *(idle ? &search->idle_bytes : &queued_bytes) += block->bytes;
-    if (!idle || block->bytes != search->bytes) continue;
-    search->found = block;
-    *link = block->next;
-    break;
-  }
-  pthread_mutex_unlock(&search->cache->lock);
-  *done = search->found || queued_bytes <= MOST_QUEUED + search->bytes;
+  Cache *cache = search->cache;
+  Pinned **idle = idle_of_size(cache, search->bytes);
+  pthread_mutex_lock(&cache->lock);
+  size_t busy_bytes = poll_busy(cache, idle);
+  search->found = pop_idle(cache, idle);
+  search->idle_bytes = cache->idle_bytes;
+  pthread_mutex_unlock(&cache->lock);
+  *done = search->found || busy_bytes <= MOST_QUEUED + search->bytes;
   return STATUS_OK;
 }
 
 static void trim_cache(Cache *cache) {
   Pinned *unused = NULL;
   pthread_mutex_lock(&cache->lock);
-  for (Pinned **link = &cache->oldest, *block; (block = *link);) {
-    bool idle = false;
-    if (check_idle(block, &idle) == STATUS_OK && !idle) {
-      link = &block->next;
-      continue;
-    }
-    *link = block->next;
-    block->next = unused;
-    unused = block;
-  }
+  poll_busy(cache, NULL);
+  for (Pinned **idle = cache->idle; cache->idle_bytes > 0; idle++)
+    for (Pinned *block; (block = pop_idle(cache, idle)); unused = block) block->next = unused;
   pthread_mutex_unlock(&cache->lock);
   for (Pinned *next; unused; unused = next) {
     next = unused->next;
@@ -135,11 +169,8 @@ void pinned_give_back(Pinned *block, Stream *last_user) {
     return;
   }
   Cache *cache = &caches[block->locked_by->index];
-  block->next = NULL;
   pthread_mutex_lock(&cache->lock);
-  Pinned **link = &cache->oldest;
-  while (*link) link = &(*link)->next;
-  *link = block;
+  file_block(cache, block);
   pthread_mutex_unlock(&cache->lock);
 }
 

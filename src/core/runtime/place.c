@@ -15,7 +15,7 @@ Status place_create(Session *session, Device *device, Place **created) {
   if (!place) return NO_HOST_MEMORY();
   *place =
       (Place){.session = session, .device = device, .backend = device->backend, .references = 1};
-  Status status = stream_create(place, STREAM_OWN, &place->current);
+  Status status = stream_with_role(place, STREAM_OWN, &place->current);
   if (status != STATUS_OK) {
     free(place);
     return status;
@@ -34,7 +34,7 @@ Place *place_retain(Place *place) {
 static void release_fault(Place *place) {
   Stream *last = place->current;
   place->references = 1; // for as long as marks come and go
-  for (Stream *stream = place->streams; stream; stream = stream->next)
+  for (Stream *stream = place->active; stream; stream = stream->next_active)
     if (stream != last && stream->role != STREAM_RECORDER) stream_follow_all(last, stream);
   pinned_give_back(place->fault, last);
 }
@@ -91,8 +91,9 @@ void place_note_collection(Place *place) {
 }
 
 Status place_synchronize(Place *place) {
-  for (Stream *stream = place->streams; stream; stream = stream->next)
+  for (Stream *stream = place->active; stream; stream = stream->next_active)
     if (stream->role != STREAM_RECORDER) TRY(stream_synchronize(stream));
+  streams_retire_spare(place);
   return STATUS_OK;
 }
 

@@ -5,20 +5,36 @@
 
 typedef struct Stream Stream;
 
+typedef enum {
+  STREAM_OWN,      // the place's first stream
+  STREAM_DISPOSAL, // releases memory that several streams used, so that none of them waits
+  STREAM_RECORDER, // records graphs
+  STREAM_COPY,     // carries copies that must not queue behind the user's work
+  STREAM_TAKEN,    // the user's
+  STREAM_SPARE,    // was the user's, and may still be busy
+} StreamRole;
+enum { SINGLE_ROLES = STREAM_TAKEN }; // of these a place has one stream at most
+
 struct Place {
   Session *session; // NULL once that is closed; late finalisers keep the place alive
   Device *device;
   const Backend *backend;
   int references;
 
-  Stream *streams;      // all of them, as a list
-  Stream *current;      // where work goes now
-  bool concurrent;      // the user holds a stream
-  struct Pinned *fault; // holds a Fault on a GPU
+  Stream *streams; // all of them, as a list
+  Stream *active;  // the same, less the spare ones that have been waited for
+  Stream *current; // where work goes now
+  Stream *with_role[SINGLE_ROLES];
+  Stream *first_spare, *last_spare;
+  int taken; // streams that the user holds
+
+  uint64_t opaque_launches; // of users' kernels, and of graphs, which may hold some
+  struct Pinned *fault;     // holds a Fault on a GPU
   Fault host_fault;
 
-  size_t kept;       // bytes on its streams' free lists, which are not `used`
-  uint64_t requests; // for blocks that may be kept
+  size_t kept;                         // bytes on its streams' free lists, which are not `used`
+  uint64_t requests;                   // for blocks that may be kept
+  struct FreeList *stalest, *freshest; // the ends of a list of those, by when they were wanted
 
   // Lua sees a tensor as a few bytes, so the place says when a collection is due.
   size_t used;

@@ -16,10 +16,23 @@ static bool carries_users_work(const Stream *stream) {
 }
 
 static Stream *next_stream(const Session *session, const Stream *stream) {
-  if (stream && stream->next) return stream->next;
+  if (stream && stream->next_active) return stream->next_active;
   for (int i = stream ? stream->place->device->index + 1 : 0; i <= MAX_GPUS; i++)
-    if (session->places[i]) return session->places[i]->streams;
+    if (session->places[i]) return session->places[i]->active;
   return NULL;
+}
+
+static int by_stream(const void *a, const void *b) {
+  uintptr_t first = (uintptr_t)(*(Mark *const *)a)->stream,
+            second = (uintptr_t)(*(Mark *const *)b)->stream;
+  return (first > second) - (first < second);
+}
+
+// Room for a mark on every stream.
+static Mark **allocate_marks(const Session *session) {
+  size_t count = 1;
+  for (const Stream *stream = NULL; (stream = next_stream(session, stream));) count++;
+  return malloc(count * sizeof(Mark *));
 }
 
 Status stopwatch_start(Stopwatch *stopwatch, Session *session) {
@@ -27,14 +40,13 @@ Status stopwatch_start(Stopwatch *stopwatch, Session *session) {
   Place *selected = NULL;
   if (session->selected) TRY(session_place(session, session->selected, &selected));
   stopwatch->uses = session->uses;
+  if (!(stopwatch->marks = allocate_marks(session))) return NO_HOST_MEMORY();
   for (Stream *stream = NULL; (stream = next_stream(session, stream));) {
     if (stream->role != STREAM_OWN && stream->role != STREAM_TAKEN) continue;
-    Mark **starts = realloc(stopwatch->starts, (stopwatch->count + 1) * sizeof(Mark *));
-    if (!starts) return NO_HOST_MEMORY();
-    stopwatch->starts = starts;
-    TRY(mark_now(stream, true, &starts[stopwatch->count]));
+    TRY(mark_now(stream, true, &stopwatch->marks[stopwatch->count]));
     stopwatch->count++;
   }
+  qsort(stopwatch->marks, stopwatch->count, sizeof(Mark *), by_stream);
   return STATUS_OK;
 }
 
@@ -52,10 +64,9 @@ static bool took_part(const Stopwatch *stopwatch, const Stream *stream) {
   return true;
 }
 
-static void *start_of(const Stopwatch *stopwatch, const Stream *stream) {
-  for (int i = 0; i < stopwatch->count; i++)
-    if (stopwatch->starts[i]->stream == stream) return stopwatch->starts[i]->event;
-  return stream->began;
+static void *start_of(const Stopwatch *stopwatch, const Mark *end) {
+  Mark **start = bsearch(&end, stopwatch->marks, stopwatch->count, sizeof(Mark *), by_stream);
+  return start ? (*start)->event : end->stream->began;
 }
 
 static Status widen(Span *span, const Place *place, void *start, void *end) {
@@ -68,28 +79,28 @@ static Status widen(Span *span, const Place *place, void *start, void *end) {
   return STATUS_OK;
 }
 
-// Recurses so that every stream is marked before any is waited for.
-static Status time_streams(const Stopwatch *stopwatch, Session *session, Stream *stream,
-                           Span *spans) {
-  while (stream && !took_part(stopwatch, stream)) stream = next_stream(session, stream);
-  if (!stream) return STATUS_OK;
-  OWNED_MARK end = NULL;
-  TRY(mark_now(stream, true, &end));
-  TRY(time_streams(stopwatch, session, next_stream(session, stream), spans));
-  TRY(mark_wait(end, session));
-  Place *place = stream->place;
-  return widen(&spans[place->device->index], place, start_of(stopwatch, stream), end->event);
-}
-
 Status stopwatch_stop(Stopwatch *stopwatch, Session *session, double *seconds) {
+  __attribute__((cleanup(stopwatch_release))) Stopwatch ends = {.marks = allocate_marks(session)};
+  if (!ends.marks) return NO_HOST_MEMORY();
+  // Every stream is marked before any is waited for.
+  for (Stream *stream = NULL; (stream = next_stream(session, stream));) {
+    if (!took_part(stopwatch, stream)) continue;
+    TRY(mark_now(stream, true, &ends.marks[ends.count]));
+    ends.count++;
+  }
   Span spans[MAX_GPUS + 1] = {0};
-  TRY(time_streams(stopwatch, session, next_stream(session, NULL), spans));
+  for (int i = 0; i < ends.count; i++) {
+    Mark *end = ends.marks[i];
+    Place *place = end->stream->place;
+    TRY(mark_wait(end, session));
+    TRY(widen(&spans[place->device->index], place, start_of(stopwatch, end), end->event));
+  }
   *seconds = 0;
   for (int i = 0; i <= MAX_GPUS; i++) *seconds = fmax(*seconds, spans[i].end - spans[i].start);
   return STATUS_OK;
 }
 
 void stopwatch_release(Stopwatch *stopwatch) {
-  while (stopwatch->count > 0) mark_release(&stopwatch->starts[--stopwatch->count]);
-  free(stopwatch->starts);
+  while (stopwatch->count > 0) mark_release(&stopwatch->marks[--stopwatch->count]);
+  free(stopwatch->marks);
 }

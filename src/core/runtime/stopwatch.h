@@ -4,7 +4,7 @@
 #include "core/runtime/stream.h"
 
 typedef struct {
-  Mark **starts; // one on each stream that the user's work can take
+  Mark **marks; // one on each stream that the user's work can take
   int count;
   uint64_t uses; // the session's, at the start
 } Stopwatch;

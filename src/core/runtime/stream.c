@@ -13,7 +13,14 @@ static Status note_beginning(Stream *stream) {
   return STATUS_OK;
 }
 
-Status stream_create(Place *place, StreamRole role, Stream **created) {
+static void activate(Stream *stream) {
+  if (stream->is_active) return;
+  stream->is_active = true;
+  stream->next_active = stream->place->active;
+  stream->place->active = stream;
+}
+
+static Status stream_create(Place *place, StreamRole role, Stream **created) {
   Stream *stream = malloc(sizeof *stream);
   if (!stream) return NO_HOST_MEMORY();
   *stream = (Stream){.place = place, .role = role, .next = place->streams};
@@ -23,10 +30,15 @@ Status stream_create(Place *place, StreamRole role, Stream **created) {
     free(stream);
     return status;
   }
-  *created = place->streams = stream;
+  place->streams = stream;
   status = role == STREAM_OWN ? note_beginning(stream) : STATUS_OK;
-  if (status != STATUS_OK) stream_destroy_first(place);
-  return status;
+  if (status != STATUS_OK) {
+    stream_destroy_first(place);
+    return status;
+  }
+  activate(stream);
+  *created = stream;
+  return STATUS_OK;
 }
 
 void stream_destroy_first(Place *place) {
@@ -40,34 +52,75 @@ void stream_destroy_first(Place *place) {
 }
 
 Status stream_with_role(Place *place, StreamRole role, Stream **found) {
-  for (Stream *stream = place->streams; stream; stream = stream->next) {
-    bool usable = stream->role == role;
-    if (usable && role == STREAM_SPARE) TRY(stream_done(stream, &usable));
-    *found = stream;
-    if (usable) return STATUS_OK;
+  if (!place->with_role[role]) TRY(stream_create(place, role, &place->with_role[role]));
+  *found = place->with_role[role];
+  return STATUS_OK;
+}
+
+static void push_spare(Stream *stream) {
+  Place *place = stream->place;
+  stream->role = STREAM_SPARE;
+  stream->next_spare = NULL;
+  *(place->first_spare ? &place->last_spare->next_spare : &place->first_spare) = stream;
+  place->last_spare = stream;
+}
+
+static Stream *pop_spare(Place *place) {
+  Stream *stream = place->first_spare;
+  place->first_spare = stream->next_spare;
+  return stream;
+}
+
+// An idle spare stream, or a new one. Those found busy go to the back of the queue.
+static Status find_idle(Place *place, Stream **found) {
+  const int most_asked = 8;
+  const Stream *last = place->last_spare;
+  for (int asked = 0; asked < most_asked && place->first_spare; asked++) {
+    bool idle = false;
+    TRY(stream_done(place->first_spare, &idle));
+    *found = pop_spare(place);
+    if (idle) return STATUS_OK;
+    push_spare(*found);
+    if (*found == last) break;
   }
-  return stream_create(place, role, found);
+  return stream_create(place, STREAM_SPARE, found);
 }
 
 Status stream_take(Place *place, Stream **taken) {
   // What has been written so far must not share a mark with work still to come.
   if (place->current->open) TRY(mark_close(place->current->open));
   Stream *stream = NULL;
-  TRY(stream_with_role(place, STREAM_SPARE, &stream));
-  TRY(note_beginning(stream));
+  TRY(find_idle(place, &stream));
+  Status status = note_beginning(stream);
+  if (status != STATUS_OK) {
+    push_spare(stream);
+    return status;
+  }
+  activate(stream);
   stream->role = STREAM_TAKEN;
-  place_retain(place)->concurrent = true;
+  place_retain(place)->taken++;
   *taken = stream;
   return STATUS_OK;
 }
 
 void stream_give_back(Stream *stream) {
-  Place *place = stream->place;
-  stream->role = STREAM_SPARE;
-  place->concurrent = false;
-  for (const Stream *other = place->streams; other; other = other->next)
-    place->concurrent |= other->role == STREAM_TAKEN;
-  place_release(place);
+  push_spare(stream);
+  stream->place->taken--;
+  place_release(stream->place);
+}
+
+void streams_retire_spare(Place *place) {
+  Stream *own = place->with_role[STREAM_OWN];
+  for (Stream **link = &place->active, *stream; (stream = *link);) {
+    if (stream->role != STREAM_SPARE) {
+      link = &stream->next_active;
+      continue;
+    }
+    // A running stopwatch must still see that this device was used.
+    if (stream->last_used > own->last_used) own->last_used = stream->last_used;
+    stream->is_active = false;
+    *link = stream->next_active;
+  }
 }
 
 Status stream_divert(Place *place) {

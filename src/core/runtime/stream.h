@@ -5,15 +5,6 @@
 
 typedef struct Mark Mark;
 
-typedef enum {
-  STREAM_OWN,      // the place's first stream
-  STREAM_DISPOSAL, // releases memory that several streams used, so that none of them waits
-  STREAM_RECORDER, // records graphs
-  STREAM_COPY,     // carries copies that must not queue behind the user's work
-  STREAM_TAKEN,    // the user's
-  STREAM_SPARE,    // was the user's, and may still be busy
-} StreamRole;
-
 // CUDA queues about 1,020 launches on a stream; the next blocks in the driver, deaf to Ctrl-C,
 // until one has ended. So a stream counts its launches, and stops a little earlier at a milestone.
 enum { MILESTONES = 14, LAUNCHES_PER_MILESTONE = 64 };
@@ -32,7 +23,9 @@ struct Stream {
   void *milestones[MILESTONES]; // events
   void *began;                  // an event, from when the place made it or the user last took it
   FreeList free_lists[BLOCK_CLASSES];
-  Stream *next;
+  int latest_read; // for a pass over one block's readers
+  bool is_active;
+  Stream *next, *next_active, *next_spare;
 };
 
 // A mark is open at first and costs nothing: it stands for "everything so far". Closing it records
@@ -45,13 +38,15 @@ struct Mark {
   bool reached;
 };
 
-Status stream_create(Place *place, StreamRole role, Stream **created);
+// One of the single roles' streams, which is made if there is none.
+Status stream_with_role(Place *place, StreamRole role, Stream **found);
 void stream_destroy_first(Place *place);
-Status stream_with_role(Place *place, StreamRole role, Stream **found); // made if there is none
 
 // A stream for the user, which holds a reference to the place until it is given back.
 Status stream_take(Place *place, Stream **taken);
 void stream_give_back(Stream *stream);
+// After a wait for all the place's streams: later waits need not visit the spare ones.
+void streams_retire_spare(Place *place);
 
 // Sends the place's work to its copy stream until the end of the enclosing block.
 #define DIVERT_TO_COPY_STREAM(name, place)                                         \

@@ -141,7 +141,7 @@ Status memory_write(Memory *to, size_t offset, const void *source, size_t bytes)
 }
 
 Status memory_read(Memory *from, size_t offset, void *target, size_t bytes) {
-  if (!on_host(from)) return staging_download(from, offset, target, bytes);
+  if (!on_host(from)) return host_copy_read(from, offset, target, bytes);
   TransferPlan plan = {{device_cpu(), target}, inside(from, offset), bytes};
   return submit(from->place, plan, NULL, from);
 }

@@ -11,5 +11,5 @@ Status memory_transfer_directly(Memory *to, size_t to_offset, Memory *from, size
                                 size_t bytes);
 // `source` is free for reuse on return.
 Status memory_write(Memory *to, size_t offset, const void *source, size_t bytes);
-// Waits for the bytes, so it is not for use while recording.
+// It may wait for the bytes, so it is not for use while recording.
 Status memory_read(Memory *from, size_t offset, void *target, size_t bytes);

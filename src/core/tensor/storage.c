@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/base/bytes.h"
 #include "core/base/text.h"
 #include "core/runtime/transfer.h"
 
@@ -37,17 +38,30 @@ static void abandon_memory(Storage *storage) {
   memory_release(&storage->memory);
 }
 
+// What has grown before is likely to go on, a row at a time perhaps, and so gets a quarter more.
+static Status move_to_larger(Storage *storage, size_t bytes) {
+  Memory *old = storage->memory;
+  size_t ample = old && storage->has_moved ? old->bytes + old->bytes / 4 : 0;
+  OWNED_MEMORY memory = NULL;
+  Status status = memory_create(storage->place, larger(bytes, ample), storage->pinned_by, &memory);
+  if (status == STATUS_OUT_OF_MEMORY && ample > bytes)
+    status = memory_create(storage->place, bytes, storage->pinned_by, &memory);
+  TRY(status);
+  if (old) TRY(memory_transfer(memory, 0, old, 0, storage_bytes(storage)));
+  storage->has_moved = old != NULL;
+  abandon_memory(storage);
+  storage->memory = memory_retain(memory);
+  return STATUS_OK;
+}
+
 Status storage_grow(Storage *storage, size_t bytes) {
   Memory *old = storage->memory;
   if (bytes <= storage_bytes(storage)) return STATUS_OK;
   if (old && old->external.release)
     return INVALID("the memory is the host program's, and cannot grow from %s to %s",
                    bytes_text(old->bytes).text, bytes_text(bytes).text);
-  OWNED_MEMORY memory = NULL;
-  TRY(memory_create(storage->place, bytes, storage->pinned_by, &memory));
-  if (old) TRY(memory_transfer(memory, 0, old, 0, old->bytes));
-  abandon_memory(storage);
-  storage->memory = memory_retain(memory);
+  if (!old || bytes > old->bytes) TRY(move_to_larger(storage, bytes));
+  storage->spare = storage->memory->bytes - bytes;
   return STATUS_OK;
 }
 

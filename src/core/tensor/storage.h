@@ -11,6 +11,8 @@ typedef struct {
   uint64_t id;
   int references;
   bool freed;
+  bool has_moved; // to grow
+  size_t spare;   // bytes at the end of the memory, to grow into
 } Storage;
 
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created);
@@ -18,7 +20,7 @@ Storage *storage_retain(Storage *storage);
 void storage_release(Storage **reference); // accepts NULL, and leaves NULL
 
 static inline size_t storage_bytes(const Storage *storage) {
-  return storage->memory ? storage->memory->bytes : 0;
+  return storage->memory ? storage->memory->bytes - storage->spare : 0;
 }
 
 // Keeps the contents, and never shrinks.
