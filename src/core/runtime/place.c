@@ -1,10 +1,10 @@
 #include "core/runtime/place.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/base/bytes.h"
 #include "core/base/text.h"
+#include "core/device/fault.h"
 #include "core/runtime/pinned.h"
 
 // Half of what the documentation promises, which leaves a margin for fragmentation.
@@ -124,8 +124,7 @@ Status place_check_fault(Place *place) {
   Text where = place->backend->is_host
                    ? (Text){""}
                    : format_text("in earlier work on %s, ", place->device->label);
-  set_failure_message("%sindex %" PRId64 " is out of range (1 to %" PRId64 ")", where.text,
-                      fault->index, fault->size);
+  set_failure_message("%s%s", where.text, fault_text(*fault).text);
   fault->raised = 0;
   return STATUS_INVALID;
 }
