@@ -101,7 +101,7 @@ end
 
 -- Runs `fn` with the device's limit `bytes` above what it holds now.
 function support.with_limit(device, bytes, fn)
-  gpu.use(device, { limit = held(device) + bytes })
+  gpu.use(device, { limit = ("%.0f B"):format(held(device) + bytes) })
   local returned, message = pcall(fn)
   gpu.use(device, { limit = math.huge })
   if not returned then error(message, 0) end
