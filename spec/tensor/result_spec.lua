@@ -50,6 +50,10 @@ local WRITERS = {
   ["uint8 any"] = function(r, m) return r:any(m:gt(2), 2) end,
 }
 
+-- Parts of a 3x4 tensor that have three elements, and that do not.
+local FITS = { { {}, 2 }, { {}, { 2 } }, { 2, { 1, 3 } }, { { 2 }, { 2, 4 } } }
+local MISFITS = { { { 1, 2 }, 2 }, { 1, { 1, 2 } }, { {}, { 1, 2 } }, { 1, { 2, 1 } } }
+
 support.each_device("a result that views part of another tensor", function()
   it("fills a column", function()
     local b = gpu.range(1, 12):view(3, 4)
@@ -66,13 +70,13 @@ support.each_device("a result that views part of another tensor", function()
       local dtype = name:match "^u?int%d+" or "float32"
       local function whole() return gpu.range(21, 32):view(3, 4):to(dtype) end
       local expected = write(whole().new())
-      for _, part in ipairs { { {}, 2 }, { {}, { 2 } }, { 2, { 1, 3 } }, { { 2 }, { 2, 4 } } } do
+      for _, part in ipairs(FITS) do
         local b, wanted = whole(), whole()
         wanted[part] = expected
         same(expected, write(b[part]))
         same(wanted, b)
       end
-      for _, part in ipairs { { { 1, 2 }, 2 }, { 1, { 1, 2 } }, { {}, { 1, 2 } }, { 1, { 2, 1 } } } do
+      for _, part in ipairs(MISFITS) do
         local b = whole()
         fails(function() write(b[part]) end, "view of another")
         same(whole(), b)
@@ -116,7 +120,9 @@ local PAIRS = {
 -- In each, `...` is the values and the indices.
 local TAKERS = [[
 gpu.csub(x, ...); x:add(...); x:cmul(...); x:add(2, ...); gpu.cmax(x, ...); x:eq(...)
-gpu.ge(x, ...); gpu.abs(...); gpu.neg(...); gpu.where(x:gt(2), x, ...); x:addcmul(x, ...)
+gpu.ge(x, ...)
+gpu.sort(x.new(), ...); gpu.abs(x.new(), ...); gpu.cat { ... }; gpu.stack { ... }
+gpu.abs(...); gpu.neg(...); gpu.where(x:gt(2), x, ...); x:addcmul(x, ...)
 x:maskedSelect(...); gpu.sum(...); gpu.max(...); gpu.cumsum(...); gpu.softmax(...); gpu.norm(...)
 x:dot(...); x:equal(...); gpu.sort(...); gpu.topk(...); gpu.median(...); gpu.mode(...)
 gpu.nonzero(...); gpu.histc(...); gpu.diag(...); gpu.tril(...); gpu.cross(x, ...); gpu.cat(x, ...)
@@ -152,7 +158,7 @@ support.each_device("a second result that Lua passes on", function()
     same(sums, gpu.add(values, indices))
     same(sums, x.new():add(values, indices))
     same(sums, gpu.add(x.new(2, 1), values, indices:clone()))
-    same({ { 9, 2 }, { 8, 1 } }, gpu.cat { values, indices })
+    same({ { 9, 2 }, { 8, 1 } }, gpu.cat(values, indices))
     same({ { 9 }, { 8 } }, (gpu.max(values, indices, x, 2)))
     same(sums, values:add(indices))
   end)

@@ -109,6 +109,13 @@ torch7.each_device("CUDA tensors", function()
     support.fails(function() bridge.toTorch(own:to "bfloat16") end, "bfloat16")
   end)
 
+  it("leave Torch7's rules for shapes behind when they cross over", function()
+    local bridge, own = require "gpu.torch", gpu.ones(3, 1)
+    local column, row = bridge.toTorch(own), torch.CudaTensor { { 1, 2, 3 } }
+    assert.same({ 3, 1 }, (column + row):size():totable())
+    assert.same({ 3, 3 }, (own + bridge.fromTorch(row)):size())
+  end)
+
   it("are collected when memory runs out", function()
     support.with_limit(gpu.current(), 2 ^ 22, function()
       for _ = 1, 50 do

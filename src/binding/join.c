@@ -46,7 +46,7 @@ static int join_list(lua_State *L) {
   if (!lua_istable(L, list)) raise_overload(L, usage);
   int count = (int)check_array(L, list, "the list");
   if (count == 0) raise_error(L, "the list has no tensors");
-  if (count > 2) refuse_second_result_in_list(L, list, count);
+  refuse_second_result_in_list(L, list, count);
   const Tensor **tensors = lua_newuserdata(L, count * sizeof(const Tensor *));
   Tensor *result = push_result(L, match.at[RESULT]);
   RUN(L, join_at(L, result, read_list(L, list, tensors, count), count, match.at[DIMENSION]));

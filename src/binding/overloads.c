@@ -38,12 +38,14 @@ static int argument_count(lua_State *L) {
 static void refuse_ambiguous_ending(lua_State *L, const char *signature, const char *given,
                                     const Match *match) {
   int count = (int)strlen(given), at[MAX_LETTERS];
-  const Tensor *first = match->tensor[1];
-  // A tensor with no dimensions can only be meant as the result.
-  if (!((const TensorObject *)match->tensor[count])->values_id || (first && first->shape.rank == 0))
+  if (!((const TensorObject *)match->tensor[count])->values_id ||
+      !match_rest(signature, format_text("%.*s", count - 1, given).text, 1, at))
     return;
-  if (match_rest(signature, format_text("%.*s", count - 1, given).text, 1, at))
-    refuse_second_result(L, count);
+  // A tensor with no dimensions can only be meant as a result.
+  bool starts_empty = match->tensor[1] && match->tensor[1]->shape.rank == 0;
+  for (int i = 0; starts_empty && signature[i]; i++)
+    if (at[i] == 1 && signature[i] != 't') return;
+  refuse_second_result(L, count);
 }
 
 bool match_arguments(lua_State *L, const char *signature, Match *match) {
