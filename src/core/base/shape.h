@@ -29,6 +29,15 @@ static inline bool shape_equal(const Shape *a, const Shape *b) {
   return true;
 }
 
+// Whether repeating dimensions of size 1, and adding leading ones, leads from one to the other.
+static inline bool shape_expands(const Shape *from, const Shape *to) {
+  int added = to->rank - from->rank;
+  if (added < 0 || (from->rank == 0 && added > 0)) return false;
+  for (int d = 0; d < from->rank; d++)
+    if (from->size[d] != to->size[added + d] && from->size[d] != 1) return false;
+  return true;
+}
+
 // Refuses negative sizes, and more than MAX_ELEMENTS.
 Status shape_check(const Shape *shape);
 // Replaces a size of -1 so that the shape has `count` elements, and refuses any other count.

@@ -2,12 +2,6 @@
 
 #include <inttypes.h>
 
-#include "core/tensor/view.h"
-
-static bool expands(const Shape *from, const Shape *to) {
-  return view_expand(&(Tensor){.shape = *from}, to);
-}
-
 // NumPy's rule: sizes are lined up from the right, and a size of 1 gives way.
 static bool common_expansion(Shape *common, const Shape *a, const Shape *b) {
   const Shape *shorter = a->rank < b->rank ? a : b;
@@ -15,7 +9,7 @@ static bool common_expansion(Shape *common, const Shape *a, const Shape *b) {
   int64_t *lined_up = common->size + (common->rank - shorter->rank);
   for (int d = 0; d < shorter->rank; d++)
     if (lined_up[d] == 1) lined_up[d] = shorter->size[d];
-  return expands(shorter, common);
+  return shape_expands(shorter, common);
 }
 
 static Shape squeezed(const Shape *shape) {
@@ -72,9 +66,9 @@ static Status refuse_as_ambiguous(const Shape *a, const Shape *b, const Shape *c
 // Widens `shape` to take in one more operand.
 static Status widen(Shape *shape, const Shape *next, bool torch7_rules) {
   bool as_many = shape_count(shape) == shape_count(next);
-  if (expands(next, shape) || (torch7_rules && as_many)) return STATUS_OK;
+  if (shape_expands(next, shape) || (torch7_rules && as_many)) return STATUS_OK;
   Shape common = *next;
-  if (!expands(shape, next)) {
+  if (!shape_expands(shape, next)) {
     if (torch7_rules || !common_expansion(&common, shape, next))
       return pair_up(shape, next, torch7_rules) ? STATUS_OK : refuse(shape, next, torch7_rules);
     if (as_many && shape->rank != next->rank) return refuse_as_ambiguous(shape, next, &common);
@@ -92,8 +86,7 @@ static bool any_follows_torch7(const Tensor *const *operands, int count) {
 
 static bool all_expand(const Tensor *const *operands, int count, const Shape *shape) {
   for (int i = 0; i < count; i++)
-    if (!shape_equal(&operands[i]->shape, shape) && !expands(&operands[i]->shape, shape))
-      return false;
+    if (!shape_expands(&operands[i]->shape, shape)) return false;
   return true;
 }
 
@@ -103,7 +96,7 @@ static Status check_all_fit(const Tensor *const *operands, int count, const Shap
   const Shape *paired = shape;
   for (int i = 0; i < count; i++) {
     const Shape *own = &operands[i]->shape;
-    if (expands(own, shape)) continue;
+    if (shape_expands(own, shape)) continue;
     if (!pair_up(shape, own, torch7_rules)) return refuse(shape, own, torch7_rules);
     if (!pair_up(paired, own, torch7_rules)) return refuse(paired, own, torch7_rules);
     paired = own;

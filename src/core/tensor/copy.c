@@ -8,8 +8,8 @@
 #include "core/tensor/walk.h"
 
 static Status check_conforms(const Tensor *operand, const Shape *shape) {
-  Tensor view = *operand;
-  if (tensor_count(operand) == shape_count(shape) || view_expand(&view, shape)) return STATUS_OK;
+  if (tensor_count(operand) == shape_count(shape) || shape_expands(&operand->shape, shape))
+    return STATUS_OK;
   return INVALID("sizes %s and %s do not match: the second must have as many elements as the "
                  "first, or expand to its shape",
                  shape_text(shape).text, shape_text(&operand->shape).text);
@@ -17,11 +17,9 @@ static Status check_conforms(const Tensor *operand, const Shape *shape) {
 
 Status tensor_conform(Tensor *owned, const Tensor *operand, const Shape *shape) {
   tensor_assign(owned, operand);
-  if (shape_equal(&owned->shape, shape)) return STATUS_OK;
+  if (shape_equal(&owned->shape, shape) || view_expand(owned, shape)) return STATUS_OK;
   TRY(check_conforms(owned, shape));
-  if (tensor_count(owned) != shape_count(shape)) {
-    view_expand(owned, shape);
-  } else if (!view_reshape(owned, shape)) {
+  if (!view_reshape(owned, shape)) {
     TRY(tensor_clone(owned, owned));
     view_reshape(owned, shape);
   }

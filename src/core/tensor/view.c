@@ -82,16 +82,13 @@ Status view_unfold(Tensor *view, int dimension, int64_t length, int64_t step) {
 }
 
 bool view_expand(Tensor *view, const Shape *shape) {
+  if (!shape_expands(&view->shape, shape)) return false;
   int added = shape->rank - view->shape.rank;
-  if (added < 0 || (view->shape.rank == 0 && added > 0)) return false;
-  Tensor expanded = *view;
-  expanded.shape = *shape;
-  for (int d = 0; d < shape->rank; d++) {
-    int64_t size = d < added ? 1 : view->shape.size[d - added];
-    if (size != shape->size[d] && size != 1) return false;
-    expanded.stride[d] = d >= added && size == shape->size[d] ? view->stride[d - added] : 0;
+  for (int d = shape->rank - 1; d >= 0; d--) {
+    bool kept = d >= added && view->shape.size[d - added] == shape->size[d];
+    view->stride[d] = kept ? view->stride[d - added] : 0;
   }
-  *view = expanded;
+  view->shape = *shape;
   return true;
 }
 
