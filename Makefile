@@ -22,10 +22,9 @@ MODULE := $(BUILD)/gpu/native.so
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 # Integer tensors wrap on overflow, and products are fused only where the source says so.
-# -fopenmp-simd reads `#pragma omp simd` alone, and links nothing.
 C_OPTIONS := -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -fwrapv -ffp-contract=off \
              -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes \
-             -Werror=implicit-function-declaration -fopenmp-simd -Isrc -I.
+             -Werror=implicit-function-declaration -Isrc -I.
 LIBRARIES := -pthread -ldl -lm
 
 SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
