@@ -47,6 +47,8 @@ support.each_device("joining", function()
     local ends = { whole:sub(1, 3), whole:sub(4, -5), whole:sub(-4, -1) }
     assert.is_true(whole:equal(gpu.cat(ends)))
     assert.is_true(whole:equal(gpu.cat(whole:split(2 ^ 20))))
+    local matrix = gpu.rand(2051, 2055)
+    assert.is_true(matrix:equal(gpu.cat(matrix:split(2050, 2), 2)))
   end)
 
   it("refuses three tensors without a list, and gives both spellings", function()

@@ -17,7 +17,8 @@ static void copy_piece(Dtype dtype, const Piece *piece) {
 static Status batched_copy(const Launch *launch, const void *untyped) {
   (void)launch;
   const BatchedCopyPlan *plan = untyped;
-  for (int i = 0; i < plan->count; i++) copy_piece(plan->dtype, &plan->pieces[i]);
+  // Backwards, so that a batch that depends on its order fails here as it would on a GPU.
+  for (int i = plan->count - 1; i >= 0; i--) copy_piece(plan->dtype, &plan->pieces[i]);
   return STATUS_OK;
 }
 

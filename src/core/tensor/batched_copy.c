@@ -1,14 +1,19 @@
 #include "core/tensor/batched_copy.h"
 
 #include <stddef.h>
+#include <string.h>
 
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/walk.h"
 
-// In elements. Beyond these a copy takes longer than its launch, and an ordinary one, which can
-// transpose in tiles and use several cores, is faster.
-enum { LARGEST_ON_HOST = 1 << 14, LARGEST_STRIDED = 1 << 17, LARGEST = 1 << 22 };
+// The most elements of a piece. Beyond, a copy takes longer than its launch, and an ordinary one is
+// better at sharing out cores, at transposing, and at a long run among misaligned neighbours.
+static int64_t largest_piece(const Place *place, bool has_rows, int64_t from_column_stride) {
+  if (place->backend->is_host) return 1 << 14;
+  if (from_column_stride > 1) return 1 << 17;
+  return has_rows ? 1 << 30 : 1 << 22;
+}
 
 static bool describe(Piece *piece, const Tensor *to, const Tensor *from) {
   Walk walk;
@@ -18,10 +23,9 @@ static bool describe(Piece *piece, const Tensor *to, const Tensor *from) {
   if (walk.rank > 1 + has_columns) return false;
   int64_t to_row = has_rows ? walk.stride[0][0] : 0, from_row = has_rows ? walk.stride[1][0] : 0,
           from_column = has_columns ? walk.stride[1][last] : 1;
-  int64_t largest = tensor_place(to)->backend->is_host ? LARGEST_ON_HOST
-                    : from_column > 1                  ? LARGEST_STRIDED
-                                                       : LARGEST;
-  if (walk.count > largest || (to_row | from_row | from_column) > UINT32_MAX) return false;
+  if (walk.count > largest_piece(tensor_place(to), has_rows, from_column) ||
+      (to_row | from_row | from_column) > UINT32_MAX)
+    return false;
   *piece = (Piece){walk.data[0],
                    walk.data[1],
                    has_rows ? (uint32_t)walk.size[0] : 1,
@@ -81,28 +85,63 @@ static bool are_apart(const Footprint *a, const Footprint *b) {
   return shift >= first->width && shift + second->width <= a->pitch;
 }
 
-// Whether the last piece is independent of the others, whose footprints are in `to` and `from`.
-static bool last_is_independent(const BatchedCopyPlan *plan, Footprint *to, Footprint *from) {
-  int last = plan->count - 1;
-  const Piece *piece = &plan->pieces[last];
+// Footprints by rising start. None is longer than `longest`, which bounds a search.
+typedef struct {
+  int count;
+  uintptr_t longest;
+  Footprint sorted[MOST_PIECES];
+} Footprints;
+
+static int count_starting_before(const Footprints *all, uintptr_t address) {
+  int low = 0;
+  for (int high = all->count; low < high;) {
+    int middle = (low + high) / 2;
+    if (all->sorted[middle].start < address)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static bool is_apart_from_all(const Footprints *all, const Footprint *one) {
+  for (int i = count_starting_before(all, one->end) - 1;
+       i >= 0 && all->sorted[i].start + all->longest > one->start; i--)
+    if (!are_apart(&all->sorted[i], one)) return false;
+  return true;
+}
+
+static void insert(Footprints *all, const Footprint *one) {
+  int at = count_starting_before(all, one->start + 1);
+  memmove(&all->sorted[at + 1], &all->sorted[at], (all->count++ - at) * sizeof *one);
+  all->sorted[at] = *one;
+  if (one->end - one->start > all->longest) all->longest = one->end - one->start;
+}
+
+// Notes what the last piece writes and reads, if it is independent of the others.
+static bool admit_last(const BatchedCopyPlan *plan, Footprints *written, Footprints *read) {
+  const Piece *piece = &plan->pieces[plan->count - 1];
   size_t size = dtype_size(plan->dtype);
-  to[last] = footprint(piece, piece->to, piece->to_row_stride, 1, size);
-  from[last] =
-      footprint(piece, piece->from, piece->from_row_stride, piece->from_column_stride, size);
-  for (int i = 0; i < last; i++)
-    if (!are_apart(&to[last], &to[i]) || !are_apart(&to[last], &from[i]) ||
-        !are_apart(&from[last], &to[i]))
-      return false;
-  return are_apart(&to[last], &from[last]);
+  Footprint to = footprint(piece, piece->to, piece->to_row_stride, 1, size),
+            from = footprint(piece, piece->from, piece->from_row_stride, piece->from_column_stride,
+                             size);
+  if (!are_apart(&to, &from) || !is_apart_from_all(written, &to) ||
+      !is_apart_from_all(written, &from) || !is_apart_from_all(read, &to))
+    return false;
+  insert(written, &to);
+  insert(read, &from);
+  return true;
 }
 
 Status tensor_copy_some(const Copy *copies, int count, int *made) {
   CopyBatch batch;
-  Footprint to[MOST_PIECES], from[MOST_PIECES];
+  Footprints written, read;
+  written.count = read.count = 0;
+  written.longest = read.longest = 0;
   int joined = batch.plan.count = 0;
   while (joined < count && !tensor_overlaps_itself(copies[joined].to) &&
          copy_batch_add(&batch, copies[joined].to, copies[joined].from) &&
-         last_is_independent(&batch.plan, to, from))
+         admit_last(&batch.plan, &written, &read))
     joined++;
   batch.plan.count = joined;
   *made = joined > 1 ? joined : 1;

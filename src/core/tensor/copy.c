@@ -8,7 +8,7 @@
 #include "core/tensor/walk.h"
 
 static Status check_conforms(const Tensor *operand, const Shape *shape) {
-  if (tensor_count(operand) == shape_count(shape) || shape_expands(&operand->shape, shape))
+  if (shape_expands(&operand->shape, shape) || tensor_count(operand) == shape_count(shape))
     return STATUS_OK;
   return INVALID("sizes %s and %s do not match: the second must have as many elements as the "
                  "first, or expand to its shape",
