@@ -85,19 +85,36 @@ template <typename V> struct ExtremeFold {
 template <typename Folder> constexpr bool finds_position = false;
 template <typename V> constexpr bool finds_position<ExtremeFold<V>> = true;
 
-struct MomentsFold {
+// Threads that fold floats of one line share a pivot, its first element, so that their states merge
+// by adding: a double has bits to spare for a pivot that is far out. With doubles each takes its
+// own.
+template <typename V> struct MomentsFold {
   using State = Moments;
   Recipe recipe;
 
   __device__ State empty() const { return {}; }
   __device__ void add(State &moments, double x, int) const {
     __builtin_assume(moments.count >= 0);
-    if (moments.count == 0) moments.pivot = x;
+    if (sizeof(V) == sizeof(double) && moments.count == 0) moments.pivot = x;
     moments = moments_add(moments, x);
   }
-  __device__ State merge(State a, State b) const { return moments_merge(a, b); }
+  __device__ State merge(State a, State b) const {
+    if (a.pivot != b.pivot) return moments_merge(a, b);
+    return {a.pivot, a.sum + b.sum, a.squares + b.squares, a.count + b.count};
+  }
   __device__ double value(State moments) const { return moments_value(moments); }
 };
+
+// The state with which a thread starts on the part that begins at `first`.
+template <typename Folder, typename T>
+__device__ auto start_state(const Folder &folder, const T *, int) {
+  return folder.empty();
+}
+
+template <typename T>
+__device__ Moments start_state(const MomentsFold<float> &, const T *first, int length) {
+  return {length > 0 ? convert<float>(*first) : 0};
+}
 
 // A double holds the square of any float.
 template <typename V> struct SquaresFold {

@@ -161,7 +161,16 @@ LaunchConfig divide_merge(int64_t results, int64_t partials) {
 }
 
 LaunchConfig divide_scan(const ScanPlan &plan) {
+  constexpr int64_t SHORTEST_CHAINED = 1 << 14, MOST_PARTS = 65535;
   const Lines &lines = plan.lines;
+  int tile = BLOCK_THREADS *
+             chained_run(dtype_is_float(plan.dtype) ? dtype_size(plan.dtype) : sizeof(int64_t));
+  if (int64_t tiles = ceil_div(lines.length, tile);
+      !are_columns(lines) && lines.length >= SHORTEST_CHAINED && tiles <= MOST_PARTS) {
+    LaunchConfig config = {BLOCK_THREADS, 1, false, false, 1, static_cast<int>(tiles), tile};
+    config.chained = true;
+    return config;
+  }
   bool shifts = lines.step[LINE_INPUT] == 1 && lines.length >= WARP * SCAN_RUN &&
                 !are_aligned(lines, dtype_size(plan.dtype), SCAN_RUN);
   int slack = shifts ? SCAN_RUN - 1 : 0;

@@ -27,7 +27,13 @@ struct LaunchConfig {
   int span;               // the elements in a part
   int held;               // FEW_HELD or `many_held` if a softmax keeps its lines in registers, or 0
   int slack;              // how far before its part a scan may start its first run
+  bool chained;           // a scan's parts are tiles that wait for each other
 };
+
+// The elements that a thread takes in a chained scan. Being odd keeps them in different banks.
+__host__ __device__ constexpr int chained_run(size_t slot_size) {
+  return slot_size < sizeof(double) ? 31 : 15;
+}
 
 constexpr bool can_fold_column_packs(Fold fold, size_t element_size) {
   return element_size <= sizeof(float) && fold != FOLD_PRODUCT && fold != FOLD_POWERS;

@@ -64,8 +64,8 @@ __device__ void add_pack(const Folder &folder, typename Folder::State &state,
 template <typename T, typename Folder>
 __device__ auto fold_share(const Folder &folder, const Work &work, const ThreadGroup &group,
                            const Part &part) {
-  auto state = folder.empty();
   const T *x = part.elements<T>(work, LINE_INPUT);
+  auto state = start_state(folder, x, part.length);
   sweep<sizeof(T) == 1 ? 2 : PACKS_AT_ONCE<Folder>>(
       group, x, part.length, work.config.packed,
       [&](auto lanes, int at) {
@@ -91,8 +91,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   ThreadGroup group(work.config);
   Part part(work, group, COLUMNS_PER_THREAD);
   typename Folder::State states[COLUMNS_PER_THREAD];
-  for (auto &state : states) state = folder.empty();
   const T *x = part.elements<T>(work, LINE_INPUT);
+#pragma unroll
+  for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
+    states[lane] = start_state(folder, x + lane, part.length);
   in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
       group.member, part.length, group.members,
       [&](int at) { return load<COLUMNS_PER_THREAD>(x + at * work.step[LINE_INPUT]); },
@@ -201,7 +203,7 @@ cudaError_t launch_reduce_of(const ReducePlan &plan, void *scratch, cudaStream_t
   }
   if constexpr (!is_integer<T>) {
     switch (plan.recipe.fold) {
-    case FOLD_MOMENTS: return launch_fold<T, FOLD_MOMENTS, MomentsFold>(plan, scratch, stream);
+    case FOLD_MOMENTS: return launch_fold<T, FOLD_MOMENTS, MomentsFold<V>>(plan, scratch, stream);
     case FOLD_SQUARES: return launch_fold<T, FOLD_SQUARES, SquaresFold<V>>(plan, scratch, stream);
     default: return launch_fold<T, FOLD_POWERS, PowersFold>(plan, scratch, stream);
     }

@@ -2,13 +2,13 @@
 // are cut, a first pass has left the total of every part.
 #pragma once
 
-#include "kernels/reduce/reduce.cuh"
+#include "kernels/reduce/chained_scan.cuh"
 
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     scan_lines(const __grid_constant__ Work work, const typename Folder::State *partials) {
   grid_dependency_wait();
-  using Result = std::conditional_t<is_integer<T>, int64_t, T>;
+  using Result = ScanResult<T>;
   const Folder folder{};
   ThreadGroup group(work.config);
   Part part(work, group);
@@ -70,6 +70,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 template <typename T, typename Folder>
 cudaError_t launch_scan_with(const ScanPlan &plan, void *scratch, cudaStream_t stream) {
   Work work(plan.lines, divide_scan(plan));
+  if (work.config.chained) return launch_chained_scan<T, Folder>(work, scratch, stream);
   if (work.config.parts > 1) {
     cudaError_t error =
         launch_partials<T>(Folder{}, plan.lines, plan.dtype, work.config, scratch, stream);

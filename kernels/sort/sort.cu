@@ -1,9 +1,11 @@
-// Sorts that need only a block's shared memory: of short rows, and of the least few of long ones.
+// Sorts in a block's shared memory: of short rows, of the runs that make up a few longer ones, and
+// of the least few of any.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/common/element.cuh"
 #include "kernels/common/launch.cuh"
+#include "kernels/common/warp.cuh"
 #include "kernels/index/launchers.h"
 #include "kernels/sort/tile.cuh"
 
@@ -23,16 +25,24 @@ __device__ EntryOf<Bits> entry_of(const SortPlan &plan, Bits element, uint32_t p
   return {static_cast<KeyOf<Bits>>(sort_key(&plan.format, element)), position};
 }
 
+template <typename Bits>
+__device__ void emit_position(const SortPlan &plan, int64_t row, int place, uint32_t position) {
+  int64_t out = row * plan.kept + place - plan.first;
+  plan.indices[out] = int64_t{position} + 1;
+  if (plan.values) static_cast<Bits *>(plan.values)[out] = element_at<Bits>(plan, row, position);
+}
+
+__device__ bool is_kept(const SortPlan &plan, int place) {
+  return place >= plan.first && place < plan.first + plan.kept;
+}
+
 // The row starts at `start` in the tile.
 template <typename Bits>
 __device__ void emit(const SortPlan &plan, int64_t row, int place, const TileOf<Bits> &tile,
                      int start = 0) {
-  if (place < plan.first || place >= plan.first + plan.kept) return;
-  uint32_t position =
-      tile.get(start + sorted_place(&plan.format, tile.get(start).key, place)).position;
-  int64_t out = row * plan.kept + place - plan.first;
-  plan.indices[out] = int64_t{position} + 1;
-  if (plan.values) static_cast<Bits *>(plan.values)[out] = element_at<Bits>(plan, row, position);
+  if (!is_kept(plan, place)) return;
+  int chosen = start + sorted_place(&plan.format, tile.get(start).key, place);
+  emit_position<Bits>(plan, row, place, tile.get(chosen).position);
 }
 
 // A block sorts `count` entries: whole rows, each padded to 2^run_bits.
@@ -56,6 +66,56 @@ __global__ void __launch_bounds__(TILE_THREADS)
     int64_t row = first_row + (at >> run_bits);
     if (row < plan.rows) emit<Bits>(plan, row, at & in_run, tile, at & ~in_run);
   }
+}
+
+constexpr int RUN_BITS = 9, RUN = 1 << RUN_BITS;
+
+// A block sorts one run of row blockIdx.y, padded, into `runs`.
+template <typename Bits>
+__global__ void __launch_bounds__(TILE_THREADS)
+    sort_runs(const SortPlan plan, EntryOf<Bits> *runs) {
+  __shared__ TileOf<Bits> tile;
+  grid_dependency_wait();
+  for (int at = threadIdx.x; at < RUN; at += TILE_THREADS) {
+    int position = blockIdx.x * RUN + at;
+    tile.set(at, position < plan.length
+                     ? entry_of(plan, element_at<Bits>(plan, blockIdx.y, position), position)
+                     : EntryOf<Bits>::last());
+  }
+  tile.sort(RUN, RUN_BITS);
+  for (int at = threadIdx.x; at < RUN; at += TILE_THREADS)
+    runs[(blockIdx.y * gridDim.x + blockIdx.x) * RUN + at] = tile.get(at);
+}
+
+// An entry's place is the number of entries below it in all the runs. A block takes a warp's width
+// of neighbours, whose searches share their loads, and its warps divide the runs between them.
+template <typename Bits>
+__global__ void __launch_bounds__(TILE_THREADS)
+    merge_runs(const SortPlan plan, const EntryOf<Bits> *runs, int count) {
+  constexpr int WARPS = TILE_THREADS / WARP, AT_ONCE = 4;
+  __shared__ int below[WARPS][WARP];
+  grid_dependency_wait();
+  int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, place = 0;
+  runs += blockIdx.y * count * RUN;
+  const EntryOf<Bits> entry = runs[blockIdx.x * WARP + lane];
+  for (int first = warp; first < count; first += AT_ONCE * WARPS) {
+    int found[AT_ONCE] = {};
+#pragma unroll
+    for (int bit = RUN_BITS - 1; bit >= -1; bit--) {
+      int leap = 1 << max(bit, 0);
+#pragma unroll
+      for (int n = 0; n < AT_ONCE; n++)
+        if (runs[min(first + n * WARPS, count - 1) * RUN + found[n] + leap - 1] < entry)
+          found[n] += leap;
+    }
+#pragma unroll
+    for (int n = 0; n < AT_ONCE; n++) place += first + n * WARPS < count ? found[n] : 0;
+  }
+  below[warp][lane] = place;
+  __syncthreads();
+  if (warp > 0) return;
+  for (int other = 1; other < WARPS; other++) place += below[other][lane];
+  if (is_kept(plan, place)) emit_position<Bits>(plan, blockIdx.y, place, entry.position);
 }
 
 // Leaves the least `wanted` of the entries from `begin` to `end` in the tile, sorted. Only an entry
@@ -128,6 +188,15 @@ template <typename Bits> struct Sorter {
   bool is_short() const { return plan.length <= CAPACITY; }
   bool selects() const { return wanted() <= CAPACITY / 4; }
 
+  int runs() const { return static_cast<int>(ceil_div(plan.length, RUN)); }
+  // Its work grows with the square of the length, but it is two launches, and fills the GPU.
+  bool merges() const {
+    constexpr int64_t MOST_SEARCHES = 1 << 23, LONGEST = 1 << 16;
+    return plan.length > 2 * RUN && plan.length <= LONGEST && !plan.format.nan_wins &&
+           (is_short() || !selects()) &&
+           plan.rows <= MOST_SEARCHES / (is_short() ? 16 : 1) / (plan.length * runs());
+  }
+
   // Enough to fill the GPU, but not so many that the one block which joins them takes longer.
   int parts() const {
     constexpr int64_t ENOUGH_BLOCKS = 1024;
@@ -137,6 +206,7 @@ template <typename Bits> struct Sorter {
   }
 
   size_t scratch_bytes() const {
+    if (merges()) return plan.rows * runs() * RUN * sizeof(EntryOf<Bits>);
     if (is_short()) return 0;
     if (!selects()) return radix_scratch_bytes(&plan);
     return parts() > 1 ? plan.rows * parts() * wanted() * sizeof(EntryOf<Bits>) : 0;
@@ -150,7 +220,17 @@ template <typename Bits> struct Sorter {
     return launch(sort_short_rows<Bits>, {blocks, TILE_THREADS}, stream, plan, count, run_bits);
   }
 
+  cudaError_t sort_by_merging(EntryOf<Bits> *scratch, cudaStream_t stream) const {
+    cudaError_t error = launch_dependent(sort_runs<Bits>, {dim3(runs(), plan.rows), TILE_THREADS},
+                                         stream, plan, scratch);
+    if (error) return error;
+    return launch_dependent(merge_runs<Bits>,
+                            {dim3(ceil_div(plan.length, WARP), plan.rows), TILE_THREADS}, stream,
+                            plan, scratch, runs());
+  }
+
   cudaError_t sort(void *scratch, cudaStream_t stream) const {
+    if (merges()) return sort_by_merging(static_cast<EntryOf<Bits> *>(scratch), stream);
     if (is_short()) return sort_short(stream);
     if (!selects()) return launch_radix_sort(&plan, scratch, stream);
     auto *candidates = static_cast<EntryOf<Bits> *>(scratch);

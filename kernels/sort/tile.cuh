@@ -5,7 +5,7 @@
 
 constexpr int TILE_THREADS = 256;
 
-template <typename Key> struct Entry {
+template <typename Key> struct alignas(2 * sizeof(Key)) Entry {
   Key key;
   uint32_t position;
 
