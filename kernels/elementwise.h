@@ -7,6 +7,7 @@
 #include "core/plans/fault.h"
 #include "core/plans/generate.h"
 #include "core/plans/map.h"
+#include "core/plans/triangle.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -15,6 +16,7 @@ extern "C" {
 cudaError_t launch_copy(const CopyPlan *plan, cudaStream_t stream);
 cudaError_t launch_generate(const GeneratePlan *plan, cudaStream_t stream);
 cudaError_t launch_map(const MapPlan *plan, Fault *fault, cudaStream_t stream);
+cudaError_t launch_triangle(const TrianglePlan *plan, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

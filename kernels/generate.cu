@@ -5,42 +5,86 @@
 
 namespace {
 
-// Each thread makes the samples of one block of random bits.
-template <typename Sample>
-__global__ void __launch_bounds__(WALK_THREADS) generate(const GeneratePlan plan) {
-  grid_dependency_wait();
-  constexpr int lanes = sizeof(RandomBits) / sizeof(Sample);
-  int64_t block = walk_item(), first = block * lanes;
-  if (first >= plan.count) return;
-  Sample samples[lanes];
-  if constexpr (std::is_same_v<Sample, float>)
-    sample_floats(&plan, block, samples);
-  else if constexpr (std::is_same_v<Sample, double>)
-    sample_doubles(&plan, block, samples);
-  else
-    sample_integers(&plan, block, samples);
+template <SampleKind Kind>
+using Sample = std::conditional_t<Kind == SAMPLE_FLOATS, float,
+                                  std::conditional_t<Kind == SAMPLE_DOUBLES, double, int64_t>>;
 
-  with_dtype(plan.dtype, [&](auto tag) {
+// A thread makes the samples of `each` blocks of random bits.
+template <SampleKind Kind, Distribution Chosen, bool HasChances>
+__global__ void __launch_bounds__(WALK_THREADS) generate(GeneratePlan plan, int each) {
+  constexpr int lanes = sizeof(RandomBits) / sizeof(Sample<Kind>);
+  grid_dependency_wait();
+  // The compiler now leaves out the other distributions, and lifts what it can from the loop.
+  plan.distribution = Chosen;
+  plan.generator = plan_generator(&plan);
+  plan.at_replay = nullptr;
+  if (!HasChances) plan.chances = nullptr;
+
+  auto fill = [&](auto tag) {
     using T = typename decltype(tag)::Type;
+    bool aligned = reinterpret_cast<uintptr_t>(plan.data) % sizeof(Pack<T, lanes>) == 0;
+    int64_t block = walk_item(each);
+#pragma unroll 1
+    for (int left = each; left > 0 && block * lanes < plan.count; left--, block += WALK_THREADS) {
+      Sample<Kind> samples[lanes];
+      if constexpr (Kind == SAMPLE_FLOATS)
+        sample_floats(&plan, block, samples);
+      else if constexpr (Kind == SAMPLE_DOUBLES)
+        sample_doubles(&plan, block, samples);
+      else
+        sample_integers(&plan, block, samples);
+
+      Pack<T, lanes> pack;
 #pragma unroll
-    for (int lane = 0; lane < lanes; lane++)
-      if (first + lane < plan.count)
-        static_cast<T *>(plan.data)[first + lane] = convert<T>(samples[lane]);
-  });
+      for (int lane = 0; lane < lanes; lane++) pack.lane[lane] = convert<T>(samples[lane]);
+      T *out = static_cast<T *>(plan.data) + block * lanes;
+      if (aligned && (block + 1) * lanes <= plan.count) {
+        *reinterpret_cast<Pack<T, lanes> *>(out) = pack;
+        continue;
+      }
+#pragma unroll
+      for (int lane = 0; lane < lanes; lane++)
+        if (block * lanes + lane < plan.count) out[lane] = pack.lane[lane];
+    }
+  };
+  constexpr bool is_whole = Chosen == GENERATE_BERNOULLI || Chosen == GENERATE_GEOMETRIC;
+  if constexpr (is_whole || Kind == SAMPLE_INTEGERS)
+    with_dtype(plan.dtype, fill);
+  else if constexpr (Kind == SAMPLE_DOUBLES && Chosen >= GENERATE_UNIFORM)
+    fill(Tag<double>{});
+  else
+    with_float_dtype(plan.dtype, fill);
 }
 
-template <typename Sample>
-cudaError_t launch_samples(const GeneratePlan &plan, cudaStream_t stream) {
-  return launch_dependent(generate<Sample>,
-                          walk_grid(plan.count, sizeof(RandomBits) / sizeof(Sample)), stream, plan);
+template <Distribution Chosen> auto kernel_for(SampleKind kind, bool has_chances) {
+  if constexpr (Chosen == GENERATE_BERNOULLI)
+    return has_chances ? generate<SAMPLE_FLOATS, Chosen, true>
+                       : generate<SAMPLE_FLOATS, Chosen, false>;
+  else if constexpr (Chosen == GENERATE_INTEGER)
+    return generate<SAMPLE_INTEGERS, Chosen, false>;
+  else {
+    constexpr SampleKind other = Chosen == GENERATE_SEQUENCE ? SAMPLE_INTEGERS
+                                 : Chosen < GENERATE_UNIFORM ? SAMPLE_DOUBLES
+                                                             : SAMPLE_FLOATS;
+    return kind == SAMPLE_DOUBLES ? generate<SAMPLE_DOUBLES, Chosen, false>
+                                  : generate<other, Chosen, false>;
+  }
+}
+
+template <int Candidate = 0> auto find_kernel(const GeneratePlan &plan, SampleKind kind) {
+  auto kernel = kernel_for<static_cast<Distribution>(Candidate)>(kind, plan.chances);
+  if constexpr (Candidate < GENERATE_INTEGER)
+    return plan.distribution == Candidate ? kernel : find_kernel<Candidate + 1>(plan, kind);
+  else
+    return kernel;
 }
 
 } // namespace
 
 cudaError_t launch_generate(const GeneratePlan *plan, cudaStream_t stream) {
-  switch (sample_kind(plan)) {
-  case SAMPLE_FLOATS: return launch_samples<float>(*plan, stream);
-  case SAMPLE_DOUBLES: return launch_samples<double>(*plan, stream);
-  default: return launch_samples<int64_t>(*plan, stream);
-  }
+  constexpr int64_t FEWEST_THREADS = 1 << 19, MOST_EACH = 8;
+  SampleKind kind = sample_kind(plan);
+  int64_t blocks = ceil_div(plan->count, kind == SAMPLE_FLOATS ? 4 : 2);
+  auto each = static_cast<int>(std::clamp<int64_t>(blocks / FEWEST_THREADS, 1, MOST_EACH));
+  return launch_dependent(find_kernel(*plan, kind), walk_grid(blocks, each), stream, *plan, each);
 }

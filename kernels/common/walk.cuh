@@ -6,7 +6,7 @@
 #include "core/plans/walk.h"
 #include "kernels/common/launch.cuh"
 
-// LaunchConfig by a number that the host knows: one multiplication, for dividends below 2^32.
+// Division by a number that the host knows: one multiplication, for dividends below 2^32.
 struct Divisor {
   uint64_t value = 1, reciprocal = 0;
 

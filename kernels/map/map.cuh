@@ -1,29 +1,35 @@
 // Elementwise kernels in two layouts. Each operation has its own kernel for rows that move 16
-// bytes at a time; all of them share one kernel per dtype for any other strides.
+// bytes at a time; those with as many inputs share one kernel for any other strides.
 #pragma once
 
 #include "core/plans/map.h"
-#include "kernels/common/element.cuh"
 #include "kernels/common/fault.cuh"
-#include "kernels/common/retry.h"
-#include "kernels/common/walk.cuh"
+#include "kernels/common/strided.cuh"
 
-template <MapOp Op> struct Formula;
-
-#define DEFINE_FORMULA(name, signature_text, map_domain, real, integer)   \
-  template <> struct Formula<MAP_##name> {                                \
-    static constexpr MapDomain domain = map_domain;                       \
-    static constexpr int inputs = count_inputs(signature_text);           \
-    template <typename V> static __device__ V apply(V a, V b, V c, V s) { \
-      if constexpr (is_integer<V>)                                        \
-        return static_cast<V>(integer);                                   \
-      else                                                                \
-        return static_cast<V>(real);                                      \
-    }                                                                     \
-  };
 constexpr int count_inputs(const char *signature) {
   return *signature ? (*signature != 's') + count_inputs(signature + 1) : 0;
 }
+
+// Past the last input if there is none.
+constexpr int find_mask(const char *signature) {
+  return !*signature         ? MAP_INPUTS
+         : *signature == 'M' ? 0
+                             : (*signature != 's') + find_mask(signature + 1);
+}
+
+template <MapOp Op> struct Formula;
+
+#define DEFINE_FORMULA(name, signature_text, map_domain, real, integer)                           \
+  template <> struct Formula<MAP_##name> {                                                        \
+    static constexpr MapDomain domain = map_domain;                                               \
+    static constexpr int inputs = count_inputs(signature_text), mask = find_mask(signature_text); \
+    template <typename V> static __device__ V apply(V a, V b, V c, V s) {                         \
+      if constexpr (is_integer<V>)                                                                \
+        return static_cast<V>(integer);                                                           \
+      else                                                                                        \
+        return static_cast<V>(real);                                                              \
+    }                                                                                             \
+  };
 MAP_OPS(DEFINE_FORMULA)
 
 template <MapOp Op, typename T>
@@ -34,15 +40,20 @@ using ResultOf = std::conditional_t<Formula<Op>::domain == MAP_COMPARISON, uint8
 
 template <typename T> struct MapOperands {
   void *result;
-  const T *input[MAP_INPUTS]; // NULL for a constant
+  const void *input[MAP_INPUTS]; // NULL for a constant
   Compute<T> constant[MAP_INPUTS], scale;
   Fault *fault;
+  bool is_bytes[MAP_INPUTS];
 
-  MapOperands(const MapPlan &plan, Fault *fault_)
-      : result(plan.walk.data[0]), scale(scalar_as<Compute<T>>(plan.scale)), fault(fault_) {
+  MapOperands(const MapPlan &plan, Fault *fault_, const Origin &origin = {})
+      : result(static_cast<char *>(plan.walk.data[0]) +
+               origin.offset[0] * dtype_size(plan.result_dtype)),
+        scale(scalar_as<Compute<T>>(plan.scale)), fault(fault_) {
     for (int i = 0; i < MAP_INPUTS; i++) {
-      input[i] = static_cast<const T *>(plan.walk.data[i + 1]);
+      input[i] = static_cast<const char *>(plan.walk.data[i + 1]) +
+                 origin.offset[i + 1] * dtype_size(map_input_dtype(&plan, i));
       constant[i] = scalar_as<Compute<T>>(plan.constant[i]);
+      is_bytes[i] = plan.is_bytes[i];
     }
   }
 };
@@ -57,136 +68,207 @@ struct PackedRows {
 
 template <typename T> constexpr int LANES = 16 / sizeof(T);
 
+// One input's part in a pack.
+template <typename T, int Lanes> struct PackedInput {
+  Loaded<T, Lanes> loaded = {};
+  Loaded<T, 1> repeated = {};
+  const bool exists, repeats;
+
+  __device__ PackedInput(const void *input, bool repeats_, int64_t row_start, int64_t column)
+      : exists(input), repeats(repeats_) {
+    if (!exists) return;
+    const T *start = static_cast<const T *>(input) + row_start;
+    if (repeats)
+      repeated = load<1>(start);
+    else
+      loaded = load<Lanes>(start + column);
+  }
+
+  template <typename V> __device__ V at(int lane, V constant) const {
+    return !repeats ? static_cast<V>(loaded[lane])
+           : exists ? static_cast<V>(repeated[0])
+                    : constant;
+  }
+};
+
+// A mask is of bytes here.
 template <MapOp Op, typename T>
 __global__ void __launch_bounds__(WALK_THREADS)
     map_packs(MapOperands<T> operands, PackedRows rows) {
-  grid_dependency_wait();
   using V = Compute<T>;
   using Result = ResultOf<Op, T>;
   constexpr int lanes = LANES<T>;
   int64_t pack = walk_item();
-  if (pack >= rows.packs) return;
   int64_t row = rows.several_rows ? rows.row_packs.divide(pack) : 0;
   int64_t column = (pack - row * rows.row_packs.value) * lanes;
+  grid_dependency_wait();
+  if (pack >= rows.packs) return;
 
   // All loads are issued before the first is needed.
-  Pack<T, lanes> loaded[MAP_INPUTS] = {};
-#pragma unroll
-  for (int i = 0; i < Formula<Op>::inputs; i++) {
-    if (!operands.input[i]) continue;
-    const T *start = operands.input[i] + row * rows.row_stride[i + 1];
-    if (rows.repeats[i])
-      loaded[i].lane[0] = *start;
-    else
-      loaded[i] = *reinterpret_cast<const Pack<T, lanes> *>(start + column);
-  }
+  auto fetch = [&](auto input) {
+    constexpr int i = decltype(input)::value;
+    return PackedInput<std::conditional_t<i == Formula<Op>::mask, uint8_t, T>, lanes>(
+        i < Formula<Op>::inputs ? operands.input[i] : nullptr, rows.repeats[i],
+        row * rows.row_stride[i + 1], column);
+  };
+  auto first = fetch(std::integral_constant<int, 0>{});
+  auto second = fetch(std::integral_constant<int, 1>{});
+  auto third = fetch(std::integral_constant<int, 2>{});
 
-  Pack<Result, lanes> out;
-#pragma unroll
-  for (int lane = 0; lane < lanes; lane++) {
-    V x[MAP_INPUTS];
-#pragma unroll
-    for (int i = 0; i < MAP_INPUTS; i++)
-      x[i] = operands.input[i]
-                 ? convert<V>(rows.repeats[i] ? loaded[i].lane[0] : loaded[i].lane[lane])
-                 : operands.constant[i];
-    if (is_integer<T> && divides_by_zero(Op, x[0], x[1], x[2]))
-      raise_fault(operands.fault, FAULT_DIVISION);
-    out.lane[lane] = convert<Result>(Formula<Op>::apply(x[0], x[1], x[2], operands.scale));
-  }
-  *reinterpret_cast<Pack<Result, lanes> *>(static_cast<Result *>(operands.result) +
-                                           row * rows.row_stride[0] + column) = out;
+  bool faults = false;
+  store<lanes>(
+      static_cast<Result *>(operands.result) + row * rows.row_stride[0] + column, [&](int lane) {
+        V a = first.at(lane, operands.constant[0]), b = second.at(lane, operands.constant[1]),
+          c = third.at(lane, operands.constant[2]);
+        if constexpr (is_integer<T>) faults |= divides_by_zero(Op, a, b, c);
+        return Formula<Op>::apply(a, b, c, operands.scale);
+      });
+  if (faults) raise_fault(operands.fault, FAULT_DIVISION);
 }
 
-template <typename V> __device__ __noinline__ V apply_any(MapOp op, V a, V b, V c, V s) {
+// The elements that share one jump to their operation's code.
+template <typename V> constexpr int BATCH = 16 / sizeof(V);
+template <typename V, int Rows> struct Batch { V value[Rows][BATCH<V>]; };
+
+// Only the first `count` lanes exist.
+template <MapOp Op, typename V, int Inputs>
+__device__ Batch<V, 1> apply_batch(const Batch<V, Inputs> &x, V scale, int count, Fault *fault) {
+  Batch<V, 1> out = {};
+  if constexpr (Formula<Op>::inputs == Inputs && is_defined<Op, V>) {
+    bool faults = false;
+#pragma unroll
+    for (int lane = 0; lane < BATCH<V>; lane++) {
+      V a = x.value[0][lane], b = x.value[1 % Inputs][lane], c = x.value[2 % Inputs][lane];
+      if constexpr (is_integer<V>) faults |= lane < count && divides_by_zero(Op, a, b, c);
+      out.value[0][lane] = Formula<Op>::apply(a, b, c, scale);
+    }
+    if (faults) raise_fault(fault, FAULT_DIVISION);
+  } else {
+    __builtin_unreachable();
+  }
+  return out;
+}
+
+template <typename V, int Inputs>
+__device__ __noinline__ Batch<V, 1> apply_any(MapOp op, Batch<V, Inputs> x, V scale, int count,
+                                              Fault *fault) {
 #define APPLY_CASE(name, signature, domain, real, integer) \
-  case MAP_##name: return Formula<MAP_##name>::apply(a, b, c, s);
+  case MAP_##name: return apply_batch<MAP_##name>(x, scale, count, fault);
   switch (op) {
     MAP_OPS(APPLY_CASE)
-  default: return 0;
+  default: return {};
   }
 }
 
-constexpr int STRIDED_PER_THREAD = 4;
+// As many loads in flight as the registers allow.
+template <typename T, int Inputs>
+constexpr int STRIDED_EACH = (sizeof(T) == 8 ? 4 : 8) *
+                             (Inputs == 1 || (Inputs == 2 && sizeof(T) < 4) ? 2 : 1);
 
-template <typename T>
-__global__ void __launch_bounds__(WALK_THREADS)
-    map_strided(MapOp op, bool compares, MapOperands<T> operands, Indexer<MAX_OPERANDS> indexer,
-                int64_t first, int64_t count, int per_thread) {
-  grid_dependency_wait();
+template <typename T, int Inputs>
+__global__ void __launch_bounds__(WALK_THREADS, 4)
+    map_strided(MapOp op, bool compares, MapOperands<T> operands,
+                const __grid_constant__ Strided<1 + Inputs> walk) {
   using V = Compute<T>;
-  V x[STRIDED_PER_THREAD][MAP_INPUTS];
-  int64_t target[STRIDED_PER_THREAD];
+  constexpr int each = STRIDED_EACH<T, Inputs>;
+  Share<each, 1 + Inputs> share(walk);
+  auto is_bytes = [&](int i) { return Inputs == 3 && i < 2 && operands.is_bytes[i]; };
+  grid_dependency_wait();
+  Word<T> words[Inputs][each];
 #pragma unroll
-  for (int nth = 0; nth < STRIDED_PER_THREAD; nth++) {
-    int64_t index = first + walk_item(per_thread, nth), offset[MAX_OPERANDS];
-    target[nth] = -1;
-    if (nth >= per_thread || index >= count) continue;
-    indexer.locate(index, offset);
-    target[nth] = offset[0];
-#pragma unroll
-    for (int i = 0; i < MAP_INPUTS; i++)
-      x[nth][i] =
-          operands.input[i] ? convert<V>(operands.input[i][offset[i + 1]]) : operands.constant[i];
-  }
-#pragma unroll
-  for (int nth = 0; nth < STRIDED_PER_THREAD; nth++) {
-    if (target[nth] < 0) break;
-    if (is_integer<T> && divides_by_zero(op, x[nth][0], x[nth][1], x[nth][2]))
-      raise_fault(operands.fault, FAULT_DIVISION);
-    V value = apply_any(op, x[nth][0], x[nth][1], x[nth][2], operands.scale);
-    if (compares)
-      static_cast<uint8_t *>(operands.result)[target[nth]] = value != 0;
+  for (int i = 0; i < Inputs; i++) {
+    if (!operands.input[i]) continue;
+    uint32_t offsets[each];
+    share.locate(1 + i, offsets);
+    if (is_bytes(i))
+      share.load(static_cast<const uint8_t *>(operands.input[i]), offsets, words[i]);
     else
-      static_cast<T *>(operands.result)[target[nth]] = convert<T>(value);
+      share.load(static_cast<const T *>(operands.input[i]), offsets, words[i]);
   }
+#pragma unroll
+  for (int i = 0; i < Inputs; i++) share.turn(1 + i, words[i]);
+
+  Batch<V, 1> results[each / BATCH<V>];
+#pragma unroll
+  for (int first = 0; first < each; first += BATCH<V>) {
+    if (first >= share.count) break;
+    Batch<V, Inputs> x;
+#pragma unroll
+    for (int i = 0; i < Inputs; i++) {
+#pragma unroll
+      for (int lane = 0; lane < BATCH<V>; lane++) {
+        Word<T> word = words[i][first + lane];
+        x.value[i][lane] = !operands.input[i] ? operands.constant[i]
+                           : is_bytes(i)      ? static_cast<V>(word != 0)
+                                              : convert<V>(from_word<T>(word));
+      }
+    }
+    results[first / BATCH<V>] =
+        apply_any(op, x, operands.scale, share.count - first, operands.fault);
+  }
+  auto result = [&](int n) { return results[n / BATCH<V>].value[0][n % BATCH<V>]; };
+  if (Inputs == 2 && compares)
+    share.store(static_cast<uint8_t *>(operands.result), [&](int n) { return result(n) != 0; });
+  else
+    share.store(static_cast<T *>(operands.result), [&](int n) { return convert<T>(result(n)); });
 }
 
-// Below this many elements a launch costs more than the work, so one beats two.
-constexpr int64_t SMALL_MAP = 1 << 17;
-
-template <typename T> bool describe_packs(const MapPlan &plan, PackedRows &rows) {
+template <typename T> bool describe_packs(const MapPlan &plan, int mask, PackedRows &rows) {
   const Walk &walk = plan.walk;
   int last = walk.rank - 1;
   if (last > 1 || !moves_in_packs(walk, 0, dtype_size(plan.result_dtype), LANES<T>)) return false;
-  if (walk.count % LANES<T> != 0 && walk.count < SMALL_MAP) return false;
+  if (walk.count % LANES<T> != 0 && walk.count < WORTH_TWO_LAUNCHES) return false;
   rows = {
       walk.count / LANES<T>, last ? Divisor(walk.size[last] / LANES<T>) : Divisor(), {}, last > 0};
   for (int i = 0; i < MAX_OPERANDS; i++) rows.row_stride[i] = walk.stride[i][0];
   for (int i = 0; i < MAP_INPUTS; i++) {
+    size_t size = dtype_size(map_input_dtype(&plan, i));
     rows.repeats[i] = walk.stride[i + 1][last] == 0;
-    if (!rows.repeats[i] && !moves_in_packs(walk, i + 1, sizeof(T), LANES<T>)) return false;
+    if (i == mask && size > 1) return false;
+    if (!rows.repeats[i] && !moves_in_packs(walk, i + 1, size, LANES<T>)) return false;
   }
   return true;
 }
 
-template <MapOp Op, typename T>
-cudaError_t launch_packs(const MapOperands<T> &operands, const PackedRows &rows,
-                         cudaStream_t stream) {
+template <typename T, int Inputs>
+cudaError_t launch_strided(const MapPlan &plan, bool compares, int64_t done, Fault *fault,
+                           cudaStream_t stream) {
+  constexpr int each = STRIDED_EACH<T, Inputs>;
+  return in_pieces_after(done, plan.walk, [&](const Walk &piece, const Origin &origin) {
+    Strided<1 + Inputs> strided(piece, each);
+    return launch_dependent(map_strided<T, Inputs>, strided.grid(each, sizeof(Word<T>)), stream,
+                            plan.op, compares, {plan, fault, origin}, strided);
+  });
+}
+
+template <typename T> struct MapKernels {
+  void (*packs)(MapOperands<T>, PackedRows);
+  decltype(&launch_strided<T, 1>) strided;
+  int mask;
+  bool compares;
+};
+
+template <MapOp Op, typename T> MapKernels<T> kernels_for() {
+  using F = Formula<Op>;
   if constexpr (is_defined<Op, T>)
-    return launch_dependent(map_packs<Op, T>, walk_grid(rows.packs), stream, operands, rows);
+    return {map_packs<Op, T>, launch_strided<T, F::inputs>, F::mask, F::domain == MAP_COMPARISON};
   else
-    return cudaErrorInvalidValue;
+    return {};
 }
 
 template <typename T>
 cudaError_t launch_map_of(const MapPlan &plan, Fault *fault, cudaStream_t stream) {
-#define PACKS_LAUNCHER(name, signature, domain, real, integer) launch_packs<MAP_##name, T>,
-  static constexpr decltype(&launch_packs<MAP_fill, T>) launchers[] = {MAP_OPS(PACKS_LAUNCHER)};
-#define COMPARES(name, signature, domain, real, integer) domain == MAP_COMPARISON,
-  static constexpr bool compares[] = {MAP_OPS(COMPARES)};
-
-  MapOperands<T> operands(plan, fault);
+#define KERNELS_FOR(name, signature, domain, real, integer) kernels_for<MAP_##name, T>(),
+  static const MapKernels<T> all[] = {MAP_OPS(KERNELS_FOR)};
+  const MapKernels<T> &kernels = all[plan.op];
+  if (!kernels.packs) return cudaErrorInvalidValue;
   PackedRows rows;
-  int64_t done = 0, count = plan.walk.count;
-  if (describe_packs<T>(plan, rows)) {
+  int64_t done = 0;
+  if (describe_packs<T>(plan, kernels.mask, rows)) {
     done = rows.packs * LANES<T>;
-    cudaError_t error = launchers[plan.op](operands, rows, stream);
-    if (error != cudaSuccess || done == count) return error;
+    cudaError_t error =
+        launch_dependent(kernels.packs, walk_grid(rows.packs), stream, {plan, fault}, rows);
+    if (error != cudaSuccess) return error;
   }
-  int per_thread = count - done < SMALL_MAP ? 1 : STRIDED_PER_THREAD;
-  cudaError_t error = launch_dependent(map_strided<T>, walk_grid(count - done, per_thread), stream,
-                                       plan.op, compares[plan.op], operands,
-                                       Indexer<MAX_OPERANDS>(plan.walk), done, count, per_thread);
-  return done > 0 ? without_retry(error) : error;
+  return kernels.strided(plan, kernels.compares, done, fault, stream);
 }

@@ -7,35 +7,6 @@
 template <typename T> constexpr int PACK_LANES = PACK_BYTES / sizeof(T);
 template <int Count> using Lanes = std::integral_constant<int, Count>;
 
-// A Pack left as the words that were loaded: taking it apart would wait for the load.
-template <typename T, int Count> struct Loaded {
-  static constexpr int lanes = Count;
-  using Word = std::conditional_t<(sizeof(T) * Count < sizeof(uint32_t)), T, uint32_t>;
-  Pack<Word, sizeof(T) * Count / sizeof(Word)> words;
-
-  __device__ Compute<T> operator[](int lane) const {
-    T element;
-    memcpy(static_cast<void *>(&element), reinterpret_cast<const char *>(&words) + lane * sizeof(T),
-           sizeof(T));
-    return convert<Compute<T>>(element);
-  }
-};
-
-template <int Count, typename T> __device__ Loaded<T, Count> load(const T *elements) {
-  return *reinterpret_cast<const Loaded<T, Count> *>(elements);
-}
-
-// Writes `value(lane)` for each lane in one access.
-template <int Count, typename T, typename Value> __device__ void store(T *elements, Value value) {
-  Pack<T, Count> pack;
-#pragma unroll
-  for (int lane = 0; lane < Count; lane++) pack.lane[lane] = convert<T>(value(lane));
-  using Words = decltype(Loaded<T, Count>::words);
-  Words words;
-  memcpy(static_cast<void *>(&words), &pack, sizeof words);
-  *reinterpret_cast<Words *>(elements) = words;
-}
-
 __device__ inline int misalignment(const void *address, int bytes = PACK_BYTES) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(address)) & (bytes - 1);
 }

@@ -118,7 +118,7 @@ support.each_device("edge values", function(device)
           function() return gpu.pow(divisors, -1) end,
           function() gpu.capture(gpu.cdiv, x, divisors)() end,
         } do
-          fails(function() gpu.synchronize(divide() and nil) end)
+          fails(function() gpu.synchronize(divide() and nil) end, "divided by 0")
         end
         if device.kind == "cpu" then same(length, x:sum()) end
         same(length - 1, gpu.cdiv(divisors, x:fill(1)):cpow(x):sum())

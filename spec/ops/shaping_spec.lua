@@ -120,6 +120,9 @@ support.each_device("shaping", function()
     end
     a[1][3] = 0 / 0
     same({ { 1, 0, 0 }, { 4, 5, 0 } }, a:tril(a))
+    same({ { { 1, 1 }, { 0, 1 } }, { { 1, 1 }, { 0, 1 } } }, gpu.ones(2, 2, 2):triu())
+    local batch = gpu.ones(2, 2, 3):permute(3, 1, 2)
+    same(gpu.ones(2, 2):tril():expand(3, 2, 2), batch:tril(batch))
     fails(function() a[1]:triu() end, "tensor:triu: needs a matrix")
   end)
 

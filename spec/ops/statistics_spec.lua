@@ -76,6 +76,43 @@ support.each_device("statistics:", function()
     same({ 0, 2, 0 }, gpu.tensor({ 1e20, 1e20 }, float64):histc(3))
   end)
 
+  it("histc agrees with a count in Lua, in any layout and for any number of bins", function()
+    local random = support.random(3)
+    for _, bins in ipairs { 7, 256, 20000 } do
+      local elements, expected = {}, lines.array(bins, function() return 0 end)
+      for i = 1, 30 * 41 * 9 do
+        local bin = random(0, bins + 1)
+        elements[i], expected[bin] = bin - random(1, 7) / 8, (expected[bin] or 0) + 1
+      end
+      expected[0], expected[bins + 1] = nil, nil
+      local x = lines.tensor(random, elements, { 30, 41, 9 }, "float32")
+      same(expected, x:histc(bins, 0, bins))
+    end
+  end)
+
+  it("histc gives each count exactly, or an error", function()
+    local ones, counts = gpu.ones(1):expand(2 ^ 24 + 1), gpu.empty(0):long()
+    fails(function() return ones:histc(1)[1] end, "float32 cannot hold", "16777217", "int64")
+    same({ 2 ^ 24 + 1 }, gpu.histc(counts, ones, 1))
+  end)
+
+  it(
+    "multinomial finds the few weights of a long row, and loses nothing if there are none",
+    function()
+      local weights = gpu.zeros(2, 300001)
+      weights[1][300001], weights[2][8], weights[2][170001] = 1e-40, 3e38, 3e38
+      local drawn = weights:multinomial(200, true)
+      same(
+        { { { 300001 }, { 8 } }, { { 300001 }, { 170001 } } },
+        { (drawn:min(2)), (drawn:max(2)) }
+      )
+      same(200, drawn[2]:eq(8):sum() + drawn[2]:eq(170001):sum())
+      local before, state = drawn:clone(), gpu.getRNGState()
+      fails(function() gpu.multinomial(drawn, weights, 2) end, "at least 2 above 0", "row 1")
+      same({ before, state }, { drawn, gpu.getRNGState() })
+    end
+  )
+
   it("multinomial takes weights of any magnitude", function()
     gpu.manualSeed(1)
     for _, weight in ipairs { 5e-324, 1e308 } do
@@ -128,6 +165,7 @@ support.each_device("statistics:", function()
     fails(function()
       step()
       gpu.synchronize()
-    end, "index 0 is out of range")
+    end, "weights", "row 1")
+    same({ 0, 0 }, drawn)
   end)
 end)

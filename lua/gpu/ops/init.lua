@@ -4,8 +4,8 @@ local native = require "gpu.native"
 
 local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
-  ["gpu.ops.matrices"] = { "diag", "tril", "triu", "cross" },
-  ["gpu.ops.statistics"] = { "mode", "histc", "multinomial" },
+  ["gpu.ops.matrices"] = { "diag", "cross" },
+  ["gpu.ops.statistics"] = { "mode" },
 }
 
 --- Raises a failure as one of the user's call, whichever step inside it failed.

@@ -1,4 +1,4 @@
--- Diagonals, triangles and cross products.
+-- Diagonals and cross products.
 local common = require "gpu.ops.common"
 local gpu = require("gpu.native").functions
 
@@ -36,28 +36,6 @@ function matrices.diag(...)
   local function write(out) out:copy(diagonal_of(tensor, k, length)) end
   return common.build(result, { tensor }, { length }, write)
 end
-
---- Makes `tril` or `triu`.
----@param outside string how column - k compares with the row where the result is zero
-local function triangle(outside)
-  return function(...)
-    local result, matrix, k = diagonal_arguments(...)
-    if matrix:dim() ~= 2 then fail("needs a matrix, not a %s tensor", shape(matrix)) end
-    local rows, columns = matrix:size(1), matrix:size(2)
-    return common.build(result, { matrix }, { rows, columns }, function(out)
-      local options = { dtype = "int64", device = matrix:device() }
-      k = math.max(-rows, math.min(k, columns))
-      local column = gpu.range(1 - k, columns - k, options):expand(rows, columns)
-      local row = gpu.range(1, rows, options):view(rows, 1):expand(rows, columns)
-      local mask = gpu[outside](column, row)
-      out:maskedFill(matrix, mask, 0)
-      mask:free()
-    end)
-  end
-end
-
-matrices.tril = triangle "gt"
-matrices.triu = triangle "lt"
 
 function matrices.cross(...)
   local result, a, b, dimension = match("([result,] a, b [, dimension])", "tTTn", ...)

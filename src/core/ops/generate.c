@@ -85,6 +85,7 @@ static Status generate(const Tensor *tensor, GeneratePlan plan, const Tensor *ch
   if (distribution == GENERATE_UNIFORM) set_uniform_bounds(&plan);
   if (distribution == GENERATE_EXPONENTIAL || distribution == GENERATE_LOG_NORMAL)
     plan.lowest = next_inside(0, 1, plan.dtype);
+  if (distribution == GENERATE_GEOMETRIC) plan.q = scalar_from_real(-1 / log(plan.p.real));
   if (distribution == GENERATE_INTEGER) TRY(fit_integer_bounds(&plan));
 
   bool random = is_random(distribution);

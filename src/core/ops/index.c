@@ -67,6 +67,7 @@ static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *
 // The tensors of one plan. `source` and `origin` may be NULL.
 typedef struct {
   const Tensor *target, *source, *index, *origin;
+  bool by_lines;
 } Operands;
 
 static Status submit_index(const IndexCall *call, const Shape *shape, Operands given) {
@@ -85,6 +86,7 @@ static Status submit_index(const IndexCall *call, const Shape *shape, Operands g
   walk_build(&plan.walk, operands);
   for (int i = 0; i < AT_POSITION; i++)
     if (operands[i]) plan.step[i] = operands[i]->stride[dimension];
+  plan.by_lines = given.by_lines;
   if (given.origin) plan.origin = tensor_data(given.origin);
   if (!given.source) scalar_store(target.dtype, &plan.value, call->value);
   Place *place = tensor_place(&target);
@@ -118,6 +120,16 @@ static bool sorts_first(const IndexCall *call, const Tensor *target, const Shape
          (length > LONGEST_SEARCH || shape_count(shape) > MOST_COMPARISONS / length);
 }
 
+// Whether there are lines enough to fill a GPU, so that it needs no sort after all. A sum of 16
+// bits would be rounded at each step.
+static bool goes_by_lines(const IndexCall *call, const Tensor *target, const Tensor *index) {
+  enum { FEWEST_LINES = 128 };
+  bool rounds = call->op == INDEX_ADD && dtype_size(target->dtype) == 2;
+  return !tensor_place(target)->backend->is_host && !rounds &&
+         target->shape.size[call->dimension] <= UINT32_MAX &&
+         tensor_count(index) / FEWEST_LINES >= index->shape.size[call->dimension];
+}
+
 static Status scatter(const Tensor *target, const IndexCall *call) {
   Shape shape;
   Tensor given_index;
@@ -133,11 +145,13 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   } else {
     TRY(scalar_check(call->value, target->dtype));
   }
-  if (sorts_first(call, target, &shape)) {
-    // Lines that an expanded tensor repeats need sorting only once.
-    for (int d = 0; d < shape.rank; d++)
-      if (d != call->dimension && given_index.stride[d] == 0 && shape.size[d] > 0)
-        given_index.shape.size[d] = 1;
+  bool sorts = sorts_first(call, target, &shape);
+  // Lines that an expanded tensor repeats need sorting only once.
+  for (int d = 0; sorts && d < shape.rank; d++)
+    if (d != call->dimension && given_index.stride[d] == 0 && shape.size[d] > 0)
+      given_index.shape.size[d] = 1;
+  bool by_lines = sorts && goes_by_lines(call, target, &given_index);
+  if (sorts && !by_lines) {
     SortCall sort = {call->dimension, 0, shape.size[call->dimension],
                      .largest_index = target->shape.size[call->dimension]};
     TRY(tensor_sort(&index, &origin, &given_index, &sort));
@@ -147,7 +161,7 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   return submit_index(call, &shape,
                       (Operands){target, source.storage ? &source : NULL,
                                  index.storage ? &index : &given_index,
-                                 origin.storage ? &origin : NULL});
+                                 origin.storage ? &origin : NULL, by_lines});
 }
 
 Status tensor_index(Tensor *target, const IndexCall *call) {

@@ -115,7 +115,8 @@ Status tensor_map(Tensor *result, const MapCall *call) {
     bool rounds = compares && dtype_is_float(plan.dtype);
     plan.constant[i] = rounds ? scalar_round(input->number, plan.dtype) : input->number;
     operands[i + 1] = input->tensor;
-    if (input->tensor) TRY(adapt(&operands[i + 1], plan.dtype, &shape, &adapted));
+    plan.is_bytes[i] = input->is_mask && input->tensor->dtype == DTYPE_UINT8;
+    if (input->tensor) TRY(adapt(&operands[i + 1], map_input_dtype(&plan, i), &shape, &adapted));
   }
 
   // As in Torch7, a comparison may also be written to a tensor of the operands' dtype.

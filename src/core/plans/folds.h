@@ -9,13 +9,6 @@
 
 #include "core/plans/shared.h"
 
-// For long code that an unrolled loop must not repeat.
-#ifdef __CUDACC__
-#define OUTLINED_FUNCTION static __attribute__((unused)) __noinline__ __host__ __device__
-#else
-#define OUTLINED_FUNCTION static inline
-#endif
-
 // A product, as fraction × 2^exponent. In a plain double one part could overflow and another
 // vanish, and they would merge into NaN.
 typedef struct {

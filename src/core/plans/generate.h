@@ -20,7 +20,7 @@ typedef enum {
   GENERATE_BERNOULLI,   // 1 with probability p
   GENERATE_EXPONENTIAL, // rate p
   GENERATE_CAUCHY,      // median p, scale q
-  GENERATE_GEOMETRIC,   // counts trials up to the first failure; each succeeds with probability p
+  GENERATE_GEOMETRIC,   // trials up to the first failure; each succeeds with chance p = exp(-1/q)
   GENERATE_INTEGER,     // whole numbers from p to q, both included
 } Distribution;
 

@@ -27,4 +27,5 @@ typedef struct {
   // counting from 1. It is laid out as they are.
   const int64_t *origin;
   Walk walk;
+  bool by_lines; // a GPU goes through each line in order, with no sort and no search
 } IndexPlan;

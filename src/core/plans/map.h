@@ -142,7 +142,7 @@ typedef struct {
   Dtype dtype, result_dtype;
   Scalar constant[MAP_INPUTS], scale;
   Walk walk;
-  bool is_bytes[MAP_INPUTS]; // the input is a uint8 mask, whatever `dtype` is
+  bool is_bytes[MAP_INPUTS]; // the input is an M of uint8, whatever `dtype` is
 } MapPlan;
 
 static inline Dtype map_input_dtype(const MapPlan *plan, int input) {

@@ -8,7 +8,10 @@
   X(copy) \
   X(batched_copy) \
   X(map) \
+  X(triangle) \
   X(generate) \
+  X(multinomial) \
+  X(histogram) \
   X(matmul) \
   X(reduce) \
   X(scan) \

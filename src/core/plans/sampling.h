@@ -40,9 +40,9 @@ SHARED_FUNCTION SampleKind sample_kind(const GeneratePlan *plan) {
   if (distribution == GENERATE_INTEGER || (distribution == GENERATE_SEQUENCE && whole))
     return SAMPLE_INTEGERS;
   if (distribution == GENERATE_BERNOULLI) return SAMPLE_FLOATS;
-  // A float would round a geometric distribution's probability of nearly 1 to 1.
-  bool wide = whole || plan->dtype == DTYPE_FLOAT64 || !is_random(distribution) ||
-              distribution == GENERATE_GEOMETRIC;
+  // Floats are too coarse for long runs of successes.
+  bool runs_long = distribution == GENERATE_GEOMETRIC && plan->p.real > 0.9;
+  bool wide = plan->dtype == DTYPE_FLOAT64 || !is_random(distribution) || runs_long;
   return wide ? SAMPLE_DOUBLES : SAMPLE_FLOATS;
 }
 
@@ -95,6 +95,7 @@ SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position
       return fmin##f(fmax##f(fma##f(x, q, fma##f(-x, p, p)), lowest), (Real)plan->highest); \
     case GENERATE_LOG_NORMAL: return fmax##f(exp##f(p + q * x), lowest);                    \
     case GENERATE_EXPONENTIAL: return fmax##f(x / p, lowest);                               \
+    case GENERATE_GEOMETRIC: return floor##f(x * q) + 1;                                    \
     default: return p + q * x;                                                              \
     }                                                                                       \
   }
@@ -122,7 +123,7 @@ SHARED_FUNCTION void sample_floats(const GeneratePlan *plan, int64_t block, floa
       samples[i] = radius * QUICK(cosf)(angle);
       samples[i + 1] = radius * QUICK(sinf)(angle);
     }
-  } else if (distribution == GENERATE_EXPONENTIAL) {
+  } else if (distribution == GENERATE_EXPONENTIAL || distribution == GENERATE_GEOMETRIC) {
     for (int i = 0; i < 4; i++) samples[i] = exponential_of_word(word[i]);
   } else if (distribution == GENERATE_CAUCHY) {
     for (int i = 0; i < 4; i++) samples[i] = -1 / tanf((float)PI * centred_of_word(word[i]));
@@ -139,7 +140,9 @@ SHARED_FUNCTION double sequence_term(const GeneratePlan *plan, int64_t position)
   if (plan->distribution == GENERATE_SEQUENCE)
     return fmin(fmax(p + fma(i, q, 0.0), plan->lowest), plan->highest);
   double term = i == 0 ? p : i == last ? q : p + i * (q - p) / last;
-  return plan->distribution == GENERATE_LOGSPACE ? pow(10.0, term) : term;
+  if (plan->distribution == GENERATE_LINSPACE) return term;
+  // exp10 is quicker, but may miss a power of 10 by a bit that only a double shows.
+  return plan->dtype == DTYPE_FLOAT64 ? pow(10.0, term) : exp10(term);
 }
 
 SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, double *samples) {
@@ -157,7 +160,7 @@ SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, dou
   for (int i = 0; i < 2; i++) {
     double x = samples[i];
     switch (plan->distribution) {
-    case GENERATE_GEOMETRIC: samples[i] = floor(log1p(-x) / log(plan->p.real)) + 1; break;
+    case GENERATE_GEOMETRIC:
     case GENERATE_EXPONENTIAL: samples[i] = shape_double(plan, -log1p(-x)); break;
     case GENERATE_CAUCHY: samples[i] = shape_double(plan, tan(PI * (x - 0.5))); break;
     default: samples[i] = shape_double(plan, x);

@@ -15,5 +15,9 @@ static Status generate(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_generate(plan, launch->stream), "generating numbers");
 }
 
-const Operation cuda_copy = {copy}, cuda_generate = {generate};
+static Status triangle(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_triangle(plan, launch->stream), "copying a triangle");
+}
+
+const Operation cuda_copy = {copy}, cuda_triangle = {triangle}, cuda_generate = {generate};
 const Operation cuda_map = {map, .may_fault = map_may_fault};

@@ -1,0 +1,298 @@
+// Adding at indices. Floats are added in the order of their positions, as on the CPU. An addition
+// takes four cycles and a load hundreds, so however long a run of equal indices is, a whole warp
+// loads its terms, far ahead, and only the additions are made one after another.
+#include "kernels/index/indexing.cuh"
+
+namespace {
+
+__device__ int own_lane() { return threadIdx.x % WARP; }
+__device__ void prefetch(const void *address) { asm volatile("prefetch.L2 [%0];" ::"l"(address)); }
+
+// A run of sorted indices is long if it covers two multiples of this.
+constexpr int MILESTONE = 16;
+
+__device__ bool starts_long_run(const Line &line) {
+  return line.repeats_at(ceil_div(line.position, MILESTONE) * MILESTONE + MILESTONE);
+}
+
+// The whole warp narrows down where a run of sorted indices ends, 32-fold in a step. With `way` -1,
+// it finds the position before the run.
+__device__ int64_t beyond_run(const Line &line, int way) {
+  int64_t inside = line.position, leap = 1;
+  while (line.repeats_at(inside + way * leap * WARP)) leap *= WARP;
+  for (; leap > 0; leap /= WARP)
+    inside +=
+        way * leap *
+        __popc(__ballot_sync(ALL_LANES, line.repeats_at(inside + way * leap * (own_lane() + 1))));
+  return inside + way;
+}
+
+// The warp adds up one element's run, and each lane gets the sum.
+template <typename T> __device__ Sum<T> add_run_together(const Line &line) {
+  constexpr int DEPTH = 4, BATCH = DEPTH * WARP;
+  const int64_t end = beyond_run(line, 1);
+  int64_t origins[DEPTH];
+  T terms[DEPTH], upcoming[DEPTH];
+  // Loads the terms whose origins are known, and the origins of the batch at `first`.
+  auto advance = [&](int64_t first, bool knows_origins) {
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) {
+      if (knows_origins) upcoming[n] = line.source<T>(origins[n]);
+      origins[n] = line.origin(min(first + n * WARP + own_lane(), end - 1));
+    }
+  };
+  advance(line.position, false);
+  advance(line.position + BATCH, true);
+  Sum<T> sum = convert<Compute<T>>(line.target<T>(line.index - 1));
+#pragma unroll 1
+  for (int64_t first = line.position; first < end; first += BATCH) {
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) terms[n] = upcoming[n];
+    advance(first + 2 * BATCH, true);
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) {
+      if (first + n * WARP >= end) break;
+      // Adding -0 changes nothing, not even a 0.
+      Sum<T> term =
+          first + n * WARP + own_lane() < end ? convert<Compute<T>>(terms[n]) : -Compute<T>{0};
+#pragma unroll
+      for (int lane = 0; lane < WARP; lane++) sum += __shfl_sync(ALL_LANES, term, lane);
+    }
+  }
+  return sum;
+}
+
+// A thread for each element. The first of equal indices adds them all.
+template <typename T>
+__global__ void __launch_bounds__(WALK_THREADS, 5)
+    add_elements(const __grid_constant__ Indexing job) {
+  grid_dependency_wait();
+  Line line(job, min(walk_item(), job.count - 1));
+  bool leads =
+      walk_item() < job.count && job.indices.check(line.index) &&
+      !(job.origin ? line.repeats_at(line.position - 1) : line.repeats_in(0, line.position));
+  bool is_long = leads && job.origin && line.repeats_at(line.position + 1) && starts_long_run(line);
+  if (leads && !is_long) {
+    T &total = line.target<T>(line.index - 1);
+    Sum<T> sum = convert<Compute<T>>(total);
+    auto add = [&](int64_t at) { sum += convert<Compute<T>>(line.source<T>(line.origin(at))); };
+    add(line.position);
+    if (job.origin) {
+      for (int64_t at = line.position + 1; line.repeats_at(at); at++) add(at);
+    } else if (line.repeats_in(line.position + 1, job.length)) {
+#pragma unroll 4
+      for (int64_t at = line.position + 1; at < job.length; at++)
+        if (line.index_at(at) == line.index) add(at);
+    }
+    total = convert<T>(sum);
+  }
+  for (unsigned waiting = __ballot_sync(ALL_LANES, is_long); waiting; waiting &= waiting - 1) {
+    Line helped(job, walk_item() - own_lane() + __ffs(waiting) - 1);
+    Sum<T> sum = add_run_together<T>(helped);
+    if (own_lane() == 0) helped.target<T>(helped.index - 1) = convert<T>(sum);
+  }
+}
+
+// Rows whose elements share an index. The job's walk has one item for each row.
+struct Rows {
+  int64_t width, target_stride, source_stride;
+  // A warp takes one strip of a row; or for a long run, a narrow one of a row at a milestone.
+  Divisor strips, narrow_strips, milestones, inner_rows;
+  int64_t strip_width, long_run_warps;
+};
+
+template <typename T> constexpr int COLUMNS_EACH = sizeof(T) < 8 ? 8 : 4;
+
+// The columns that a lane adds in.
+template <typename T, int Columns> struct Strip {
+  const Line &line;
+  const Rows &rows;
+  int64_t first;
+  int count;
+  Sum<T> sum[Columns];
+
+  __device__ Strip(const Line &line_, const Rows &rows_, int64_t start, int64_t width)
+      : line(line_), rows(rows_), first(start + own_lane()),
+        count(static_cast<int>(min(width, rows.width - start) - own_lane() + WARP - 1) / WARP) {}
+
+  __device__ T *target() const {
+    return &line.target<T>(line.index - 1) + first * rows.target_stride;
+  }
+  __device__ const T *source(int64_t at) const {
+    return &line.source<T>(at) + first * rows.source_stride;
+  }
+
+  __device__ void load(const T *row, int64_t stride, T (&elements)[Columns]) const {
+#pragma unroll
+    for (int n = 0; n < Columns; n++)
+      if (n < count) elements[n] = row[n * WARP * stride];
+  }
+  __device__ void start_from(const T (&totals)[Columns]) {
+#pragma unroll
+    for (int n = 0; n < Columns; n++) sum[n] = convert<Compute<T>>(totals[n]);
+  }
+  __device__ void add(const T (&terms)[Columns]) {
+#pragma unroll
+    for (int n = 0; n < Columns; n++) sum[n] += convert<Compute<T>>(terms[n]);
+  }
+  __device__ void store() const {
+    T *row = target();
+#pragma unroll
+    for (int n = 0; n < Columns; n++)
+      if (n < count) row[n * WARP * rows.target_stride] = convert<T>(sum[n]);
+  }
+};
+
+template <typename T>
+__device__ void add_short_run(const Line &line, const Rows &rows, int64_t strip_number) {
+  constexpr int columns = COLUMNS_EACH<T>, DEPTH = 3;
+  const Indexing &job = line.job;
+  auto repeats_from = [&](int64_t first) {
+    return __ballot_sync(ALL_LANES, line.repeats_at(first + own_lane()));
+  };
+  int64_t own_origin = line.origin(line.position);
+  // Bit 0 is for the position before this one. A short run ends within the others.
+  unsigned repeats = repeats_from(line.position - 1);
+  if (!job.indices.check(line.index) || repeats & 1) return;
+  if (job.origin && repeats & 4 && starts_long_run(line)) return;
+  for (int64_t first = line.position - 1 - WARP; !job.origin && first > -WARP; first -= WARP)
+    if (repeats_from(first)) return;
+
+  Strip<T, columns> strip(line, rows, strip_number * rows.strip_width, rows.strip_width);
+  T terms[DEPTH][columns];
+  strip.load(strip.target(), rows.target_stride, terms[0]);
+  strip.load(strip.source(own_origin), rows.source_stride, terms[1]);
+  strip.start_from(terms[0]);
+  strip.add(terms[1]);
+  repeats &= ~3U;
+  for (int64_t first = line.position - 1;; repeats = repeats_from(first)) {
+    int64_t origin = repeats >> own_lane() & 1 ? line.origin(first + own_lane()) : 0;
+    while (repeats) {
+      int count = __popc(repeats);
+#pragma unroll
+      for (int n = 0; n < DEPTH; n++, repeats &= repeats - 1)
+        if (n < count)
+          strip.load(strip.source(__shfl_sync(ALL_LANES, origin, __ffs(repeats) - 1)),
+                     rows.source_stride, terms[n]);
+#pragma unroll
+      for (int n = 0; n < DEPTH; n++)
+        if (n < count) strip.add(terms[n]);
+    }
+    first += WARP;
+    if (job.origin || first >= job.length) break;
+  }
+  strip.store();
+}
+
+// The first milestone of a long run takes all of it.
+template <typename T>
+__device__ void add_long_run(const Line &line, const Rows &rows, int64_t strip_number) {
+  constexpr int AHEAD = 4 * WARP, DEPTH = sizeof(T) < 8 ? WARP : WARP / 2;
+  if (!line.repeats_at(line.position + MILESTONE) || line.repeats_at(line.position - MILESTONE) ||
+      !line.job.indices.allow(line.index))
+    return;
+  const int64_t begin = beyond_run(line, -1) + 1, end = beyond_run(line, 1);
+  // Lanes past the row's end repeat its last column, so that loads need no conditions.
+  const int64_t start = strip_number * WARP, last = min(start + WARP, rows.width) - 1,
+                column = min(start + own_lane(), last);
+  const T *first_row = &line.source<T>(0), *own_column = first_row + column * rows.source_stride;
+  auto row_offset = [&](int64_t first) {
+    return line.origin(min(first + own_lane(), end - 1)) * line.job.step[AT_SOURCE];
+  };
+  T *total = &line.target<T>(line.index - 1) + column * rows.target_stride;
+  Sum<T> sum = convert<Compute<T>>(*total);
+  int64_t upcoming = row_offset(begin);
+#pragma unroll 1
+  for (int64_t first = begin; first < end; first += WARP) {
+    int64_t offset = upcoming, distant = row_offset(first + AHEAD);
+    upcoming = row_offset(first + WARP);
+    int count = static_cast<int>(min(end - first, int64_t{WARP}));
+#pragma unroll
+    for (int done = 0; done < WARP; done += DEPTH) {
+      T terms[DEPTH];
+#pragma unroll
+      for (int n = 0; n < DEPTH; n++)
+        terms[n] = own_column[__shfl_sync(ALL_LANES, offset, done + n)];
+#pragma unroll
+      for (int n = 0; n < DEPTH; n++)
+        if (done + n < count) sum += convert<Compute<T>>(terms[n]);
+    }
+    prefetch(first_row + distant + start * rows.source_stride);
+    prefetch(first_row + distant + last * rows.source_stride);
+  }
+  __syncwarp(); // the repeated column has been read
+  if (start + own_lane() <= last) *total = convert<T>(sum);
+}
+
+// The long runs start first, and the others are added meanwhile.
+template <typename T>
+__global__ void __launch_bounds__(WALK_THREADS, 4)
+    add_rows(const __grid_constant__ Indexing job, const __grid_constant__ Rows rows) {
+  grid_dependency_wait();
+  int64_t warp = walk_item() / WARP;
+  if (warp < rows.long_run_warps) {
+    int64_t row = rows.narrow_strips.divide(warp), outer = rows.inner_rows.divide(row);
+    int64_t line = rows.milestones.divide(outer),
+            position = (outer - line * rows.milestones.value) * MILESTONE;
+    int64_t item = row + (line * job.length + position - outer) * rows.inner_rows.value;
+    return add_long_run<T>(Line(job, item), rows, warp - row * rows.narrow_strips.value);
+  }
+  warp -= rows.long_run_warps;
+  int64_t row = rows.strips.divide(warp);
+  if (row < job.count) add_short_run<T>(Line(job, row), rows, warp - row * rows.strips.value);
+}
+
+template <typename T>
+cudaError_t launch_rows(const IndexPlan &plan, Fault *fault, cudaStream_t stream) {
+  const Walk &walk = plan.walk;
+  int last = walk.rank - 1;
+  Walk starts = without_dimension(walk, last);
+  int64_t width = walk.size[last], strips = ceil_div(width, WARP * COLUMNS_EACH<T>), inner_rows = 1;
+  int64_t narrow_strips = ceil_div(width, WARP),
+          milestones = plan.origin ? (plan.length - 1) / MILESTONE : 0;
+  for (int d = indexed_dimension(walk) + 1; d < last; d++) inner_rows *= walk.size[d];
+  int64_t strip_width = ceil_div(narrow_strips, strips) * WARP;
+  strips = ceil_div(width, strip_width);
+  Rows rows = {width,
+               walk.stride[AT_TARGET][last],
+               walk.stride[AT_SOURCE][last],
+               Divisor(strips),
+               Divisor(narrow_strips),
+               Divisor(std::max<int64_t>(milestones, 1)),
+               Divisor(inner_rows),
+               strip_width,
+               starts.count / plan.length * milestones * narrow_strips};
+  return launch_dependent(add_rows<T>,
+                          walk_grid((rows.long_run_warps + starts.count * strips) * WARP), stream,
+                          {plan, starts, fault}, rows);
+}
+
+// Integer sums are the same in any order.
+template <typename Unsigned>
+__global__ void __launch_bounds__(WALK_THREADS)
+    add_atomically(const __grid_constant__ Indexing job) {
+  grid_dependency_wait();
+  if (walk_item() >= job.count) return;
+  Line line(job, walk_item());
+  if (job.indices.check(line.index))
+    atomicAdd(&line.target<Unsigned>(line.index - 1), line.source<Unsigned>(line.position));
+}
+
+} // namespace
+
+cudaError_t launch_add(const IndexPlan &plan, Fault *fault, cudaStream_t stream) {
+  constexpr int NARROWEST_ROW = 12;
+  const Walk &walk = plan.walk;
+  return with_dtype(plan.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    void (*kernel)(Indexing);
+    if constexpr (is_integer<T> && sizeof(T) > 1) {
+      kernel = add_atomically<std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>;
+    } else {
+      if (rows_share_an_index(walk) && walk.size[walk.rank - 1] >= NARROWEST_ROW)
+        return launch_rows<T>(plan, fault, stream);
+      kernel = add_elements<T>;
+    }
+    return launch_dependent(kernel, walk_grid(walk.count), stream, {plan, walk, fault});
+  });
+}
