@@ -68,6 +68,33 @@ torch7.each_device("nn on CUDA tensors", function()
     end
   end
 
+  it("has half layers whose squares do not overflow, and whose epsilon does not vanish", function()
+    local x = torch.Tensor { { 0, 0 }, { 300, 400 }, { 3 * 2 ^ -14, 2 ^ -12 } }
+    local y = torch.Tensor { { 1, 0 }, { -400, 100 }, { 2 ^ -14, 2 ^ -12 } }
+    local normalized = nn.Normalize(2):cudaHalf():forward(x:cudaHalf())
+    torch7.same(torch.Tensor { { 0, 0 }, { 0.6, 0.8 }, { 0.6, 0.8 } }, normalized, 1e-3)
+    local rest, others = x:sub(2, 3), y:sub(2, 3)
+    for _, case in ipairs {
+      { nn.Normalize(3), rest },
+      { nn.Normalize(math.huge), rest },
+      { nn.Cosine(2, 3), rest },
+      { nn.Euclidean(2, 3), rest },
+      { nn.WeightedEuclidean(2, 3), rest },
+      { nn.CosineDistance(), { rest, others } },
+      { nn.PairwiseDistance(2), { rest, others } },
+      { nn.CosineEmbeddingCriterion(), { rest, others }, torch.Tensor { 1, -1 } },
+      { nn.L1HingeEmbeddingCriterion(), { x[2] * 100, y[2] * 100 }, 1 },
+    } do
+      local function run(tensor_type)
+        torch.manualSeed(3)
+        local function cast(value) return torch7.cast(value, tensor_type) end
+        local step = case[3] and step_criterion or step_module
+        return step(cast, case[1]:clone():type(tensor_type), case[2], case[3])
+      end
+      torch7.same(run "torch.DoubleTensor", run "torch.CudaHalfTensor", 1e-2, torch.type(case[1]))
+    end
+  end)
+
   it("treats NaN in Threshold as the CPU does", function()
     for _, inPlace in ipairs { false, true } do
       local function run(tensor_type)

@@ -33,6 +33,6 @@
 ---@field chunk gpu.Cutting x, count [, dimension]
 ---@field repeatTensor gpu.Deriving x, counts...
 ---@field diag gpu.Deriving x [, k]: a matrix from a vector, or a diagonal of a matrix
----@field tril gpu.Deriving matrix [, k]
----@field triu gpu.Deriving matrix [, k]
+---@field tril gpu.Deriving matrices [, k]
+---@field triu gpu.Deriving matrices [, k]
 ---@field cross gpu.Deriving a, b [, dimension]

@@ -117,6 +117,15 @@ for name in SIZED:gmatch "%S+" do
   ADAPTERS[name] = truncating
 end
 
+-- Torch7 leaves out an end that a fractional step misses by rounding, and scripts count on its sizes.
+function ADAPTERS.range(operation)
+  return function(self, from, to, step, ...)
+    local range = operation(self, from, to, step, ...)
+    local count = math.floor((to - from) / (step or 1) + 1)
+    return count == range:nElement() - 1 and range:resize(count) or range
+  end
+end
+
 -- cutorch takes the chance of stopping; this module, like Torch7 on the CPU, that of going on.
 function ADAPTERS.geometric(operation)
   return function(self, chance)

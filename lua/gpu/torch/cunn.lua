@@ -4,6 +4,7 @@ require "cutorch"
 local nn = require "nn" -- before its parts
 local THNN = require "nn.THNN"
 local torch = require "torch" ---@type any
+require "gpu.torch.half_layers"
 require "gpu.torch.overrides"
 
 local SUPPORTED = "The supported layers are listed in docs/torch7.md of the gpu module."

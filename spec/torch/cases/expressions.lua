@@ -53,7 +53,7 @@ a:indexFill(2, torch.LongTensor{1}, 0) b:indexAdd(1, L{1, 1}, a) m:indexCopy(2, 
 return a:gather(2, L{{3}, {1}}), torch.gather(T(1, 3), a, 1, L{{2, 1, 2}}), b:scatter(2, L{{3}, {1}}, 0)
 a:maskedFill(torch.ByteTensor{1, 0, 0, 0, 0, 1}, 9) v:maskedSelect(b, b:gt(4)) return a, v
 return torch.cat(a, b, 1), torch.cat({a, b, a}), a:cat(b), torch.cat(T(), {v, v}, 1)
-return T():zeros(2), torch.ones(T(), Z{1, 2}), T():range(1, 3), torch.eye(T(), 2), T():linspace(0, 1, 3)
+return T():zeros(2), torch.ones(T(), Z{1, 2}), T():range(1, 3), T():range(0, 0.3, 0.1), torch.eye(T(), 2), T():linspace(0, 1, 3)
 return a:apply(function(x) return x * x end), b:map(a, function(x, y) return x + y end)
 return torch.diag(v), torch.tril(m), a:triu(), torch.trace(a * m), torch.cross(v, b[1]), a:renorm(2, 1, 4)
 return a:median(2)
