@@ -3,5 +3,5 @@
 ---@param problem any
 ---@return string
 return function(problem)
-  return (tostring(problem):gsub("^[^\n]-:%d+: ", ""):gsub("^%l+[.:][%a.]+: ", ""))
+  return (tostring(problem):gsub("^[^\n]-:%d+: ", ""):gsub("^%l+[.:][%w.]+: ", ""))
 end
