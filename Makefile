@@ -22,9 +22,10 @@ MODULE := $(BUILD)/gpu/native.so
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 # Integer tensors wrap on overflow, and products are fused only where the source says so.
+# -fopenmp-simd reads `#pragma omp simd` alone, and links nothing.
 C_OPTIONS := -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -fwrapv -ffp-contract=off \
              -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes \
-             -Werror=implicit-function-declaration -Isrc -I.
+             -Werror=implicit-function-declaration -fopenmp-simd -Isrc -I.
 LIBRARIES := -pthread -ldl -lm
 
 SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
@@ -68,6 +69,7 @@ $(BUILD)/src/binding/%.c.o: src/binding/%.c
 	@$(CC) $(C_OPTIONS) -isystem "$(LUA_INCDIR)" $(CFLAGS) -MMD -MP -c $< -o $@
 
 $(OBJECTS_DIR)/src/cpu/%.c.o: C_OPTIONS += -ftree-vectorize -fno-trapping-math
+$(OBJECTS_DIR)/src/cpu/generate.c.o: C_OPTIONS += -fpeel-loops
 $(OBJECTS_DIR)/%.c.o: %.c
 	@mkdir -p $(@D)
 	@echo "cc   $<"

@@ -84,6 +84,11 @@ local function time_both(case, row)
   collectgarbage()
   local call = operands.bind(case, row)
   local result = call()
+  -- The peer reuses one block at once. We reuse several, whose pages this first round faults in.
+  if on_cpu then
+    seconds_per_call(call)
+    collectgarbage()
+  end
   local ours = seconds_per_call(call)
   local request = {
     call = for_peer(case),

@@ -114,11 +114,12 @@ family(
   { operands = two(nil, nil, true), dtypes = "all" },
   named(
     "add csub=subtract cmul=multiply cmax=maximum cmin=minimum lt=less le=less_equal gt=greater "
-      .. "ge=greater_equal eq=equal ne=not_equal",
+      .. "ge=greater_equal ne=not_equal",
     BINARY,
     "xp.@(x, y)"
   )
 )
+family({ operands = two(nil, nil, true), dtypes = "all" }, { { "gpu.eq(x, y)", "x == y" } })
 family(
   { operands = two(nil, "positive", true), dtypes = "all" },
   named("fmod cfmod=fmod mod=fmod cmod=fmod remainder cremainder=remainder", BINARY, "xp.@(x, y)")

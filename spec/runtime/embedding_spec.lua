@@ -187,6 +187,21 @@ describe("a host", function()
     "opens and closes states on the CPU, again and again on several threads",
     function() check_busy_states(simulator.realMachine(), { "cpu" }) end
   )
+
+  it("shares the CPU's threads among states", function()
+    local function work(gpu) -- luacheck: ignore 431
+      gpu.use "cpu"
+      gpu.manualSeed(1)
+      local x = gpu.rand(700, 900)
+      local _, order = x:t():tanh():sort(2)
+      local picked = gpu.softmax(x, 1):index(1, order[1])
+      x:indexAdd(1, order[2], picked):maskedSelect(x:gt(0.5))
+      return x:cumsum(2):var() + x:max(1):sum()
+    end
+    local options = { under = { HOST, "3", "1" }, env = { OMP_NUM_THREADS = "4" } }
+    local results = simulator.realMachine():start(work, options):allResults()
+    assert.same({ results[1], results[1], results[1] }, results)
+  end)
 end)
 
 simulator.describe("a host", function()

@@ -11,8 +11,9 @@ static void collect(lua_State *L) {
   bool running = collector_is_running(L);
   lua_gc(L, LUA_GCCOLLECT, 0);
   if (!running) lua_gc(L, LUA_GCSTOP, 0); // in LuaJIT a collection restarts it
+  size_t lua_bytes = (size_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
   for (int i = 0; i <= MAX_GPUS; i++)
-    if (session->places[i]) place_note_collection(session->places[i]);
+    if (session->places[i]) place_note_collection(session->places[i], lua_bytes);
   session->collection_due = false;
 }
 

@@ -9,12 +9,13 @@
 #include "core/plans/transfer.h"
 #include "core/runtime/session.h"
 #include "cpu/operations.h"
+#include "cpu/vectors.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
+enum { CACHE_LINE = 64, TINY_BLOCK = 512, HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
 
-static Status select_cpu(Device *device) { return STATUS_OK; }
+static Status select_cpu(Device *device) { return check_vector_setting(); }
 
 static Status run(const Operation *operation, const Launch *launch, const void *plan) {
   return operation->run(launch, plan);
@@ -41,9 +42,10 @@ static Status measure_capacity(Device *device, Capacity *capacity) {
 }
 
 static Status allocate(Device *device, void *stream, size_t bytes, void **data) {
-  bool large = bytes >= LARGE_BLOCK;
+  if (bytes <= TINY_BLOCK) return (*data = malloc(bytes)) ? STATUS_OK : NO_HOST_MEMORY();
+  bool large = bytes >= HUGE_PAGE;
   // Linux grants more than it has, and later kills the process that touches it.
-  if (large && bytes > available_bytes(SIZE_MAX)) return NO_HOST_MEMORY();
+  if (bytes >= LARGE_BLOCK && bytes > available_bytes(SIZE_MAX)) return NO_HOST_MEMORY();
   if (posix_memalign(data, large ? HUGE_PAGE : CACHE_LINE, bytes) != 0) return NO_HOST_MEMORY();
   if (large) madvise(*data, bytes, MADV_HUGEPAGE);
   return STATUS_OK;

@@ -1,24 +1,25 @@
 #include "core/plans/batched_copy.h"
+#include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 
-static void copy_piece(Dtype dtype, const Piece *piece) {
-  size_t size = dtype_size(dtype);
-  if (piece->columns == 1) {
-    convert_elements(dtype, piece->to, piece->to_row_stride, dtype, piece->from,
-                     piece->from_row_stride, piece->rows);
-    return;
-  }
-  for (size_t row = 0; row < piece->rows; row++)
-    convert_elements(dtype, (char *)piece->to + row * piece->to_row_stride * size, 1, dtype,
-                     (const char *)piece->from + row * piece->from_row_stride * size,
-                     piece->from_column_stride, piece->columns);
+static void copy_pieces(const void *context, int64_t first, int64_t end) {
+  const BatchedCopyPlan *plan = context;
+  // Backwards, so that a batch that depends on its order fails here as it would on a GPU.
+  for (const Piece *piece = plan->pieces + end; piece-- > plan->pieces + first;)
+    convert_block((Block){plan->dtype, piece->to, piece->to_row_stride, 1},
+                  (Block){plan->dtype, (void *)piece->from, piece->from_row_stride,
+                          piece->from_column_stride},
+                  piece->rows, piece->columns);
 }
 
 static Status batched_copy(const Launch *launch, const void *untyped) {
   (void)launch;
   const BatchedCopyPlan *plan = untyped;
-  // Backwards, so that a batch that depends on its order fails here as it would on a GPU.
-  for (int i = plan->count - 1; i >= 0; i--) copy_piece(plan->dtype, &plan->pieces[i]);
+  double elements = 0;
+  for (int i = 0; i < plan->count; i++)
+    elements += (double)plan->pieces[i].rows * plan->pieces[i].columns;
+  parallel_for(plan->count, elements * (double)dtype_size(plan->dtype), copy_pieces, plan);
   return STATUS_OK;
 }
 

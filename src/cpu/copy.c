@@ -1,27 +1,28 @@
 #include "core/plans/copy.h"
 #include "cpu/operations.h"
-#include "cpu/rows.h"
+#include "cpu/parallel.h"
+#include "cpu/tiles.h"
 
-// A transposed source is read in strips this wide, whose cache lines last until the next row.
-enum { STRIP = 64 };
+typedef struct {
+  const CopyPlan *plan;
+  Tiling tiling;
+} Job;
+
+static void copy_tiles(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  for (Tile tile = tile_at(&job->tiling, first); tile.index < end; tile_advance(&tile))
+    convert_block(tile_block(&tile, 0, job->plan->to), tile_block(&tile, 1, job->plan->from),
+                  tile.rows, tile.columns);
+}
 
 static Status copy(const Launch *launch, const void *untyped) {
   (void)launch;
   const CopyPlan *plan = untyped;
-  const Walk *walk = &plan->walk;
-  int last = walk->rank - 1;
-  int64_t length = walk->size[last], to_stride = walk->stride[0][last],
-          from_stride = walk->stride[1][last];
-  int64_t strip = last > 0 && from_stride > walk->stride[1][last - 1] ? STRIP : length;
-  for (int64_t start = 0; start < length; start += strip) {
-    Row row = {.offset = {start * to_stride, start * from_stride}};
-    do {
-      convert_elements(plan->to, (char *)walk->data[0] + row.offset[0] * dtype_size(plan->to),
-                       to_stride, plan->from,
-                       (char *)walk->data[1] + row.offset[1] * dtype_size(plan->from), from_stride,
-                       length - start < strip ? length - start : strip);
-    } while (next_row(&row, walk));
-  }
+  Job job;
+  job.plan = plan;
+  tiling_build(&job.tiling, &plan->walk, plan->walk.rank == 1 ? 1 << 16 : 1 << 12);
+  double cost = (double)plan->walk.count * (double)(dtype_size(plan->to) + dtype_size(plan->from));
+  parallel_for(job.tiling.count, cost / 2, copy_tiles, &job);
   return STATUS_OK;
 }
 

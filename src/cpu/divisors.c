@@ -1,5 +1,6 @@
 #include "cpu/divisors.h"
 
+#include "cpu/convert.h"
 #include "cpu/rows.h"
 
 enum { CHUNK = 256 };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cpu/convert.h"
 #include "cpu/operations.h"
 #include "cpu/rows.h"
 

@@ -3,13 +3,35 @@
 #include "core/plans/index.h"
 
 #include "core/base/element.h"
+#include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 #include "cpu/rows.h"
+#include "cpu/vectors.h"
+
+enum { SHORT_ROW = 8, SLICE_OF_ROW = 128, ENOUGH_SLICES = 64 };
 
 static inline int64_t index_at(const IndexPlan *plan, int64_t offset) {
   const void *indices = plan->walk.data[AT_INDEX];
   return plan->index_dtype == DTYPE_INT64 ? ((const int64_t *)indices)[offset]
                                           : ((const int32_t *)indices)[offset];
+}
+
+#define FIND_OUTSIDE(Index)           \
+  for (int64_t i = 0; i < count; i++) \
+  outside |= (uint64_t)((const Index *)indices)[i * stride] - 1 >= size
+VECTORIZED(find_outside,
+           (const IndexPlan *plan, int64_t offset, int64_t stride, int64_t count, bool *found),
+           (plan, offset, stride, count, found)) {
+  const void *indices = (char *)plan->walk.data[AT_INDEX] + offset * dtype_size(plan->index_dtype);
+  uint64_t outside = 0, size = plan->size;
+  if (plan->index_dtype == DTYPE_INT32)
+    FIND_OUTSIDE(int32_t);
+  else if (stride == 1)
+    FIND_OUTSIDE(int64_t);
+  else
+    FIND_OUTSIDE(int64_t);
+  *found = outside;
 }
 
 static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
@@ -19,7 +41,10 @@ static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
     if (distinct.stride[AT_INDEX][d] == 0) distinct.size[d] = 1;
   Row row = {0};
   do {
-    for (int64_t i = 0; i < distinct.size[last]; i++) {
+    bool found = false;
+    find_outside(plan, row.offset[AT_INDEX], distinct.stride[AT_INDEX][last], distinct.size[last],
+                 &found);
+    for (int64_t i = 0; found; i++) {
       int64_t index = index_at(plan, row.offset[AT_INDEX] + i * distinct.stride[AT_INDEX][last]);
       if (index >= 1 && index <= plan->size) continue;
       if (!fault->raised) *fault = (Fault){index, plan->size, FAULT_INDEX};
@@ -29,34 +54,57 @@ static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
   return true;
 }
 
-// Where the `nth` element of a row is in each operand, its index taken into account.
-static inline void locate(const IndexPlan *plan, const Row *row, int64_t nth, int64_t *at) {
-  for (int i = 0; i < MAX_OPERANDS; i++)
-    at[i] = row->offset[i] + nth * plan->walk.stride[i][plan->walk.rank - 1];
-  int64_t steps = index_at(plan, at[AT_INDEX]) - 1 - at[AT_POSITION];
-  if (plan->op == INDEX_GATHER)
-    at[AT_SOURCE] += steps * plan->step[AT_SOURCE];
-  else
-    at[AT_TARGET] += steps * plan->step[AT_TARGET];
+// Element i of a row is at to + i * to_stride + index * to_step in the target, and likewise in the
+// source. The step is 0 on the side that is not indexed.
+typedef struct {
+  int64_t count, to, to_stride, to_step, from, from_stride, from_step, index, index_stride;
+} Run;
+
+static inline Run run_of(const IndexPlan *plan, const Row *row, int64_t count) {
+  const int last = plan->walk.rank - 1;
+  const int64_t(*stride)[MAX_RANK] = plan->walk.stride;
+  int64_t to_step = plan->op == INDEX_GATHER ? 0 : plan->step[AT_TARGET],
+          from_step = plan->op == INDEX_GATHER ? plan->step[AT_SOURCE] : 0,
+          position = row->offset[AT_POSITION] + 1, advance = stride[AT_POSITION][last];
+  return (Run){count,
+               row->offset[AT_TARGET] - position * to_step,
+               stride[AT_TARGET][last] - advance * to_step,
+               to_step,
+               row->offset[AT_SOURCE] - position * from_step,
+               stride[AT_SOURCE][last] - advance * from_step,
+               from_step,
+               row->offset[AT_INDEX],
+               stride[AT_INDEX][last]};
 }
 
-static inline void move_row(const IndexPlan *plan, const Row *row, size_t size) {
-  const Walk *walk = &plan->walk;
-  int last = walk->rank - 1;
-  char *target = walk->data[AT_TARGET];
-  const char *source = plan->op == INDEX_FILL ? (const void *)&plan->value : walk->data[AT_SOURCE];
-  int64_t at[MAX_OPERANDS];
-  if (walk->stride[AT_INDEX][last] == 0 && walk->stride[AT_POSITION][last] == 0) {
-    locate(plan, row, 0, at);
-    convert_elements(plan->dtype, target + at[AT_TARGET] * size, walk->stride[AT_TARGET][last],
-                     plan->dtype, source + at[AT_SOURCE] * size, walk->stride[AT_SOURCE][last],
-                     walk->size[last]);
+#define EACH_OF_RUN(Index, statement)                                                 \
+  for (int64_t i = 0; i < run.count; i++) {                                           \
+    const int64_t index = ((const Index *)indices)[run.index + i * run.index_stride], \
+                  to = run.to + i * run.to_stride + index * run.to_step,              \
+                  from = run.from + i * run.from_stride + index * run.from_step;      \
+    statement;                                                                        \
+  }
+#define EACH_ELEMENT(statement)                    \
+  const void *indices = plan->walk.data[AT_INDEX]; \
+  if (plan->index_dtype == DTYPE_INT64) {          \
+    EACH_OF_RUN(int64_t, statement)                \
+  } else {                                         \
+    EACH_OF_RUN(int32_t, statement)                \
+  }
+
+INLINED void move_row(const IndexPlan *plan, const Row *row, int64_t count, size_t size) {
+  const Run run = run_of(plan, row, count);
+  char *target = plan->walk.data[AT_TARGET];
+  const char *source =
+      plan->op == INDEX_FILL ? (const void *)&plan->value : plan->walk.data[AT_SOURCE];
+  if (run.index_stride == 0 && run.to_stride > 0 && count > SHORT_ROW) {
+    int64_t index = index_at(plan, run.index);
+    convert_elements(plan->dtype, target + (run.to + index * run.to_step) * size, run.to_stride,
+                     plan->dtype, source + (run.from + index * run.from_step) * size,
+                     run.from_stride, count);
     return;
   }
-  for (int64_t i = 0; i < walk->size[last]; i++) {
-    locate(plan, row, i, at);
-    memcpy(target + at[AT_TARGET] * size, source + at[AT_SOURCE] * size, size);
-  }
+  EACH_ELEMENT(memcpy(target + to * size, source + from * size, size))
 }
 
 // Whether the sorted index that lies `steps` from this element's is the same.
@@ -72,40 +120,90 @@ static inline int64_t source_of_sorted(const IndexPlan *plan, const int64_t *at,
   return at[AT_SOURCE] + (origin - 1 - at[AT_POSITION]) * plan->step[AT_SOURCE];
 }
 
+// Where the `nth` element of a row is in each operand, its index taken into account.
+static inline void locate(const IndexPlan *plan, const Row *row, int64_t nth, int64_t *at) {
+  for (int i = 0; i < MAX_OPERANDS; i++)
+    at[i] = row->offset[i] + nth * plan->walk.stride[i][plan->walk.rank - 1];
+  at[AT_TARGET] += (index_at(plan, at[AT_INDEX]) - 1 - at[AT_POSITION]) * plan->step[AT_TARGET];
+}
+
 // Of sorted indices, the first of each run adds up the whole run.
-#define DEFINE_ROWS(name, CONSTANT, Stored, Value)                       \
-  static void move_##name(const IndexPlan *plan, const Row *row) {       \
-    move_row(plan, row, sizeof(Stored));                                 \
-  }                                                                      \
-  static void add_##name(const IndexPlan *plan, const Row *row) {        \
-    Stored *target = plan->walk.data[AT_TARGET];                         \
-    const Stored *source = plan->walk.data[AT_SOURCE];                   \
-    for (int64_t i = 0; i < plan->walk.size[plan->walk.rank - 1]; i++) { \
-      int64_t at[MAX_OPERANDS];                                          \
-      locate(plan, row, i, at);                                          \
-      Value sum = load_##name(target[at[AT_TARGET]]);                    \
-      if (!plan->origin)                                                 \
-        sum += load_##name(source[at[AT_SOURCE]]);                       \
-      else if (!repeats(plan, at, -1))                                   \
-        for (int64_t steps = 0; repeats(plan, at, steps); steps++)       \
-          sum += load_##name(source[source_of_sorted(plan, at, steps)]); \
-      target[at[AT_TARGET]] = store_##name(sum);                         \
-    }                                                                    \
+#define DEFINE_ROWS(name, CONSTANT, Stored, Value)                                               \
+  static void move_##name(const IndexPlan *plan, const Row *row, int64_t count) {                \
+    move_row(plan, row, count, sizeof(Stored));                                                  \
+  }                                                                                              \
+  static void add_##name(const IndexPlan *plan, const Row *row, int64_t count) {                 \
+    const Run run = run_of(plan, row, count);                                                    \
+    Stored *target = plan->walk.data[AT_TARGET];                                                 \
+    const Stored *source = plan->walk.data[AT_SOURCE];                                           \
+    if (run.index_stride == 0 && run.to_stride == 1 && run.from_stride == 1) {                   \
+      target += run.to + index_at(plan, run.index) * run.to_step, source += run.from;            \
+      SIMD for (int64_t i = 0; i < count; i++) target[i] =                                       \
+          store_##name(load_##name(target[i]) + load_##name(source[i]));                         \
+      return;                                                                                    \
+    }                                                                                            \
+    EACH_ELEMENT(target[to] = store_##name(load_##name(target[to]) + load_##name(source[from]))) \
+  }                                                                                              \
+  static void add_sorted_##name(const IndexPlan *plan, const Row *row, int64_t count) {          \
+    Stored *target = plan->walk.data[AT_TARGET];                                                 \
+    const Stored *source = plan->walk.data[AT_SOURCE];                                           \
+    for (int64_t i = 0; i < count; i++) {                                                        \
+      int64_t at[MAX_OPERANDS];                                                                  \
+      locate(plan, row, i, at);                                                                  \
+      if (repeats(plan, at, -1)) continue;                                                       \
+      Value sum = load_##name(target[at[AT_TARGET]]);                                            \
+      for (int64_t steps = 0; repeats(plan, at, steps); steps++)                                 \
+        sum += load_##name(source[source_of_sorted(plan, at, steps)]);                           \
+      target[at[AT_TARGET]] = store_##name(sum);                                                 \
+    }                                                                                            \
   }
 DTYPES(DEFINE_ROWS)
 
-#define ROWS(name, CONSTANT, Stored, Value) {move_##name, add_##name},
-static const struct {
-  void (*move)(const IndexPlan *, const Row *), (*add)(const IndexPlan *, const Row *);
-} rows[] = {DTYPES(ROWS)};
+typedef void RowWork(const IndexPlan *plan, const Row *row, int64_t count);
+#define ROWS(name, CONSTANT, Stored, Value) {move_##name, add_##name, add_sorted_##name},
+static const struct { RowWork *move, *add, *add_sorted; } rows[] = {DTYPES(ROWS)};
+
+// Threads take slices of one dimension of the walk.
+typedef struct {
+  const IndexPlan *plan;
+  int dimension;
+  int64_t slice, slices;
+} Job;
+
+static void run_slices(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  const IndexPlan *plan = job->plan;
+  Walk part = plan->walk;
+  int d = job->dimension;
+  part.size[d] = least(end * job->slice, part.size[d]) - first * job->slice;
+  Row row = {0};
+  for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * job->slice * part.stride[i][d];
+  RowWork *work = plan->op != INDEX_ADD ? rows[plan->dtype].move
+                  : plan->origin        ? rows[plan->dtype].add_sorted
+                                        : rows[plan->dtype].add;
+  do work(plan, &row, part.size[part.rank - 1]);
+  while (next_row(&row, &part));
+}
+
+// Positions that may write to one element stay with one thread, in order.
+static Job divide(const IndexPlan *plan) {
+  const Walk *walk = &plan->walk;
+  Job job = {plan, 0, walk->size[0], 1};
+  for (int d = 0; d < walk->rank && job.slices < ENOUGH_SLICES; d++) {
+    int64_t slice = d == walk->rank - 1 ? SLICE_OF_ROW : 1,
+            slices = (walk->size[d] - 1) / slice + 1;
+    bool is_free = plan->op == INDEX_GATHER ||
+                   (walk->stride[AT_POSITION][d] == 0 && walk->stride[AT_TARGET][d] != 0);
+    if (is_free && slices > job.slices) job = (Job){plan, d, slice, slices};
+  }
+  return job;
+}
 
 static Status run_index(const Launch *launch, const void *untyped) {
   const IndexPlan *plan = untyped;
   if (!indices_in_range(plan, launch->fault)) return STATUS_OK;
-  Row row = {0};
-  do {
-    (plan->op == INDEX_ADD ? rows[plan->dtype].add : rows[plan->dtype].move)(plan, &row);
-  } while (next_row(&row, &plan->walk));
+  Job job = divide(plan);
+  parallel_for(job.slices, 8 * (double)plan->walk.count, run_slices, &job);
   return STATUS_OK;
 }
 

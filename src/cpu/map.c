@@ -1,94 +1,85 @@
-// Elementwise operations. Each is compiled for the four arithmetic types and contiguous chunks
-// only; other dtypes and strides are converted on the way in and out.
-#include <tgmath.h>
-
+// Elementwise operations. Each formula is compiled for packed elements only; other strides, numbers
+// and 16-bit floats pass through buffers, a tile at a time.
 #include "core/plans/map.h"
+
 #include "cpu/divisors.h"
+#include "cpu/formulas.h"
 #include "cpu/operations.h"
-#include "cpu/rows.h"
+#include "cpu/parallel.h"
+#include "cpu/tiles.h"
 
-enum { CHUNK = 512 };
+typedef struct {
+  const MapPlan *plan;
+  Formula formula;
+  Dtype working;
+  Tiling tiling;
+} Job;
 
-typedef union {
-  float float32[CHUNK];
-  double float64[CHUNK];
-  int32_t int32[CHUNK];
-  int64_t int64[CHUNK];
-} Chunk;
+// A buffer, and what it holds. Broadcast operands give tile after tile the same elements.
+typedef struct {
+  Buffer buffer;
+  const void *source;
+  int64_t rows, columns;
+} Slot;
 
-#define APPLY(name, expression)                                   \
-  case MAP_##name:                                                \
-    for (int i = 0; i < count; i++) {                             \
-      __attribute__((unused)) Value a = x[i], b = y[i], c = z[i]; \
-      out[i] = (Value)(expression);                               \
-    }                                                             \
-    break;
-#define APPLY_REAL(name, signature, domain, real, integer) APPLY(name, real)
-#define APPLY_INTEGER(name, signature, domain, real, integer) APPLY(name, integer)
-
-#define DEFINE_APPLY(name, Type, CASES, field)                                  \
-  static void apply_##name(const MapPlan *plan, void *const *data, int count) { \
-    typedef Type Value;                                                         \
-    Value *out = data[0], s = (Value)plan->scale.field;                         \
-    const Value *x = data[1], *y = data[2], *z = data[3];                       \
-    switch (plan->op) {                                                         \
-      MAP_OPS(CASES)                                                            \
-    case MAP_OP_COUNT: break;                                                   \
-    }                                                                           \
+static void *fetch(Slot *slot, Dtype working, Block block, const Tile *tile) {
+  if (block.dtype == working && is_packed(&block, tile->rows, tile->columns)) return block.data;
+  if (block.data != slot->source || tile->columns != slot->columns || tile->rows > slot->rows) {
+    convert_block(packed(working, &slot->buffer, tile->columns), block, tile->rows, tile->columns);
+    slot->source = block.data, slot->rows = tile->rows, slot->columns = tile->columns;
   }
-DEFINE_APPLY(float32, float, APPLY_REAL, real)
-DEFINE_APPLY(float64, double, APPLY_REAL, real)
-DEFINE_APPLY(int32, int32_t, APPLY_INTEGER, integer)
-DEFINE_APPLY(int64, int64_t, APPLY_INTEGER, integer)
+  return &slot->buffer;
+}
 
-static void (*const apply[])(const MapPlan *, void *const *,
-                             int) = {[DTYPE_FLOAT32] = apply_float32,
-                                     [DTYPE_FLOAT64] = apply_float64,
-                                     [DTYPE_INT32] = apply_int32,
-                                     [DTYPE_INT64] = apply_int64};
-
-static void map_chunk(const MapPlan *plan, const Row *row, int64_t start, int count,
-                      Chunk *chunks) {
-  const Walk *walk = &plan->walk;
-  Dtype working = compute_dtype(plan->dtype);
-  int last = walk->rank - 1;
-  void *data[MAX_OPERANDS], *result = NULL;
-  for (int i = 0; i < MAX_OPERANDS; i++) {
-    data[i] = &chunks[i];
-    if (!walk->data[i]) continue;
-    Dtype dtype = i == 0 ? plan->result_dtype : map_input_dtype(plan, i - 1);
-    int64_t stride = walk->stride[i][last];
-    void *first = (char *)walk->data[i] + (row->offset[i] + start * stride) * dtype_size(dtype);
-    if (dtype == working && stride == 1)
-      data[i] = first;
-    else if (i == 0)
-      result = first;
-    else
-      convert_elements(working, data[i], 1, dtype, first, stride, count);
+static void map_tiles(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  const MapPlan *plan = job->plan;
+  Dtype computed = job->formula.compares ? DTYPE_UINT8 : job->working;
+  Slot slots[MAX_OPERANDS];
+  void *data[MAX_OPERANDS];
+  for (int i = 1; i < MAX_OPERANDS; i++) {
+    data[i] = &slots[i].buffer;
+    slots[i].source = NULL, slots[i].rows = slots[i].columns = 0;
+    if (plan->walk.data[i] || i > job->formula.inputs) continue;
+    scalar_store(job->working, &slots[0].buffer, plan->constant[i - 1]);
+    convert_elements(job->working, data[i], 1, job->working, &slots[0].buffer, 0,
+                     job->tiling.rows * job->tiling.columns);
   }
-  apply[working](plan, data, count);
-  if (result)
-    convert_elements(plan->result_dtype, result, walk->stride[0][last], working, data[0], 1, count);
+  for (Tile tile = tile_at(&job->tiling, first); tile.index < end; tile_advance(&tile)) {
+    for (int i = 1; i < MAX_OPERANDS; i++)
+      if (plan->walk.data[i])
+        data[i] = fetch(&slots[i], job->working, tile_block(&tile, i, map_input_dtype(plan, i - 1)),
+                        &tile);
+    Block result = tile_block(&tile, 0, plan->result_dtype);
+    bool is_direct = result.dtype == computed && is_packed(&result, tile.rows, tile.columns);
+    data[0] = is_direct ? result.data : &slots[0].buffer;
+    apply_formula(plan, job->working, data, tile.rows * tile.columns);
+    if (!is_direct)
+      convert_block(result, packed(computed, data[0], tile.columns), tile.rows, tile.columns);
+  }
+}
+
+// Bytes stay bytes, unless they meet a number that is not one.
+static Dtype working_dtype(const MapPlan *plan) {
+  bool stays = plan->dtype == DTYPE_UINT8;
+  for (int i = 0; i < MAP_INPUTS; i++)
+    stays &= plan->walk.data[i + 1] || (uint64_t)plan->constant[i].integer <= UINT8_MAX;
+  return stays ? DTYPE_UINT8 : compute_dtype(plan->dtype);
 }
 
 static Status map(const Launch *launch, const void *untyped) {
   const MapPlan *plan = untyped;
   if (launch->fault && !divisors_are_sound(plan, launch->fault)) return STATUS_OK;
-  const Walk *walk = &plan->walk;
-  Dtype working = compute_dtype(plan->dtype);
-  int64_t length = walk->size[walk->rank - 1];
-  Chunk chunks[MAX_OPERANDS];
-  for (int i = 1; i < MAX_OPERANDS; i++) {
-    if (walk->data[i]) continue;
-    scalar_store(working, &chunks[0], plan->constant[i - 1]);
-    convert_elements(working, &chunks[i], 1, working, &chunks[0], 0,
-                     length < CHUNK ? length : CHUNK);
-  }
-  Row row = {0};
-  do {
-    for (int64_t start = 0; start < length; start += CHUNK)
-      map_chunk(plan, &row, start, length - start < CHUNK ? (int)(length - start) : CHUNK, chunks);
-  } while (next_row(&row, walk));
+  Job job;
+  job.plan = plan;
+  job.formula = formula_of(plan->op);
+  job.working = working_dtype(plan);
+  size_t size = dtype_size(job.working);
+  // Several buffers must share the first-level cache, except where tiles have to be nearly square.
+  tiling_build(&job.tiling, &plan->walk,
+               (int64_t)(BUFFER_BYTES / size) / (plan->walk.rank == 1 ? 2 : 1));
+  parallel_for(job.tiling.count, (double)plan->walk.count * (double)size * job.formula.cost,
+               map_tiles, &job);
   return STATUS_OK;
 }
 

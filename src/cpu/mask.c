@@ -2,43 +2,81 @@
 
 #include <string.h>
 
+#include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
+#include "cpu/vectors.h"
 
-static void count_spans(const MaskPlan *plan) {
-  for (int64_t start = 0; start < plan->count; start += MASK_SPAN) {
-    int64_t length = plan->count - start < MASK_SPAN ? plan->count - start : MASK_SPAN;
+VECTORIZED(count_spans, (const void *context, int64_t first, int64_t end), (context, first, end)) {
+  const MaskPlan *plan = context;
+  for (int64_t span = first; span < end; span++) {
+    const uint8_t *mask = plan->mask + span * MASK_SPAN;
     uint16_t marks = 0;
-    for (int64_t i = 0; i < length; i++) marks += plan->mask[start + i] != 0;
-    plan->totals[start / MASK_SPAN] = marks;
+    for (int64_t i = 0, length = least(MASK_SPAN, plan->count - span * MASK_SPAN); i < length; i++)
+      marks += mask[i] != 0;
+    plan->totals[span] = marks;
   }
 }
 
-static inline void move_mark(const MaskPlan *plan, int64_t at, int64_t nth, size_t size) {
-  if (plan->op == MASK_SELECT) {
-    memcpy((char *)plan->packed + nth * size, (char *)plan->elements + at * size, size);
-  } else if (plan->op == MASK_SPREAD) {
-    memcpy((char *)plan->elements + at * size, (char *)plan->packed + nth * size, size);
-  } else {
-    for (int d = plan->rank - 1; d >= 0; at /= plan->size[d--])
-      ((int64_t *)plan->packed)[nth * plan->rank + d] = at % plan->size[d] + 1;
+INLINED void move_marks(const MaskPlan *plan, int64_t start, const uint16_t *places, int64_t nth,
+                        int count, size_t size) {
+  char *elements = (char *)plan->elements + start * size,
+       *packed = (char *)plan->packed + nth * size;
+  if (plan->op == MASK_SELECT)
+    for (int i = 0; i < count; i++) memcpy(packed + i * size, elements + places[i] * size, size);
+  else
+    for (int i = 0; i < count; i++) memcpy(elements + places[i] * size, packed + i * size, size);
+}
+
+// It divides only where a mark is in another row than the one before.
+static void locate_marks(const MaskPlan *plan, int64_t start, const uint16_t *places, int64_t nth,
+                         int count) {
+  int rank = plan->rank, last = rank - 1;
+  int64_t *out = (int64_t *)plan->packed + nth * rank, row_end = 0, row[MAX_RANK] = {0};
+  for (int i = 0; i < count; i++, out += rank) {
+    int64_t at = start + places[i];
+    if (at >= row_end) {
+      int64_t outer = at / plan->size[last];
+      row_end = (outer + 1) * plan->size[last];
+      for (int d = last - 1; d > 0; outer /= plan->size[d--]) row[d] = outer % plan->size[d];
+      row[0] = outer;
+    }
+    for (int d = 0; d < last; d++) out[d] = row[d] + 1;
+    out[last] = at - row_end + plan->size[last] + 1;
+  }
+}
+
+static void move_spans(const void *context, int64_t first, int64_t end) {
+  const MaskPlan *plan = context;
+  uint16_t places[MASK_SPAN] = {0};
+  for (int64_t span = first; span < end; span++) {
+    int64_t start = span * MASK_SPAN, nth = span > 0 ? plan->totals[span - 1] : 0;
+    if (plan->totals[span] == nth) continue;
+    int count = 0;
+    // With no branch to mispredict.
+    for (int64_t i = 0, length = least(MASK_SPAN, plan->count - start); i < length; i++) {
+      places[count] = (uint16_t)i;
+      count += plan->mask[start + i] != 0;
+    }
+    switch (plan->op == MASK_LOCATE ? 0 : dtype_size(plan->dtype)) {
+    case 0: locate_marks(plan, start, places, nth, count); break;
+    case 1: move_marks(plan, start, places, nth, count, 1); break;
+    case 2: move_marks(plan, start, places, nth, count, 2); break;
+    case 4: move_marks(plan, start, places, nth, count, 4); break;
+    default: move_marks(plan, start, places, nth, count, 8);
+    }
   }
 }
 
 static Status mask(const Launch *launch, const void *untyped) {
   const MaskPlan *plan = untyped;
-  if (plan->op == MASK_COUNT) {
-    count_spans(plan);
-    return STATUS_OK;
-  }
-  int64_t total = plan->totals[(plan->count - 1) / MASK_SPAN];
-  if (total > plan->packed_count) {
-    *launch->fault = (Fault){total, plan->packed_count, FAULT_INDEX};
-    return STATUS_OK;
-  }
-  size_t size = dtype_size(plan->dtype);
-  for (int64_t span = 0, nth = 0; nth < total; span++)
-    for (int64_t at = span * MASK_SPAN; nth < plan->totals[span]; at++)
-      if (plan->mask[at]) move_mark(plan, at, nth++, size);
+  int64_t spans = (plan->count - 1) / MASK_SPAN + 1;
+  if (plan->op == MASK_COUNT)
+    parallel_for(spans, (double)plan->count, count_spans, plan);
+  else if (plan->totals[spans - 1] > plan->packed_count)
+    *launch->fault = (Fault){plan->totals[spans - 1], plan->packed_count, FAULT_INDEX};
+  else
+    parallel_for(spans, 12 * (double)plan->count, move_spans, plan);
   return STATUS_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/base/library.h"
 #include "core/plans/matmul.h"
+#include "cpu/convert.h"
 #include "cpu/operations.h"
 
 enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 }; // as in cblas.h
@@ -15,16 +16,50 @@ enum { BLOCK = 1024 };
                       Real *c, int c_leading)
 GEMM(sgemm, float);
 GEMM(dgemm, double);
+#define GEMV(name, Real)                                                                     \
+  static void (*name)(int order, int form, int rows, int columns, Real alpha, const Real *a, \
+                      int leading, const Real *x, int x_stride, Real beta, Real *y, int y_stride)
+GEMV(sgemv, float);
+GEMV(dgemv, double);
 
 // Fedora and RHEL give the plain name to a build that uses one thread.
 static Library openblas = {
     "libopenblas.so.0",
     "Products on the CPU need OpenBLAS (Debian and Ubuntu: libopenblas0; Fedora and RHEL: "
     "openblas-threads)",
-    (const Symbol[]){{"cblas_sgemm", &sgemm}, {"cblas_dgemm", &dgemm}, {NULL}},
+    (const Symbol[]){{"cblas_sgemm", &sgemm},
+                     {"cblas_dgemm", &dgemm},
+                     {"cblas_sgemv", &sgemv},
+                     {"cblas_dgemv", &dgemv},
+                     {NULL}},
     {"libopenblasp.so.0", "libopenblaso.so.0"}};
 
+// A product with one row or column, for which gemm would pack the whole matrix first.
+static void gemv(const MatmulPlan *p) {
+  bool is_column = p->n == 1;
+  const Matrix *matrix = is_column ? &p->a : &p->b, *vector = is_column ? &p->b : &p->a;
+  bool turns = matrix->transposed == is_column;
+  int outputs = (int)(is_column ? p->m : p->n), inner = (int)p->k,
+      x_stride = vector->transposed == is_column ? 1 : (int)vector->leading,
+      y_stride = is_column ? (int)p->c.leading : 1;
+  // Some versions multiply what the result held by a beta of 0, which keeps a NaN.
+  const double zero = 0;
+  if (p->beta == 0) convert_elements(p->dtype, p->c.data, y_stride, p->dtype, &zero, 0, outputs);
+#define CALL_GEMV(function, Real)                                                       \
+  function(ROW_MAJOR, turns ? TRANSPOSE : NO_TRANSPOSE, turns ? inner : outputs,        \
+           turns ? outputs : inner, (Real)p->alpha, matrix->data, (int)matrix->leading, \
+           vector->data, x_stride, (Real)p->beta, p->c.data, y_stride)
+  if (p->dtype == DTYPE_FLOAT32)
+    CALL_GEMV(sgemv, float);
+  else
+    CALL_GEMV(dgemv, double);
+}
+
 static void gemm(const MatmulPlan *p) {
+  if ((p->m == 1 || p->n == 1) && p->k > 0) {
+    gemv(p);
+    return;
+  }
   int a_form = p->a.transposed ? TRANSPOSE : NO_TRANSPOSE,
       b_form = p->b.transposed ? TRANSPOSE : NO_TRANSPOSE;
 #define CALL(function, Real)                                                                      \

@@ -1,207 +1,179 @@
-// Reductions. Chunks are merged pairwise, so that rounding errors grow with the logarithm of a
-// line's length.
-#include "core/plans/reduce.h"
+// Reductions, as one or two passes in plain doubles. Where those leave the range of a double, the
+// line is folded again with the care of core/plans/folds.h.
 #include "cpu/operations.h"
-#include "cpu/tiles.h"
+#include "cpu/parallel.h"
+#include "cpu/passes.h"
 
-typedef struct {
-  Scalar value;
-  int64_t position;
-} Extreme;
+enum { SHORTEST_ALONE = 64, CHUNK = 256 };
 
-typedef union {
-  double sum;
-  int64_t integer; // a sum or a product
-  Scaled product;
-  Extreme extreme;
-  Moments moments;
-  Squares squares;
-  Powers powers;
-} Partial;
-
-typedef struct {
-  const ReducePlan *plan;
-  bool has_total; // of a whole reduction's tiles so far
-  Partial total;
-} Progress;
-
-// Whether a later element replaces an earlier one as the extreme.
-#define BEATS(recipe, later, earlier) \
-  ((earlier) == (earlier) && !((recipe)->smallest ? (later) >= (earlier) : (later) <= (earlier)))
-
-// `y` is NULL without pairs. Both functions leave in `x` what is to be folded.
-static void make_real_terms(const Recipe *recipe, double *x, const double *y, int count) {
-  if (recipe->term == TERM_NONZERO)
-    for (int i = 0; i < count; i++) x[i] = x[i] != (y ? y[i] : 0);
-  else if (y && recipe->fold == FOLD_SUM && recipe->term == TERM_PLAIN)
-    for (int i = 0; i < count; i++) x[i] *= y[i];
-  else if (y || recipe->term == TERM_MAGNITUDE)
-    for (int i = 0; i < count; i++) x[i] = fabs(x[i] - (y ? y[i] : 0));
-}
-
-static void make_integer_terms(const Recipe *recipe, int64_t *x, const int64_t *y, int count) {
-  if (recipe->term == TERM_NONZERO)
-    for (int i = 0; i < count; i++) x[i] = x[i] != (y ? y[i] : 0);
-  else if (y)
-    for (int i = 0; i < count; i++) x[i] *= y[i];
-}
-
-static Moments fold_moments(const double *x, int count) {
-  Moments moments = {0};
-  for (int pass = 0; pass < 2 && count > 0; pass++) { // the first finds the mean
-    moments = (Moments){pass == 0 ? x[0] : moments.pivot + moments.sum / count};
-    for (int i = 0; i < count; i++) moments = moments_add(moments, x[i]);
-  }
-  return moments;
-}
-
-// The other scales are summed only if need be: a CPU is slow to underflow.
-static Squares fold_squares(const double *x, int count) {
-  double plain = 0;
-  for (int i = 0; i < count; i++) plain += x[i] * x[i];
-  if (squares_in_range(plain))
-    return (Squares){plain, plain * SQUARES_SCALE * SQUARES_SCALE,
-                     plain / SQUARES_SCALE / SQUARES_SCALE};
-  Squares squares = {0};
-  for (int i = 0; i < count; i++) squares = squares_merge(squares, squares_of(x[i]));
-  return squares;
-}
-
-static Partial fold_reals(const Recipe *recipe, const double *x, int count, int64_t start) {
-  Partial partial = {.moments = {0}}; // the largest member
-  int best = 0;
-  switch (recipe->fold) {
-  case FOLD_SUM: partial.sum = sum_of_reals(x, count); break;
-  case FOLD_PRODUCT:
-    partial.product = (Scaled){1};
-    for (int i = 0; i < count; i++) partial.product = scaled_merge(partial.product, (Scaled){x[i]});
-    break;
-  case FOLD_EXTREME:
-    for (int i = 1; i < count; i++)
-      if (BEATS(recipe, x[i], x[best])) best = i;
-    partial.extreme = (Extreme){{.real = x[best]}, start + best};
-    break;
-  case FOLD_MOMENTS: partial.moments = fold_moments(x, count); break;
-  case FOLD_SQUARES: partial.squares = fold_squares(x, count); break;
-  case FOLD_POWERS:
-    partial.powers = powers_of_nothing(recipe->power);
-    for (int i = 0; i < count; i++)
-      partial.powers = powers_merge(partial.powers, (Powers){fabs(x[i]), 1}, recipe->power);
-    break;
-  }
-  return partial;
-}
-
-static Partial fold_integers(const Recipe *recipe, const int64_t *x, int count, int64_t start) {
-  if (recipe->fold == FOLD_EXTREME) {
-    int best = 0;
-    for (int i = 1; i < count; i++)
-      if (BEATS(recipe, x[i], x[best])) best = i;
-    return (Partial){.extreme = {{.integer = x[best]}, start + best}};
-  }
-  int64_t total = recipe->fold == FOLD_PRODUCT;
-  if (recipe->fold == FOLD_PRODUCT)
-    for (int i = 0; i < count; i++) total *= x[i];
-  else
-    for (int i = 0; i < count; i++) total += x[i];
-  return (Partial){.integer = total};
-}
-
-static Partial fold_chunk(const ReducePlan *plan, const Tile *tile, int line, int64_t start) {
-  LineChunk x, y;
-  int count = chunk_length(tile, start);
-  bool pairs = reduces_pairs(plan);
-  tile_load(tile, line, LINE_INPUT, plan->dtype, start, &x);
-  if (pairs) tile_load(tile, line, LINE_EXTRA, plan->dtype, start, &y);
-  if (dtype_is_float(plan->dtype)) {
-    make_real_terms(&plan->recipe, x.real, pairs ? y.real : NULL, count);
-    return fold_reals(&plan->recipe, x.real, count, start);
-  }
-  make_integer_terms(&plan->recipe, x.integer, pairs ? y.integer : NULL, count);
-  return fold_integers(&plan->recipe, x.integer, count, start);
-}
-
-// `b` covers later elements than `a`.
-static Partial merge(const ReducePlan *plan, Partial a, Partial b) {
-  const Recipe *recipe = &plan->recipe;
-  if (!dtype_is_float(plan->dtype)) {
-    if (recipe->fold == FOLD_EXTREME)
-      return BEATS(recipe, b.extreme.value.integer, a.extreme.value.integer) ? b : a;
-    return (Partial){.integer =
-                         recipe->fold == FOLD_SUM ? a.integer + b.integer : a.integer * b.integer};
-  }
-  switch (recipe->fold) {
-  case FOLD_SUM: a.sum += b.sum; break;
-  case FOLD_PRODUCT: a.product = scaled_merge(a.product, b.product); break;
-  case FOLD_EXTREME: return BEATS(recipe, b.extreme.value.real, a.extreme.value.real) ? b : a;
-  case FOLD_MOMENTS: a.moments = moments_merge(a.moments, b.moments); break;
-  case FOLD_SQUARES: a.squares = squares_merge(a.squares, b.squares); break;
-  case FOLD_POWERS: a.powers = powers_merge(a.powers, b.powers, recipe->power); break;
-  }
-  return a;
-}
-
-static void fold_chunks(const ReducePlan *plan, const Tile *tile, int64_t first, int64_t count,
-                        Partial partials[TILE_LINES]) {
-  if (count <= 1) {
-    for (int line = 0; line < tile->count; line++)
-      partials[line] = fold_chunk(plan, tile, line, first * LINE_CHUNK);
-    return;
-  }
-  Partial later[TILE_LINES];
-  fold_chunks(plan, tile, first, count / 2, partials);
-  fold_chunks(plan, tile, first + count / 2, count - count / 2, later);
-  for (int line = 0; line < tile->count; line++)
-    partials[line] = merge(plan, partials[line], later[line]);
-}
-
-static double real_value(const Recipe *recipe, const Partial *partial) {
-  switch (recipe->fold) {
-  case FOLD_PRODUCT: return scaled_value(partial->product);
-  case FOLD_EXTREME: return partial->extreme.value.real;
-  case FOLD_MOMENTS: return moments_value(partial->moments);
-  case FOLD_SQUARES: return squares_value(partial->squares);
-  case FOLD_POWERS: return powers_value(partial->powers, recipe->power);
-  default: return partial->sum;
+// Visits in order the elements of one result, or their pairs' differences, until `visit` says no.
+static void each_element(const Subject *subject, int result, bool (*visit)(double x, void *state),
+                         void *state) {
+  const ReducePlan *plan = subject->plan;
+  for (int64_t index = 0; index < subject->bundles; index++) {
+    Bundle bundle = bundle_at(subject->bundling, subject->first + index);
+    for (int line = result; line < (plan->whole ? bundle.lanes : result + 1); line++) {
+      for (int64_t start = 0; start < plan->lines.length; start += CHUNK) {
+        double x[2][CHUNK];
+        int count = (int)least(CHUNK, plan->lines.length - start);
+        for (int i = 0; i <= reduces_pairs(plan); i++) {
+          Block lines = bundle_block(&bundle, i == 0 ? LINE_INPUT : LINE_EXTRA, plan->dtype, start);
+          convert_elements(DTYPE_FLOAT64, x[i], 1, plan->dtype, block_element(&lines, 0, line),
+                           lines.row_stride, count);
+        }
+        for (int i = 0; i < count; i++)
+          if (!visit(reduces_pairs(plan) ? x[0][i] - x[1][i] : x[0][i], state)) return;
+      }
+    }
   }
 }
 
-static void store(const ReducePlan *plan, void *element, const Partial *partial) {
-  const Recipe *recipe = &plan->recipe;
-  Scalar value = dtype_is_float(plan->dtype) ? scalar_from_real(real_value(recipe, partial))
-                 : recipe->fold == FOLD_EXTREME
-                     ? scalar_from_integer(partial->extreme.value.integer)
-                     : scalar_from_integer(partial->integer);
-  if (recipe->finish != FINISH_AS_IS)
-    value = scalar_from_real(finish_value(recipe->finish, recipe->bound, value.real));
-  scalar_store(plan->result_dtype, element, value);
+static bool multiply(double x, void *product) {
+  *(Scaled *)product = scaled_merge(*(Scaled *)product, (Scaled){x});
+  return true;
 }
 
-static void reduce_tile(const Tile *tile, void *context) {
-  Progress *progress = context;
-  const ReducePlan *plan = progress->plan;
-  Partial partials[TILE_LINES];
-  fold_chunks(plan, tile, 0, (plan->lines.length + LINE_CHUNK - 1) / LINE_CHUNK, partials);
-  for (int line = 0; line < tile->count; line++) {
-    if (plan->whole) {
-      progress->total =
-          progress->has_total ? merge(plan, progress->total, partials[line]) : partials[line];
-      progress->has_total = true;
+static void find_products(const Subject *subject, Lanes *lanes) {
+  run_pass(subject, PASS_PRODUCT, TERMS_ELEMENTS, lanes);
+  for (int i = 0; i < subject->results && lanes->is_real; i++) {
+    if (isnormal(lanes->first[i].real)) continue;
+    Scaled product = {1};
+    each_element(subject, i, multiply, &product);
+    lanes->first[i].real = scaled_value(product);
+  }
+}
+
+static bool add_square(double x, void *squares) {
+  *(Squares *)squares = squares_merge(*(Squares *)squares, squares_of(x));
+  return true;
+}
+
+static void find_lengths(const Subject *subject, Lanes *lanes) {
+  run_pass(subject, PASS_SQUARES, reduces_pairs(subject->plan) ? TERMS_MAGNITUDES : TERMS_ELEMENTS,
+           lanes);
+  for (int i = 0; i < subject->results; i++) {
+    double plain = lanes->first[i].real;
+    if (squares_in_range(plain) || subject->plan->dtype != DTYPE_FLOAT64) {
+      lanes->first[i].real = sqrt(plain);
       continue;
     }
-    store(plan, tile_element(tile, line, LINE_RESULT, plan->result_dtype, 0), &partials[line]);
-    if (plan->recipe.fold == FOLD_EXTREME)
-      *(int64_t *)tile_element(tile, line, LINE_EXTRA, DTYPE_INT64, 0) =
-          partials[line].extreme.position + 1;
+    Squares squares = {0};
+    each_element(subject, i, add_square, &squares);
+    lanes->first[i].real = squares_value(squares);
   }
+}
+
+static bool take_first(double x, void *pivot) {
+  *(double *)pivot = x;
+  return false;
+}
+
+static void find_spreads(const Subject *subject, Lanes *lanes) {
+  run_pass(subject, PASS_SUM, TERMS_ELEMENTS, lanes);
+  for (int i = 0; i < subject->results; i++) {
+    lanes->pivot[i].real = lanes->first[i].real / (double)subject->each;
+    if (!isfinite(lanes->pivot[i].real))
+      each_element(subject, i, take_first, &lanes->pivot[i].real);
+  }
+  run_pass(subject, PASS_DEVIATIONS, TERMS_ELEMENTS, lanes);
+  for (int i = 0; i < subject->results; i++)
+    lanes->first[i].real =
+        moments_value((Moments){0, lanes->first[i].real, lanes->second[i].real, subject->each});
+}
+
+static void find_norms(const Subject *subject, Lanes *lanes) {
+  double p = subject->plan->recipe.power;
+  run_pass(subject, p > 0 ? PASS_LARGEST : PASS_SMALLEST, TERMS_MAGNITUDES, lanes);
+  for (int i = 0; i < subject->results; i++)
+    lanes->pivot[i].real = subject->each > 0 ? lanes->first[i].real : powers_of_nothing(p).scale;
+  if (!isinf(p)) run_pass(subject, PASS_SUM, TERMS_POWERS, lanes);
+  for (int i = 0; i < subject->results; i++)
+    lanes->first[i].real = powers_value((Powers){lanes->pivot[i].real, lanes->first[i].real}, p);
+}
+
+static bool match_extreme(double x, void *extreme) {
+  if (x != *(double *)extreme && !isnan(x)) return true;
+  return take_first(x, extreme);
+}
+
+static void store(const Subject *subject, int operand, Dtype dtype, bool is_real, Wide *values) {
+  Bundle bundle = bundle_at(subject->bundling, subject->first);
+  convert_block(bundle_block(&bundle, operand, dtype, 0),
+                packed(is_real ? DTYPE_FLOAT64 : DTYPE_INT64, values, 0), 1, subject->results);
+}
+
+static void find_extremes(const Subject *subject, Lanes *lanes) {
+  const ReducePlan *plan = subject->plan;
+  Pass pass = plan->recipe.smallest ? PASS_SMALLEST : PASS_LARGEST;
+  run_pass(subject, pass, TERMS_ELEMENTS, lanes);
+  if (plan->lines.starts.data[LINE_EXTRA]) {
+    for (int i = 0; i < subject->results; i++) lanes->pivot[i] = lanes->first[i];
+    run_pass(subject, PASS_POSITION, TERMS_ELEMENTS, lanes);
+    for (int i = 0; i < subject->results; i++) lanes->first[i].integer++;
+    store(subject, LINE_EXTRA, DTYPE_INT64, false, lanes->first);
+    for (int i = 0; i < subject->results; i++) lanes->first[i] = lanes->pivot[i];
+    lanes->pass = pass;
+  }
+  // Only zeros and NaNs can be equal without being the same.
+  for (int i = 0; i < subject->results && lanes->is_real; i++)
+    if (!(fabs(lanes->first[i].real) > 0))
+      each_element(subject, i, match_extreme, &lanes->first[i].real);
+}
+
+static void find_sums(const Subject *subject, Lanes *lanes) {
+  Term term = subject->plan->recipe.term;
+  bool pairs = reduces_pairs(subject->plan);
+  Pass pass = term == TERM_NONZERO          ? (pairs ? PASS_UNEQUAL : PASS_NONZERO)
+              : term == TERM_PLAIN && pairs ? PASS_DOT
+                                            : PASS_SUM;
+  run_pass(subject, pass, term == TERM_MAGNITUDE ? TERMS_MAGNITUDES : TERMS_ELEMENTS, lanes);
+}
+
+static void reduce_subject(const Subject *subject) {
+  static void (*const find[])(const Subject *, Lanes *) = {
+      [FOLD_SUM] = find_sums,        [FOLD_PRODUCT] = find_products, [FOLD_EXTREME] = find_extremes,
+      [FOLD_MOMENTS] = find_spreads, [FOLD_SQUARES] = find_lengths,  [FOLD_POWERS] = find_norms};
+  const Recipe *recipe = &subject->plan->recipe;
+  Lanes lanes;
+  find[recipe->fold](subject, &lanes);
+  bool is_real = gives_reals(&lanes), finishes = recipe->finish != FINISH_AS_IS;
+  for (Wide *value = lanes.first; value < lanes.first + subject->results && finishes; value++)
+    value->real =
+        finish_value(recipe->finish, recipe->bound, is_real ? value->real : (double)value->integer);
+  store(subject, LINE_RESULT, subject->plan->result_dtype, is_real || finishes, lanes.first);
+}
+
+static void reduce_bundles(const void *context, int64_t first, int64_t end) {
+  Subject subject = *(const Subject *)context;
+  for (subject.first = first; subject.first < end; subject.first++) {
+    subject.results = bundle_at(subject.bundling, subject.first).lanes;
+    reduce_subject(&subject);
+  }
+}
+
+// Whether no pass has to pack or transform the elements first.
+static bool reads_in_place(const ReducePlan *plan) {
+  const Recipe *recipe = &plan->recipe;
+  bool pairs = reduces_pairs(plan);
+  return dtype_size(plan->dtype) != 2 && plan->lines.step[LINE_INPUT] == 1 &&
+         (!pairs || plan->lines.step[LINE_EXTRA] == 1) && recipe->term != TERM_MAGNITUDE &&
+         recipe->fold != FOLD_POWERS && !(pairs && recipe->fold == FOLD_SQUARES);
 }
 
 static Status reduce(const Launch *launch, const void *untyped) {
   (void)launch;
   const ReducePlan *plan = untyped;
-  Progress progress = {plan};
-  each_tile(&plan->lines, reduce_tile, &progress);
-  if (plan->whole) store(plan, plan->lines.starts.data[LINE_RESULT], &progress.total);
+  const Lines *lines = &plan->lines;
+  Bundling bundling = bundling_of(lines, SHORTEST_ALONE, reads_in_place(plan));
+  int64_t elements = lines->starts.count * lines->length;
+  if (plan->whole) {
+    reduce_subject(&(Subject){plan, &bundling, 0, bundling.count, 1, elements});
+    return STATUS_OK;
+  }
+  double cost =
+      bundling.count < MANY_BUNDLES ? 0 : (double)elements * (double)dtype_size(plan->dtype);
+  parallel_for(bundling.count, cost, reduce_bundles,
+               &(Subject){plan, &bundling, 0, 1, 1, lines->length});
   return STATUS_OK;
 }
 

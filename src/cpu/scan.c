@@ -1,53 +1,98 @@
+// Running sums and products. Each line is accumulated in order, by one thread.
 #include "core/plans/scan.h"
+
+#include "cpu/bundles.h"
 #include "cpu/operations.h"
-#include "cpu/tiles.h"
+#include "cpu/parallel.h"
+#include "cpu/vectors.h"
 
-// The total of a line's chunks so far.
+enum { SHORTEST_ALONE = 32 };
+
+// For each line, the total of its panels so far.
 typedef union {
-  double sum;
-  Scaled product;
-  int64_t integer;
-} Carry;
+  double sum[MOST_LANES];
+  Scaled product[MOST_LANES];
+  int64_t integer[MOST_LANES];
+} Carries;
 
-static Carry first_carry(const ScanPlan *plan) {
-  if (!dtype_is_float(plan->dtype)) return (Carry){.integer = plan->fold == FOLD_PRODUCT};
-  return plan->fold == FOLD_PRODUCT ? (Carry){.product = {1}} : (Carry){.sum = 0};
+typedef struct {
+  const ScanPlan *plan;
+  Bundling bundling;
+} Job;
+
+static inline double multiply(Scaled *product, double x) {
+  *product = scaled_merge(*product, (Scaled){x});
+  return scaled_value(*product);
 }
 
-static Carry scan_chunk(const ScanPlan *plan, Carry carry, LineChunk *chunk, int count) {
-  if (!dtype_is_float(plan->dtype)) {
-    for (int64_t *x = chunk->integer; x < chunk->integer + count; x++)
-      *x = carry.integer = plan->fold == FOLD_SUM ? carry.integer + *x : carry.integer * *x;
-  } else if (plan->fold == FOLD_SUM) {
-    for (int i = 0; i < count; i++) chunk->real[i] = carry.sum += chunk->real[i];
-  } else {
-    for (int i = 0; i < count; i++) {
-      carry.product = scaled_merge(carry.product, (Scaled){chunk->real[i]});
-      chunk->real[i] = scaled_value(carry.product);
-    }
+// Replaces each element x with `step`, which updates the `carry` of its line.
+#define SCAN(Carry, carries, Element, elements, step)                         \
+  if (lines == 1) {                                                           \
+    Carry carry = (carries)[0];                                               \
+    for (Element *x = (elements); x < (elements) + count; x++) *x = (step);   \
+    (carries)[0] = carry;                                                     \
+  } else {                                                                    \
+    for (Element *row = (elements); row < (elements) + count; row += lines) { \
+      SIMD for (int lane = 0; lane < lines; lane++) {                         \
+        Element *x = row + lane;                                              \
+        Carry carry = (carries)[lane];                                        \
+        *x = (step);                                                          \
+        (carries)[lane] = carry;                                              \
+      }                                                                       \
+    }                                                                         \
   }
-  return carry;
+
+VECTORIZED(scan_panel,
+           (const ScanPlan *plan, Carries *carries, Buffer *buffer, int count, int lines),
+           (plan, carries, buffer, count, lines)) {
+  bool is_real = dtype_is_float(plan->dtype), sums = plan->fold == FOLD_SUM;
+  if (is_real && sums) {
+    SCAN(double, carries->sum, double, buffer->float64, carry += *x)
+  } else if (is_real) {
+    SCAN(Scaled, carries->product, double, buffer->float64, multiply(&carry, *x))
+  } else if (sums) {
+    SCAN(int64_t, carries->integer, int64_t, buffer->int64, carry += *x)
+  } else {
+    SCAN(int64_t, carries->integer, int64_t, buffer->int64, carry *= *x)
+  }
 }
 
-static void scan_tile(const Tile *tile, void *context) {
-  const ScanPlan *plan = context;
-  Dtype result_dtype = dtype_is_float(plan->dtype) ? plan->dtype : DTYPE_INT64;
-  Carry carries[TILE_LINES];
-  for (int64_t start = 0; start < plan->lines.length; start += LINE_CHUNK) {
-    for (int line = 0; line < tile->count; line++) {
-      LineChunk chunk;
-      tile_load(tile, line, LINE_INPUT, plan->dtype, start, &chunk);
-      carries[line] = scan_chunk(plan, start == 0 ? first_carry(plan) : carries[line], &chunk,
-                                 chunk_length(tile, start));
-      tile_store(tile, line, result_dtype, start, &chunk);
-    }
+static void scan_bundle(const ScanPlan *plan, const Bundle *bundle) {
+  bool is_real = dtype_is_float(plan->dtype);
+  Carries carries;
+  for (int i = 0; i < bundle->lanes; i++) {
+    if (is_real && plan->fold == FOLD_PRODUCT)
+      carries.product[i] = (Scaled){1};
+    else
+      carries.integer[i] = plan->fold == FOLD_PRODUCT; // 0 has the same bits as a double
+  }
+  Buffer buffer;
+  Dtype wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
+  for (Panel panel = {0};
+       panel_advance(&panel, bundle, plan->lines.length, BUFFER_BYTES / sizeof(double));) {
+    panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), wide, &buffer);
+    scan_panel(plan, &carries, &buffer, panel.rows * panel.lanes, panel.lanes);
+    panel_store(&panel,
+                bundle_block(bundle, LINE_RESULT, is_real ? plan->dtype : wide, panel.start), wide,
+                &buffer);
+  }
+}
+
+static void scan_bundles(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  for (int64_t index = first; index < end; index++) {
+    Bundle bundle = bundle_at(&job->bundling, index);
+    scan_bundle(job->plan, &bundle);
   }
 }
 
 static Status scan(const Launch *launch, const void *untyped) {
   (void)launch;
   const ScanPlan *plan = untyped;
-  each_tile(&plan->lines, scan_tile, (void *)plan);
+  const Lines *lines = &plan->lines;
+  Job job = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
+  parallel_for(job.bundling.count, 16 * (double)lines->starts.count * (double)lines->length,
+               scan_bundles, &job);
   return STATUS_OK;
 }
 

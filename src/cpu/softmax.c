@@ -1,65 +1,137 @@
+// Softmax in doubles: each line's largest element, the sum of the exponentials, and the result.
 #include "core/plans/softmax.h"
 
-#include <float.h>
 #include <math.h>
 
+#include "cpu/lanes.h"
 #include "cpu/operations.h"
-#include "cpu/tiles.h"
+#include "cpu/parallel.h"
+#include "cpu/vector_math.h"
+#include "cpu/vectors.h"
 
-// The sum of exp(x - largest) over a line's chunks so far is ones + rest. The terms that are 1 are
-// kept apart, since they would swamp what the logarithm of a dominant element consists of.
+enum { SHORTEST_ALONE = 64, PANEL = BUFFER_BYTES / sizeof(double), KEPT = 4 * PANEL };
+
 typedef struct {
-  double largest, ones, rest;
-} Exponentials;
+  const SoftmaxPlan *plan;
+  Bundling bundling;
+} Job;
 
-static void add_chunk(Exponentials *total, double *x, int count) {
-  double largest = total->largest;
-  for (int i = 0; i < count; i++) largest = x[i] > largest ? x[i] : largest;
-  if (largest > total->largest)
-    *total =
-        (Exponentials){largest, 0, (total->ones + total->rest) * exp(total->largest - largest)};
-  for (int i = 0; i < count; i++) {
-    double shifted = x[i] - largest;
-    total->ones += shifted == 0;
-    x[i] = shifted == 0 ? 0 : exp(shifted);
+// Runs the statement on each element x[i] of a packed panel, which is in lane `line`.
+#define EACH_ELEMENT(statement)                                       \
+  const int count = panel->rows * panel->lanes, lanes = panel->lanes; \
+  if (lanes == 1) {                                                   \
+    const int line = 0;                                               \
+    SIMD for (int64_t i = 0; i < count; i++) statement;               \
+  } else {                                                            \
+    for (int64_t row = 0; row < count; row += lanes)                  \
+      SIMD for (int64_t line = 0; line < lanes; line++) {             \
+        const int64_t i = row + line;                                 \
+        statement;                                                    \
+      }                                                               \
   }
-  total->rest += sum_of_reals(x, count);
+
+// Below this every exponential is 0, and a masked -∞ would take the library's slow path.
+static const double VANISHING = -746, HARMLESS = -1;
+
+VECTORIZED(exponentiate, (double *x, const Panel *panel, const Wide *largest),
+           (x, panel, largest)) {
+  _Alignas(64) double powers[PANEL];
+  EACH_ELEMENT(powers[i] = (x[i] -= largest[line].real) < VANISHING ? HARMLESS : x[i])
+  vector_math(MATH_exp, DTYPE_FLOAT64, powers, NULL, count);
+  SIMD for (int64_t i = 0; i < count; i++) x[i] = x[i] < VANISHING ? 0 : powers[i];
 }
 
-static void normalize_chunk(Exponentials total, bool logarithm, double *x, int count) {
+VECTORIZED(split_off_ones, (double *x, double *ones, int count), (x, ones, count)) {
+  SIMD for (int64_t i = 0; i < count; i++) x[i] -= ones[i] = x[i] == 1 ? 1 : 0;
+}
+
+VECTORIZED(finish,
+           (double *x, const Panel *panel, const Wide *largest, const Wide *factors,
+            bool logarithm),
+           (x, panel, largest, factors, logarithm)) {
   if (logarithm) {
-    double log_sum = log1p(total.ones - 1 + total.rest);
-    for (int i = 0; i < count; i++) x[i] = x[i] - total.largest - log_sum;
+    EACH_ELEMENT(x[i] = x[i] - largest[line].real - factors[line].real)
   } else {
-    for (int i = 0; i < count; i++) x[i] = exp(x[i] - total.largest) / (total.ones + total.rest);
+    EACH_ELEMENT(x[i] *= factors[line].real)
   }
 }
 
-static void softmax_tile(const Tile *tile, void *context) {
-  const SoftmaxPlan *plan = context;
-  Exponentials totals[TILE_LINES];
-  // Finite, so that a chunk of -∞ adds 0 and not NaN.
-  for (int line = 0; line < TILE_LINES; line++) totals[line] = (Exponentials){-DBL_MAX};
-  LineChunk chunk;
-  for (int64_t start = 0; start < plan->lines.length; start += LINE_CHUNK) {
-    for (int line = 0; line < tile->count; line++) {
-      tile_load(tile, line, LINE_INPUT, plan->dtype, start, &chunk);
-      add_chunk(&totals[line], chunk.real, chunk_length(tile, start));
-    }
+static void find_largest(const SoftmaxPlan *plan, const Bundle *bundle, Lanes *largest) {
+  Buffer buffer;
+  lanes_start(largest, PASS_LARGEST, true, bundle->lanes);
+  int capacity = lanes_capacity(bundle, LINE_INPUT, plan->dtype);
+  for (Panel panel = {0}; panel_advance(&panel, bundle, plan->lines.length, capacity);) {
+    Block x =
+        lanes_input(bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), &panel, &buffer);
+    lanes_add(largest, &x, NULL, &panel);
   }
-  for (int64_t start = 0; start < plan->lines.length; start += LINE_CHUNK) {
-    for (int line = 0; line < tile->count; line++) {
-      tile_load(tile, line, LINE_INPUT, plan->dtype, start, &chunk);
-      normalize_chunk(totals[line], plan->logarithm, chunk.real, chunk_length(tile, start));
-      tile_store(tile, line, plan->dtype, start, &chunk);
-    }
+}
+
+static void add_packed(Lanes *sums, double *x, const Panel *panel) {
+  Block block = packed(DTYPE_FLOAT64, x, panel->lanes);
+  lanes_add(sums, &block, NULL, panel);
+}
+
+// For a logarithm the terms that are 1 are summed apart, since they would swamp what that of a
+// dominant element consists of.
+static void add_terms(const SoftmaxPlan *plan, double *x, const Panel *panel, Lanes *sums,
+                      Lanes *ones) {
+  if (plan->logarithm) {
+    Buffer buffer;
+    split_off_ones(x, buffer.float64, panel->rows * panel->lanes);
+    add_packed(ones, buffer.float64, panel);
+  }
+  add_packed(sums, x, panel);
+}
+
+static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle) {
+  int64_t length = plan->lines.length;
+  Lanes largest, sums, ones;
+  find_largest(plan, bundle, &largest);
+  lanes_start(&sums, PASS_SUM, true, bundle->lanes);
+  lanes_start(&ones, PASS_SUM, true, bundle->lanes);
+  // Exponentials that fit here are not worked out twice.
+  _Alignas(64) double kept[KEPT];
+  bool keeps = !plan->logarithm && length * bundle->lanes <= KEPT;
+  for (Panel panel = {0}; panel_advance(&panel, bundle, length, PANEL);) {
+    double *x = kept + (keeps ? panel.start * bundle->lanes : 0);
+    panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), DTYPE_FLOAT64,
+               x);
+    exponentiate(x, &panel, largest.first);
+    add_terms(plan, x, &panel, &sums, &ones);
+  }
+  Wide *factors = sums.first;
+  for (int i = 0; i < bundle->lanes; i++)
+    factors[i].real =
+        plan->logarithm ? ones.first[i].real - 1 + factors[i].real : 1 / factors[i].real;
+  if (plan->logarithm) vector_math(MATH_log1p, DTYPE_FLOAT64, factors, NULL, bundle->lanes);
+  for (Panel panel = {0}; panel_advance(&panel, bundle, length, PANEL);) {
+    double *x = kept + (keeps ? panel.start * bundle->lanes : 0);
+    if (!keeps)
+      panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), DTYPE_FLOAT64,
+                 x);
+    if (!keeps && !plan->logarithm) exponentiate(x, &panel, largest.first);
+    finish(x, &panel, largest.first, factors, plan->logarithm);
+    panel_store(&panel, bundle_block(bundle, LINE_RESULT, plan->dtype, panel.start), DTYPE_FLOAT64,
+                x);
+  }
+}
+
+static void softmax_bundles(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  for (int64_t index = first; index < end; index++) {
+    Bundle bundle = bundle_at(&job->bundling, index);
+    softmax_bundle(job->plan, &bundle);
   }
 }
 
 static Status softmax(const Launch *launch, const void *untyped) {
   (void)launch;
   const SoftmaxPlan *plan = untyped;
-  each_tile(&plan->lines, softmax_tile, (void *)plan);
+  const Lines *lines = &plan->lines;
+  Job job = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
+  parallel_for(job.bundling.count, 32 * (double)lines->starts.count * (double)lines->length,
+               softmax_bundles, &job);
   return STATUS_OK;
 }
 

@@ -1,11 +1,13 @@
-// Sorting rows by their keys: by insertion where few places are wanted, otherwise byte by byte.
+// Sorting rows by their keys: by insertion where few places are wanted, otherwise by radix.
 #include "core/plans/sort.h"
 
 #include <string.h>
 
+#include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 
-enum { MOST_INSERTED = 48 };
+enum { MOST_INSERTED = 48, MOST_DIGIT_BITS = 11 };
 
 typedef struct {
   uint64_t key;
@@ -22,60 +24,121 @@ static inline Entry entry_at(const SortPlan *plan, const void *row, int64_t posi
 
 static bool inserts(const SortPlan *plan) { return plan->first + plan->kept <= MOST_INSERTED; }
 
-static const Entry *insertion_sort(const SortPlan *plan, const void *row, Entry *least) {
+static const Entry *insertion_sort(const SortPlan *plan, const void *row, Entry *kept) {
   int64_t wanted = plan->first + plan->kept;
   for (int64_t position = 0; position < plan->length; position++) {
     Entry entry = entry_at(plan, row, position);
+    if (position >= wanted && entry.key >= kept[wanted - 1].key) continue;
     int64_t at = position < wanted ? position : wanted;
-    for (; at > 0 && least[at - 1].key > entry.key; at--) least[at] = least[at - 1];
-    least[at] = entry;
+    for (; at > 0 && kept[at - 1].key > entry.key; at--) kept[at] = kept[at - 1];
+    kept[at] = entry;
   }
-  return least;
+  return kept;
 }
 
-static const Entry *radix_sort(const SortPlan *plan, const void *row, Entry *from) {
-  int64_t length = plan->length;
-  Entry *to = from + length;
+static void insert_in_place(Entry *entries, int64_t length) {
+  for (int64_t i = 1; i < length; i++) {
+    Entry entry = entries[i];
+    int64_t at = i;
+    for (; at > 0 && entries[at - 1].key > entry.key; at--) entries[at] = entries[at - 1];
+    entries[at] = entry;
+  }
+}
+
+static void sort_by_digit(const Entry *from, Entry *to, int64_t length, int shift, int bits) {
+  int64_t start[(1 << MOST_DIGIT_BITS) + 1];
+  const uint64_t last = (1U << bits) - 1;
+  memset(start, 0, (last + 2) * sizeof *start);
+  for (int64_t i = 0; i < length; i++) start[(from[i].key >> shift & last) + 1]++;
+  for (uint64_t digit = 1; digit <= last; digit++) start[digit] += start[digit - 1];
+  for (int64_t i = 0; i < length; i++) to[start[from[i].key >> shift & last]++] = from[i];
+}
+
+static int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+
+// Two digits from the top of what differs tell most keys apart. Those that they do not are then
+// neighbours, and are sorted in turn.
+static void sort_entries(Entry *entries, Entry *spare, int64_t length) {
+  if (length <= MOST_INSERTED) {
+    insert_in_place(entries, length);
+    return;
+  }
   uint64_t differing = 0;
-  for (int64_t i = 0; i < length; i++) {
-    from[i] = entry_at(plan, row, i);
-    differing |= from[i].key ^ from[0].key;
+  for (int64_t i = 0; i < length; i++) differing |= entries[i].key ^ entries[0].key;
+  if (differing == 0) return;
+  int top = bit_length(differing), lowest = __builtin_ctzll(differing),
+      bits = (int)least(least(bit_length(length), MOST_DIGIT_BITS), (top - lowest + 1) / 2),
+      shift = top > 2 * bits ? top - 2 * bits : 0;
+  sort_by_digit(entries, spare, length, shift, bits);
+  sort_by_digit(spare, entries, length, shift + bits, bits);
+  for (int64_t start = 0, end = 1; shift > lowest && start < length; start = end++) {
+    while (end < length && (entries[end].key ^ entries[start].key) >> shift == 0) end++;
+    if (end - start > 1) sort_entries(entries + start, spare, end - start);
   }
-  for (int shift = 0; shift < plan->format.bits; shift += 8) {
-    if ((uint8_t)(differing >> shift) == 0) continue;
-    int64_t start[257] = {0};
-    for (int64_t i = 0; i < length; i++) start[(uint8_t)(from[i].key >> shift) + 1]++;
-    for (int digit = 1; digit < 256; digit++) start[digit] += start[digit - 1];
-    for (int64_t i = 0; i < length; i++) to[start[(uint8_t)(from[i].key >> shift)]++] = from[i];
-    Entry *sorted = to;
-    to = from;
-    from = sorted;
-  }
-  return from;
+}
+
+static const Entry *radix_sort(const SortPlan *plan, const void *row, Entry *entries) {
+  for (int64_t i = 0; i < plan->length; i++) entries[i] = entry_at(plan, row, i);
+  sort_entries(entries, entries + plan->length, plan->length);
+  return entries;
+}
+
+// Insertion has one spare entry, for what falls off the end.
+static size_t entries_for_row(const SortPlan *plan) {
+  return inserts(plan) ? MOST_INSERTED + 1 : 2 * plan->length;
+}
+
+static double cost_of(const SortPlan *plan) {
+  return (inserts(plan) ? 16 : 128) * (double)plan->rows * (double)plan->length;
+}
+
+// Each share of the rows has scratch of its own.
+static int64_t count_shares(const SortPlan *plan) {
+  return least(plan->rows, useful_threads(cost_of(plan)));
 }
 
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   (void)device;
   const SortPlan *plan = untyped;
-  // Insertion has one spare entry, for what falls off the end.
-  size_t entries = inserts(plan) ? MOST_INSERTED + 1 : 2 * plan->length;
+  size_t entries = entries_for_row(plan) * count_shares(plan);
   preparation->scratch_bytes =
       entries > SIZE_MAX / 2 / sizeof(Entry) ? SIZE_MAX / 2 : entries * sizeof(Entry);
   return STATUS_OK;
 }
 
+static void sort_row(const SortPlan *plan, int64_t r, Entry *scratch) {
+  size_t size = plan->element_size;
+  const char *row = (const char *)plan->source + r * plan->length * size;
+  const Entry *sorted = (inserts(plan) ? insertion_sort : radix_sort)(plan, row, scratch);
+  int64_t *indices = plan->indices + r * plan->kept;
+  for (int64_t i = 0; i < plan->kept; i++)
+    indices[i] = sorted[sorted_place(&plan->format, sorted->key, plan->first + i)].position + 1;
+  if (!plan->values) return;
+  char *values = (char *)plan->values + r * plan->kept * size;
+#define GATHER(SIZE)                         \
+  if (size == (SIZE))                        \
+    for (int64_t i = 0; i < plan->kept; i++) \
+      memcpy(values + i * (SIZE), row + (indices[i] - 1) * (SIZE), SIZE);
+  GATHER(1) GATHER(2) GATHER(4) GATHER(8)
+}
+
+typedef struct {
+  const SortPlan *plan;
+  Entry *scratch;
+  int64_t rows_each;
+} Job;
+
+static void sort_shares(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  for (int64_t r = first * job->rows_each; r < least(end * job->rows_each, job->plan->rows); r++)
+    sort_row(job->plan, r, job->scratch + first * entries_for_row(job->plan));
+}
+
 static Status sort(const Launch *launch, const void *untyped) {
   const SortPlan *plan = untyped;
-  size_t size = plan->element_size;
-  for (int64_t r = 0; r < plan->rows; r++) {
-    const char *row = (const char *)plan->source + r * plan->length * size;
-    const Entry *sorted = (inserts(plan) ? insertion_sort : radix_sort)(plan, row, launch->scratch);
-    for (int64_t i = 0, out = r * plan->kept; i < plan->kept; i++, out++) {
-      int64_t position = sorted[sorted_place(&plan->format, sorted->key, plan->first + i)].position;
-      plan->indices[out] = position + 1;
-      if (plan->values) memcpy((char *)plan->values + out * size, row + position * size, size);
-    }
-  }
+  int64_t shares = count_shares(plan);
+  parallel_for(shares, cost_of(plan), sort_shares,
+               &(Job){plan, launch->scratch, (plan->rows - 1) / shares + 1});
   return STATUS_OK;
 }
 

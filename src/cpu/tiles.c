@@ -1,59 +1,98 @@
 #include "cpu/tiles.h"
 
-#include "cpu/rows.h"
+enum { TRANSPOSED_WIDTH = 64, SMALL_MATRIX = 256 };
 
-void each_tile(const Lines *lines, void (*visit)(const Tile *tile, void *context), void *context) {
-  const Walk *walk = &lines->starts;
+static void swap(int64_t *a, int64_t *b) {
+  int64_t former = *a;
+  *a = *b;
+  *b = former;
+}
+
+static void swap_dimensions(Walk *walk, int a, int b) {
+  swap(&walk->size[a], &walk->size[b]);
+  for (int i = 0; i < MAX_OPERANDS; i++) swap(&walk->stride[i][a], &walk->stride[i][b]);
+}
+
+// The dimension in which some operand is finer than in the last, or -1.
+static int transposed_dimension(const Walk *walk) {
   int last = walk->rank - 1;
-  Tile tile = {lines};
-  Row row = {0};
-  do {
-    for (int64_t line = 0; line < walk->size[last]; line++) {
-      for (int i = 0; i < LINE_OPERANDS; i++)
-        tile.offset[tile.count][i] = row.offset[i] + line * walk->stride[i][last];
-      if (++tile.count < TILE_LINES) continue;
-      visit(&tile, context);
-      tile.count = 0;
-    }
-  } while (next_row(&row, walk));
-  if (tile.count > 0) visit(&tile, context);
+  for (int i = 1; i < MAX_OPERANDS; i++) {
+    int finest = last;
+    for (int d = 0; d < last; d++)
+      if (walk->stride[i][d] > 0 && walk->stride[i][d] < walk->stride[i][finest]) finest = d;
+    if (finest != last) return finest;
+  }
+  return -1;
 }
 
-void *tile_element(const Tile *tile, int line, int operand, Dtype dtype, int64_t position) {
-  int64_t offset = tile->offset[line][operand] + position * tile->lines->step[operand];
-  return (char *)tile->lines->starts.data[operand] + offset * dtype_size(dtype);
+static int64_t pieces(int64_t size, int64_t piece) {
+  return size <= piece ? 1 : (size - 1) / piece + 1;
 }
 
-static Dtype chunk_dtype(Dtype dtype) {
-  return dtype_is_float(dtype) ? DTYPE_FLOAT64 : DTYPE_INT64;
+void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity) {
+  Walk *walk = &tiling->walk;
+  *walk = *given;
+  if (walk->rank == 1) {
+    walk->size[walk->rank++] = 1;
+    for (int i = 0; i < MAX_OPERANDS; i++) walk->stride[i][1] = 0;
+    swap_dimensions(walk, 0, 1);
+  }
+  int across = walk->rank - 1, down = across - 1, transposed = transposed_dimension(walk);
+  if (transposed >= 0) swap_dimensions(walk, transposed, down);
+  for (int d = 0; d < down && walk->size[down] * walk->size[across] < SMALL_MATRIX; d++)
+    if (walk->size[d] > walk->size[down]) swap_dimensions(walk, d, down);
+
+  int64_t rows = walk->size[down], columns = walk->size[across];
+  if (rows * columns > capacity) {
+    int64_t fewest_rows = transposed >= 0 ? least(rows, capacity / TRANSPOSED_WIDTH) : 1;
+    columns = least(columns, capacity / fewest_rows);
+    // Rows this long are worth working on where they lie, one at a time.
+    rows = transposed < 0 && columns > capacity / 8 ? 1 : least(rows, capacity / columns);
+  }
+  tiling->rows = rows;
+  tiling->columns = columns;
+  tiling->count = pieces(walk->size[down], rows) * pieces(walk->size[across], columns);
+  for (int d = 0; d < down; d++) tiling->count *= walk->size[d];
 }
 
-void tile_load(const Tile *tile, int line, int operand, Dtype dtype, int64_t start,
-               LineChunk *chunk) {
-  int count = chunk_length(tile, start);
-  if (count == 0) return; // an empty tensor may have no address
-  const void *first = tile_element(tile, line, operand, dtype, start);
-  int64_t step = tile->lines->step[operand];
-  if (dtype == DTYPE_FLOAT32) // the usual case, in one pass instead of two
-    for (int i = 0; i < count; i++) chunk->real[i] = ((const float *)first)[i * step];
-  else
-    convert_elements(chunk_dtype(dtype), chunk, 1, dtype, first, step, count);
+static int64_t tile_side(const Tiling *tiling, int d) {
+  int from_end = tiling->walk.rank - d;
+  return from_end == 1 ? tiling->columns : from_end == 2 ? tiling->rows : 1;
 }
 
-void tile_store(const Tile *tile, int line, Dtype dtype, int64_t start, const LineChunk *chunk) {
-  convert_elements(dtype, tile_element(tile, line, LINE_RESULT, dtype, start),
-                   tile->lines->step[LINE_RESULT], chunk_dtype(dtype), chunk, 1,
-                   chunk_length(tile, start));
+static void clip(Tile *tile) {
+  const Walk *walk = &tile->tiling->walk;
+  int across = walk->rank - 1, down = across - 1;
+  tile->rows = least(tile->tiling->rows, walk->size[down] - tile->position[down]);
+  tile->columns = least(tile->tiling->columns, walk->size[across] - tile->position[across]);
 }
 
-// Several running sums, so that no addition waits for the one before.
-double sum_of_reals(const double *values, int count) {
-  enum { LANES = 8 };
-  double lanes[LANES] = {0}, sum = 0;
-  int done = 0;
-  for (; done + LANES <= count; done += LANES)
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] += values[done + lane];
-  for (int lane = 0; lane < LANES && done > 0; lane++) sum += lanes[lane];
-  for (; done < count; done++) sum += values[done];
-  return sum;
+Tile tile_at(const Tiling *tiling, int64_t index) {
+  Tile tile = {tiling, index};
+  for (int d = tiling->walk.rank - 1; d >= 0 && index > 0; d--) {
+    int64_t side = tile_side(tiling, d), count = pieces(tiling->walk.size[d], side);
+    tile.position[d] = index % count * side;
+    index /= count;
+  }
+  clip(&tile);
+  return tile;
+}
+
+void tile_advance(Tile *tile) {
+  tile->index++;
+  for (int d = tile->tiling->walk.rank - 1; d >= 0; d--) {
+    tile->position[d] += tile_side(tile->tiling, d);
+    if (tile->position[d] < tile->tiling->walk.size[d]) break;
+    tile->position[d] = 0;
+  }
+  clip(tile);
+}
+
+Block tile_block(const Tile *tile, int operand, Dtype dtype) {
+  const Walk *walk = &tile->tiling->walk;
+  const int64_t *stride = walk->stride[operand];
+  int64_t offset = 0;
+  for (int d = 0; d < walk->rank; d++) offset += tile->position[d] * stride[d];
+  return (Block){dtype, (char *)walk->data[operand] + offset * dtype_size(dtype),
+                 stride[walk->rank - 2], stride[walk->rank - 1]};
 }

@@ -1,35 +1,26 @@
-// Working through lines a few neighbours and a chunk at a time, so that columns share what each
-// brings into the cache. Chunks hold doubles or 64-bit integers, whatever the dtype.
+// A walk cut into small matrices, which can be worked on in any order. Short rows share a tile, and
+// a transposed operand makes it nearly square, so that every cache line fetched is used whole.
 #pragma once
 
-#include "core/base/dtype.h"
-#include "core/plans/lines.h"
-
-enum { TILE_LINES = 16, LINE_CHUNK = 256 };
-
-typedef union {
-  double real[LINE_CHUNK];
-  int64_t integer[LINE_CHUNK];
-} LineChunk;
+#include "core/plans/walk.h"
+#include "cpu/convert.h"
 
 typedef struct {
-  const Lines *lines;
-  int count;
-  int64_t offset[TILE_LINES][LINE_OPERANDS]; // of each line's first element
+  Walk walk;             // of rank 2 or more; a tile spans its last two dimensions
+  int64_t rows, columns; // of a whole tile
+  int64_t count;
+} Tiling;
+
+// A tile has up to `capacity` elements.
+void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity);
+
+// for (Tile tile = tile_at(tiling, first); tile.index < end; tile_advance(&tile))
+typedef struct {
+  const Tiling *tiling;
+  int64_t index, rows, columns;
+  int64_t position[MAX_RANK]; // of its first element
 } Tile;
 
-// Calls `visit` until every line has been in one tile.
-void each_tile(const Lines *lines, void (*visit)(const Tile *tile, void *context), void *context);
-
-static inline int chunk_length(const Tile *tile, int64_t start) {
-  int64_t left = tile->lines->length - start;
-  return left < LINE_CHUNK ? (int)left : LINE_CHUNK;
-}
-
-void *tile_element(const Tile *tile, int line, int operand, Dtype dtype, int64_t position);
-// Both move `chunk_length` elements.
-void tile_load(const Tile *tile, int line, int operand, Dtype dtype, int64_t start,
-               LineChunk *chunk);
-void tile_store(const Tile *tile, int line, Dtype dtype, int64_t start, const LineChunk *chunk);
-
-double sum_of_reals(const double *values, int count);
+Tile tile_at(const Tiling *tiling, int64_t index);
+void tile_advance(Tile *tile);
+Block tile_block(const Tile *tile, int operand, Dtype dtype);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/base/dtype.h"
+#include "cpu/convert.h"
 #include "cpu/operations.h"
 #include "cpu/rows.h"
 

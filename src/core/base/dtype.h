@@ -58,9 +58,5 @@ void scalar_store(Dtype dtype, void *element, Scalar scalar);
 // The nearest value that the dtype holds.
 Scalar scalar_round(Scalar scalar, Dtype dtype);
 
-// Converts `count` elements, with strides in elements. Floats round to nearest. A float becomes an
-// integer by truncating and saturating, NaN giving 0. An integer wraps into a narrower one.
-void convert_elements(Dtype to_dtype, void *to, int64_t to_stride, Dtype from_dtype,
-                      const void *from, int64_t from_stride, int64_t count);
 // The dtype that arithmetic on `dtype` is done in.
 Dtype compute_dtype(Dtype dtype);

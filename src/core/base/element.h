@@ -54,3 +54,33 @@ PLAIN_ELEMENT(int64, int64_t, int64_t)
 PLAIN_ELEMENT(int32, int32_t, int32_t)
 PLAIN_ELEMENT(uint8, uint8_t, int32_t)
 #undef PLAIN_ELEMENT
+
+// Rounds to odd, so that rounding again to 16 bits gives what one rounding would have.
+static inline float narrow_for_16_bits(double real) {
+  float nearest = (float)real;
+  uint32_t odd = (float_to_bits(nearest) - (fabs((double)nearest) > fabs(real))) | 1;
+  return nearest == real || isnan(real) ? nearest : float_from_bits(odd);
+}
+
+// A value of any arithmetic type as each dtype stores it. Floats round to nearest. A float becomes
+// an integer by truncating and saturating, NaN giving 0. An integer wraps into a narrower one.
+#define AS_FLOAT32(x) ((float)(x))
+#define AS_FLOAT64(x) ((double)(x))
+#define AS_FLOAT16(x) store_float16(FOR_16_BITS(x))
+#define AS_BFLOAT16(x) store_bfloat16(FOR_16_BITS(x))
+#define AS_INT64(x) AS_INTEGER(int64_t, x, INT64_MIN, INT64_MAX)
+#define AS_INT32(x) AS_INTEGER(int32_t, x, INT32_MIN, INT32_MAX)
+#define AS_UINT8(x) AS_INTEGER(uint8_t, x, 0, UINT8_MAX)
+
+// clang-format off
+#define FOR_16_BITS(x) _Generic((x), \
+  float: (float)(x), \
+  int64_t: narrow_for_16_bits(ROUNDED_TO_ODD((int64_t)(x))), \
+  default: narrow_for_16_bits((double)(x)))
+#define AS_INTEGER(Stored, x, lowest, highest) _Generic((x), \
+  float: SATURATED(Stored, (float)(x), (float)(lowest), lowest, (float)(highest), highest), \
+  double: SATURATED(Stored, (double)(x), (double)(lowest), lowest, (double)(highest), highest), \
+  default: (Stored)(x))
+#define SATURATED(Stored, x, floor, lowest, ceiling, highest) \
+  ((x) >= (ceiling) ? (Stored)(highest) : (x) <= (floor) ? (Stored)(lowest) : (Stored)(isnan(x) ? 0 : (x)))
+// clang-format on

@@ -9,6 +9,9 @@
 
 // Half of what the documentation promises, which leaves a margin for fragmentation.
 enum { HOST_FLOOR = 256 << 20, FLOORS_PER_GPU = 32 };
+// Host memory that is reused soon is still in the processor's cache, and fresh pages are slow. So
+// collections come as often as they can at a small share of the time, which grows with Lua's heap.
+enum { GARBAGE_PER_LUA_BYTE = 64, LEAST_HOST_GARBAGE = 8 << 20 };
 
 Status place_create(Session *session, Device *device, Place **created) {
   Place *place = malloc(sizeof *place);
@@ -20,7 +23,7 @@ Status place_create(Session *session, Device *device, Place **created) {
     free(place);
     return status;
   }
-  place_note_collection(place);
+  place_note_collection(place, 0);
   *created = place;
   return STATUS_OK;
 }
@@ -79,7 +82,7 @@ Status place_out_of_memory(const Place *place, size_t bytes) {
               bytes_text(capacity.free).text, bytes_text(capacity.total).text);
 }
 
-void place_note_collection(Place *place) {
+void place_note_collection(Place *place, size_t lua_bytes) {
   Device *device = place->device;
   Capacity capacity;
   place->live = place->used;
@@ -88,6 +91,9 @@ void place_note_collection(Place *place) {
   // Collecting before the device is full spares the driver's slow refusals.
   size_t used = device->used, available = capacity.free + excess(capacity.reserved, used);
   place->room = smaller(available, excess(device->limit, used)) / 4 * 3;
+  if (place->backend->is_host)
+    place->room =
+        smaller(place->room, larger(lua_bytes * GARBAGE_PER_LUA_BYTE, LEAST_HOST_GARBAGE));
 }
 
 Status place_synchronize(Place *place) {

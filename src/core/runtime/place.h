@@ -40,7 +40,7 @@ struct Place {
   size_t used;
   size_t live;  // the least that `used` has been since the last collection
   size_t floor; // this much garbage is always allowed...
-  size_t room;  // ...unless it would nearly fill the device
+  size_t room;  // ...unless it would nearly fill the device, or is cheap to collect
 };
 
 Status place_create(Session *session, Device *device, Place **created);
@@ -51,7 +51,7 @@ void place_release(Place *place);
 Status place_charge(Place *place, size_t bytes);
 void place_refund(Place *place, size_t bytes);
 Status place_out_of_memory(const Place *place, size_t bytes);
-void place_note_collection(Place *place);
+void place_note_collection(Place *place, size_t lua_bytes); // the size of Lua's heap
 
 // Waits for all of the place's streams.
 Status place_synchronize(Place *place);

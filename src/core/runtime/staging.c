@@ -1,12 +1,10 @@
 #include "core/runtime/staging.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "core/base/bytes.h"
+#include "core/base/thread.h"
 #include "core/plans/transfer.h"
 #include "core/runtime/pinned.h"
 #include "core/runtime/task.h"
@@ -122,15 +120,10 @@ static void *help(void *subject) {
   return NULL;
 }
 
-// Signals stay with the program's own threads.
 static bool start_helper(Lane *lane) {
-  sigset_t all, previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   lane->relay->helpers++;
-  bool started = pthread_create(&lane->thread, NULL, help, lane) == 0;
+  bool started = start_thread(&lane->thread, help, lane);
   if (!started) lane->relay->helpers--;
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
   return started;
 }
 
@@ -141,10 +134,7 @@ static Status poll_helpers(void *relay, bool *done) {
 
 static int count_lanes(size_t bytes) {
   size_t lanes = smaller(bytes / BYTES_PER_LANE, MOST_LANES);
-  if (lanes <= 1) return 1;
-  cpu_set_t cores; // Slurm and MPI launchers often allow few
-  return (int)(sched_getaffinity(0, sizeof cores, &cores) ? lanes
-                                                          : smaller(lanes, CPU_COUNT(&cores)));
+  return lanes <= 1 ? 1 : (int)smaller(lanes, usable_cores());
 }
 
 static Status run_lanes(Relay *relay, Lane *lanes, int count) {

@@ -1,0 +1,158 @@
+#include "cpu/convert.h"
+
+#include "core/base/element.h"
+#include "cpu/vectors.h"
+
+enum { SQUARE = 16, SHORT_ROW = 8 };
+
+// Bits are moved, so that NaN payloads survive. A square is transposed by four perfect shuffles,
+// each of which rotates the bits of an element's position by one.
+#define DEFINE_MOVES(bits)                                                                      \
+  typedef uint##bits##_t Bits##bits __attribute__((may_alias));                                 \
+  INLINED void shuffle_##bits(Bits##bits *restrict to, const Bits##bits *restrict from) {       \
+    enum { HALF = SQUARE * SQUARE / 2 };                                                        \
+    _Pragma("GCC unroll 16") for (size_t start = 0; start < HALF; start += 512 / (bits))        \
+        SIMD for (size_t i = start; i < start + 512 / (bits); i++) {                            \
+      to[2 * i] = from[i];                                                                      \
+      to[2 * i + 1] = from[HALF + i];                                                           \
+    }                                                                                           \
+  }                                                                                             \
+  INLINED void move_square_##bits(Bits##bits *restrict to, int64_t to_stride,                   \
+                                  const Bits##bits *restrict from, int64_t from_stride) {       \
+    _Pragma("GCC unroll 16") for (int row = 0; row < SQUARE; row++)                             \
+        SIMD for (int i = 0; i < SQUARE; i++) to[row * to_stride + i] =                         \
+            from[row * from_stride + i];                                                        \
+  }                                                                                             \
+  VECTORIZED(transpose_##bits,                                                                  \
+             (const Block *to, const Block *from, int64_t rows, int64_t columns),               \
+             (to, from, rows, columns)) {                                                       \
+    Bits##bits *target = to->data;                                                              \
+    const Bits##bits *source = from->data;                                                      \
+    int64_t to_stride = to->row_stride, from_stride = from->column_stride;                      \
+    for (int64_t across = 0; across < columns; across += SQUARE) {                              \
+      for (int64_t down = 0; down < rows; down += SQUARE) {                                     \
+        /* The last squares overlap their neighbours. */                                        \
+        int64_t row = least(down, rows - SQUARE), column = least(across, columns - SQUARE);     \
+        _Alignas(64) Bits##bits a[SQUARE * SQUARE], b[SQUARE * SQUARE];                         \
+        move_square_##bits(a, SQUARE, source + column * from_stride + row, from_stride);        \
+        shuffle_##bits(b, a), shuffle_##bits(a, b), shuffle_##bits(b, a), shuffle_##bits(a, b); \
+        move_square_##bits(target + row * to_stride + column, to_stride, a, SQUARE);            \
+      }                                                                                         \
+    }                                                                                           \
+  }                                                                                             \
+  VECTORIZED(move_##bits, (const Block *to, const Block *from, int64_t rows, int64_t columns),  \
+             (to, from, rows, columns)) {                                                       \
+    int64_t to_step = to->column_stride, step = from->column_stride;                            \
+    for (int64_t row = 0; row < rows; row++) {                                                  \
+      Bits##bits *restrict target = (Bits##bits *)to->data + row * to->row_stride;              \
+      const Bits##bits *restrict source = (Bits##bits *)from->data + row * from->row_stride;    \
+      if (to_step == 1 && step == 1) {                                                          \
+        memcpy(target, source, columns * sizeof *target);                                       \
+      } else if (to_step == 1 && step == 0) {                                                   \
+        const Bits##bits value = *source;                                                       \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                           \
+      } else if (to_step == 1 && step == 2) {                                                   \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[2 * i];                   \
+      } else {                                                                                  \
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) target[i * to_step] =     \
+            source[i * step];                                                                   \
+      }                                                                                         \
+    }                                                                                           \
+  }
+DEFINE_MOVES(8)
+DEFINE_MOVES(16)
+DEFINE_MOVES(32)
+DEFINE_MOVES(64)
+
+typedef void Move(const Block *to, const Block *from, int64_t rows, int64_t columns);
+
+static Block transposed(Block block) {
+  return (Block){block.dtype, block.data, block.column_stride, block.row_stride};
+}
+
+static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
+  static Move *const moves[] = {[1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64};
+  static Move *const transposes[] = {
+      [1] = transpose_8, [2] = transpose_16, [4] = transpose_32, [8] = transpose_64};
+  size_t size = dtype_size(to.dtype);
+  bool has_squares = rows >= SQUARE && columns >= SQUARE;
+  bool turns =
+      has_squares ? to.row_stride < to.column_stride : columns < SHORT_ROW && rows > columns;
+  if (turns) {
+    int64_t former_rows = rows;
+    to = transposed(to), from = transposed(from), rows = columns, columns = former_rows;
+  }
+  bool transposes_squares =
+      has_squares && to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1;
+  (transposes_squares ? transposes : moves)[size](&to, &from, rows, columns);
+}
+
+#define STORE_AS(name, CONSTANT, Stored)                                                          \
+  case DTYPE_##CONSTANT:                                                                          \
+    SIMD for (int64_t i = 0; i < count; i++)((Stored *)to)[i] = AS_##CONSTANT(load_##name(x[i])); \
+    break;
+#define DEFINE_CONVERSION(name, CONSTANT, Stored, Value)                               \
+  VECTORIZED(convert_##name, (Dtype dtype, void *to, const void *from, int64_t count), \
+             (dtype, to, from, count)) {                                               \
+    const Stored *x = from;                                                            \
+    switch (dtype) {                                                                   \
+      STORE_AS(name, FLOAT32, float)                                                   \
+      STORE_AS(name, FLOAT64, double)                                                  \
+      STORE_AS(name, FLOAT16, uint16_t)                                                \
+      STORE_AS(name, BFLOAT16, uint16_t)                                               \
+      STORE_AS(name, INT64, int64_t)                                                   \
+      STORE_AS(name, INT32, int32_t)                                                   \
+      STORE_AS(name, UINT8, uint8_t)                                                   \
+    }                                                                                  \
+  }
+DTYPES(DEFINE_CONVERSION)
+
+#define CONVERSION(name, CONSTANT, Stored, Value) convert_##name,
+static void (*const conversions[])(Dtype, void *, const void *, int64_t) = {DTYPES(CONVERSION)};
+
+// Packs whichever side is not packed. The block fits a buffer.
+static void convert_through_buffers(Block to, Block from, int64_t rows, int64_t columns) {
+  Buffer before, after;
+  bool packs = !is_packed(&from, rows, columns), unpacks = !is_packed(&to, rows, columns);
+  if (packs) move_block(packed(from.dtype, &before, columns), from, rows, columns);
+  conversions[from.dtype](to.dtype, unpacks ? &after : to.data, packs ? &before : from.data,
+                          rows * columns);
+  if (unpacks) move_block(to, packed(to.dtype, &after, columns), rows, columns);
+}
+
+static bool rows_join(const Block *block, int64_t columns) {
+  return block->row_stride == columns * block->column_stride;
+}
+
+void convert_between(const Block *target, const Block *source, int64_t rows, int64_t columns) {
+  if (rows == 1 && columns == 1 && target->dtype != source->dtype) {
+    conversions[source->dtype](target->dtype, target->data, source->data, 1);
+    return;
+  }
+  Block to = {target->dtype, target->data, target->row_stride, target->column_stride},
+        from = {source->dtype, source->data, source->row_stride, source->column_stride};
+  if (rows == 0 || columns == 0) return;
+  if (columns == 1) to = transposed(to), from = transposed(from), columns = rows, rows = 1;
+  if (rows > 1 && rows_join(&to, columns) && rows_join(&from, columns)) columns *= rows, rows = 1;
+  if (to.dtype == from.dtype) {
+    move_block(to, from, rows, columns);
+    return;
+  }
+  if (to.column_stride == 1 && from.column_stride == 1 && (rows == 1 || columns >= 64)) {
+    for (int64_t row = 0; row < rows; row++)
+      conversions[from.dtype](to.dtype, block_element(&to, row, 0), block_element(&from, row, 0),
+                              columns);
+    return;
+  }
+  const int64_t capacity = BUFFER_BYTES / sizeof(double);
+  int64_t width = least(columns, capacity / least(rows, SQUARE)), height = capacity / width;
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      Block to_part = to, from_part = from;
+      to_part.data = block_element(&to, row, column);
+      from_part.data = block_element(&from, row, column);
+      convert_through_buffers(to_part, from_part, least(height, rows - row),
+                              least(width, columns - column));
+    }
+  }
+}

@@ -1,0 +1,148 @@
+#include "cpu/passes.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "cpu/parallel.h"
+#include "cpu/vector_math.h"
+#include "cpu/vectors.h"
+
+enum { MOST_PARTS = 64, PARTIALS = 4096, SMALLEST_PART = 1 << 16 };
+
+typedef struct {
+  const Subject *subject;
+  Pass pass;
+  Terms terms;
+  const Wide *pivots;
+  int64_t parts;
+  Wide *first, *second; // each part's results
+  atomic_bool *settled; // the rest cannot change the answer
+} Job;
+
+VECTORIZED(take_magnitudes, (double *x, const double *y, int count), (x, y, count)) {
+  if (y)
+    SIMD for (int64_t i = 0; i < count; i++) x[i] = fabs(x[i] - y[i]);
+  else
+    SIMD for (int64_t i = 0; i < count; i++) x[i] = fabs(x[i]);
+}
+
+// `room` holds as many numbers: first their scales, and then the exponent.
+VECTORIZED(take_powers, (double *x, const Wide *scales, const Panel *panel, double p, double *room),
+           (x, scales, panel, p, room)) {
+  const int lanes = panel->lanes, count = panel->rows * lanes;
+  SIMD for (int64_t i = 0; i < lanes; i++) room[i] = scales[i].real;
+  if (lanes == 1)
+    SIMD for (int64_t i = 1; i < count; i++) room[i] = scales->real;
+  else
+    for (int i = lanes; i < count; i++) room[i] = room[i - lanes];
+  if (p == 3)
+    SIMD for (int64_t i = 0; i < count; i++) x[i] = power_of_ratio(x[i], room[i], 3);
+  else if (p == 4)
+    SIMD for (int64_t i = 0; i < count; i++) x[i] = power_of_ratio(x[i], room[i], 4);
+  else
+    SIMD for (int64_t i = 0; i < count; i++) x[i] = x[i] == room[i] ? 1 : x[i] / room[i];
+  if (p == 3 || p == 4) return;
+  for (int i = 0; i < count; i++) room[i] = p;
+  vector_math(MATH_pow, DTYPE_FLOAT64, x, room, count);
+}
+
+static void add_panel(const Job *job, const Bundle *bundle, const Panel *panel, Lanes *lanes) {
+  const ReducePlan *plan = job->subject->plan;
+  bool pairs = reduces_pairs(plan);
+  Buffer buffers[2];
+  Block inputs[2];
+  for (int i = 0; i <= pairs; i++) {
+    Block block = bundle_block(bundle, i == 0 ? LINE_INPUT : LINE_EXTRA, plan->dtype, panel->start);
+    if (job->terms == TERMS_ELEMENTS) {
+      inputs[i] = lanes_input(block, panel, &buffers[i]);
+    } else {
+      inputs[i] = packed(DTYPE_FLOAT64, &buffers[i], panel->lanes);
+      convert_block(inputs[i], block, panel->rows, panel->lanes);
+    }
+  }
+  if (job->terms != TERMS_ELEMENTS)
+    take_magnitudes(buffers[0].float64, pairs ? buffers[1].float64 : NULL,
+                    panel->rows * panel->lanes);
+  if (job->terms == TERMS_POWERS)
+    take_powers(buffers[0].float64, lanes->pivot, panel, plan->recipe.power, buffers[1].float64);
+  lanes_add(lanes, &inputs[0], pairs ? &inputs[1] : NULL, panel);
+}
+
+// Whether the counts in the lanes, of `seen` elements, decide an `any` or an `all`.
+static bool settles(const Subject *subject, const Lanes *lanes, int64_t seen) {
+  int64_t count = 0, bound = (int64_t)subject->plan->recipe.bound;
+  for (int i = 0; i < subject->bundling->lanes; i++) count += lanes->first[i].integer;
+  return count >= bound || subject->each - (seen - count) < bound;
+}
+
+static void fold_part(const Job *job, int64_t part, Lanes *lanes) {
+  const Subject *subject = job->subject;
+  const ReducePlan *plan = subject->plan;
+  int count = subject->results > 1 ? subject->results : subject->bundling->lanes;
+  lanes_start(lanes, job->pass, dtype_is_float(plan->dtype), count);
+  if (job->pass == PASS_DEVIATIONS || job->pass == PASS_POSITION || job->terms == TERMS_POWERS)
+    for (int i = 0; i < count; i++) lanes->pivot[i] = job->pivots[subject->results > 1 ? i : 0];
+
+  // A part is a range of the bundles, or else a stretch of all their lines.
+  int64_t bundles[2] = {0, subject->bundles}, positions[2] = {0, plan->lines.length};
+  if (job->parts > 1) {
+    int64_t *range = subject->bundles >= job->parts ? bundles : positions, size = range[1];
+    for (int i = 0; i < 2; i++)
+      range[i] = size / job->parts * (part + i) + least(part + i, size % job->parts);
+  }
+  bool may_settle = subject->results == 1 && plan->recipe.finish == FINISH_AT_LEAST;
+  int64_t seen = 0, next_look = MOST_LANES * 16;
+  for (int64_t index = bundles[0]; index < bundles[1] && !*job->settled; index++) {
+    Bundle bundle = bundle_at(subject->bundling, subject->first + index);
+    int capacity = job->terms == TERMS_ELEMENTS ? lanes_capacity(&bundle, LINE_INPUT, plan->dtype)
+                                                : (int)(BUFFER_BYTES / sizeof(double));
+    if (reduces_pairs(plan))
+      capacity = (int)least(capacity, lanes_capacity(&bundle, LINE_EXTRA, plan->dtype));
+    for (Panel panel = {positions[0]};
+         !*job->settled && panel_advance(&panel, &bundle, positions[1], capacity);) {
+      add_panel(job, &bundle, &panel, lanes);
+      seen += (int64_t)panel.rows * panel.lanes;
+      if (!may_settle || seen < next_look) continue;
+      next_look = 2 * seen;
+      if (settles(subject, lanes, seen)) *job->settled = true;
+    }
+  }
+  if (subject->results == 1) lanes_collapse(lanes, count);
+}
+
+static void fold_parts(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  int results = job->subject->results;
+  Lanes lanes;
+  for (int64_t part = first; part < end; part++) {
+    fold_part(job, part, &lanes);
+    memcpy(job->first + part * results, lanes.first, results * sizeof(Wide));
+    memcpy(job->second + part * results, lanes.second, results * sizeof(Wide));
+  }
+}
+
+static void fold_in_parts(Job *job, Lanes *lanes) {
+  const Subject *subject = job->subject;
+  Dtype dtype = subject->plan->dtype;
+  int results = subject->results;
+  Wide first[PARTIALS], second[PARTIALS];
+  job->first = first, job->second = second;
+  parallel_for(job->parts, (double)subject->each * results * (double)dtype_size(dtype), fold_parts,
+               job);
+  lanes_start(lanes, job->pass, dtype_is_float(dtype), results);
+  for (int64_t part = 0; part < job->parts; part++)
+    lanes_merge(lanes, first + part * results, second + part * results, results);
+}
+
+void run_pass(const Subject *subject, Pass pass, Terms terms, Lanes *lanes) {
+  atomic_bool settled = false;
+  Job job = {subject, pass, terms, lanes->pivot, 1, .settled = &settled};
+  // Not `results`: a narrower last bundle is summed as the others are.
+  int width = subject->plan->whole ? 1 : subject->bundling->lanes;
+  if (subject->plan->whole || subject->bundling->count < MANY_BUNDLES)
+    job.parts = least(subject->each * width / SMALLEST_PART, least(MOST_PARTS, PARTIALS / width));
+  if (job.parts > 1)
+    fold_in_parts(&job, lanes);
+  else
+    fold_part(&job, 0, lanes);
+}
