@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/plans/copy.h"
+#include "core/plans/cross.h"
 #include "core/plans/fault.h"
 #include "core/plans/generate.h"
 #include "core/plans/map.h"
@@ -14,6 +15,7 @@ extern "C" {
 #endif
 
 cudaError_t launch_copy(const CopyPlan *plan, cudaStream_t stream);
+cudaError_t launch_cross(const CrossPlan *plan, cudaStream_t stream);
 cudaError_t launch_generate(const GeneratePlan *plan, cudaStream_t stream);
 cudaError_t launch_map(const MapPlan *plan, Fault *fault, cudaStream_t stream);
 cudaError_t launch_triangle(const TrianglePlan *plan, cudaStream_t stream);

@@ -5,6 +5,7 @@
 
 #include "core/plans/fault.h"
 #include "core/plans/histogram.h"
+#include "core/plans/mode.h"
 #include "core/plans/multinomial.h"
 
 #ifdef __cplusplus
@@ -14,6 +15,7 @@ extern "C" {
 size_t histogram_scratch_bytes(const HistogramPlan *plan);
 cudaError_t launch_histogram(const HistogramPlan *plan, void *scratch, Fault *fault,
                              cudaStream_t stream);
+cudaError_t launch_mode(const ModePlan *plan, cudaStream_t stream);
 cudaError_t launch_multinomial(const MultinomialPlan *plan, Fault *fault, cudaStream_t stream);
 
 #ifdef __cplusplus

@@ -17,6 +17,8 @@ cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream)
 
 size_t sort_scratch_bytes(const SortPlan *plan);
 cudaError_t launch_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);
+// For a plan that keeps one place of each row.
+cudaError_t launch_select(const SortPlan *plan, cudaStream_t stream);
 // The sort for rows that no block can hold, to which those two hand over.
 size_t radix_scratch_bytes(const SortPlan *plan);
 cudaError_t launch_radix_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);

@@ -150,7 +150,33 @@ struct PowersFold {
   __device__ double value(State powers) const { return powers_value(powers, recipe.power); }
 };
 
+// The norms that need no scaling: the largest magnitude, and small whole powers of floats.
+struct PlainPowersFold {
+  using State = double;
+  Recipe recipe;
+
+  static bool suits(double power, size_t element_size) {
+    return power == INFINITY || ((power == 3 || power == 4) && element_size < sizeof(double));
+  }
+
+  __device__ State empty() const { return 0; }
+  __device__ void add(State &total, double x, int) const {
+    double square = x * x;
+    total = merge(total, recipe.power == 3   ? square * fabs(x)
+                         : recipe.power == 4 ? square * square
+                                             : fabs(x));
+  }
+  __device__ void add_pair(State &total, double x, double y) const { add(total, x - y, 0); }
+  __device__ State merge(State a, State b) const {
+    return recipe.power <= 4 ? a + b : a > b || isnan(a) ? a : b;
+  }
+  __device__ double value(State total) const {
+    return recipe.power == 3 ? cbrt(total) : recipe.power == 4 ? sqrt(sqrt(total)) : total;
+  }
+};
+
 // How many packs a thread loads at once. More would only lengthen the build of a long `add`.
 template <typename Folder> constexpr int PACKS_AT_ONCE = 4;
 template <typename V> constexpr int PACKS_AT_ONCE<ProductFold<V>> = 2;
+template <> constexpr int PACKS_AT_ONCE<ProductFold<float>> = 4;
 template <> constexpr int PACKS_AT_ONCE<PowersFold> = 2;

@@ -60,6 +60,19 @@ __device__ void add_pack(const Folder &folder, typename Folder::State &state,
   for (int lane = 0; lane < Count; lane++) folder.add(state, loaded[lane], at + lane);
 }
 
+// A double holds the product of any four floats.
+template <typename T, int Count>
+__device__ void add_pack(const ProductFold<float> &, Scaled &state, Loaded<T, Count> loaded, int) {
+  constexpr int AT_ONCE = Count < 4 ? Count : 4;
+#pragma unroll
+  for (int first = 0; first < Count; first += AT_ONCE) {
+    double product = loaded[first];
+#pragma unroll
+    for (int lane = 1; lane < AT_ONCE; lane++) product *= loaded[first + lane];
+    state = scaled_merge(state, {product, 0});
+  }
+}
+
 // This member's share of the part.
 template <typename T, typename Folder>
 __device__ auto fold_share(const Folder &folder, const Work &work, const ThreadGroup &group,
@@ -205,7 +218,10 @@ cudaError_t launch_reduce_of(const ReducePlan &plan, void *scratch, cudaStream_t
     switch (plan.recipe.fold) {
     case FOLD_MOMENTS: return launch_fold<T, FOLD_MOMENTS, MomentsFold<V>>(plan, scratch, stream);
     case FOLD_SQUARES: return launch_fold<T, FOLD_SQUARES, SquaresFold<V>>(plan, scratch, stream);
-    default: return launch_fold<T, FOLD_POWERS, PowersFold>(plan, scratch, stream);
+    default:
+      return PlainPowersFold::suits(plan.recipe.power, sizeof(T))
+                 ? launch_fold<T, FOLD_POWERS, PlainPowersFold>(plan, scratch, stream)
+                 : launch_fold<T, FOLD_POWERS, PowersFold>(plan, scratch, stream);
     }
   }
   return cudaErrorInvalidValue;

@@ -188,6 +188,14 @@ template <typename Bits> struct Sorter {
   bool is_short() const { return plan.length <= CAPACITY; }
   bool selects() const { return wanted() <= CAPACITY / 4; }
 
+  // A block for each row must fill the GPU, or soon be done.
+  bool picks_one() const {
+    constexpr int64_t SHORTEST = 192, ALWAYS = 1 << 14, LONGEST = 1 << 24;
+    return plan.kept == 1 && !plan.format.ceiling && plan.length >= SHORTEST &&
+           plan.length <= LONGEST && plan.length / ALWAYS <= plan.rows / 4 &&
+           (is_short() || !selects());
+  }
+
   int runs() const { return static_cast<int>(ceil_div(plan.length, RUN)); }
   // Its work grows with the square of the length, but it is two launches, and fills the GPU.
   bool merges() const {
@@ -206,6 +214,7 @@ template <typename Bits> struct Sorter {
   }
 
   size_t scratch_bytes() const {
+    if (picks_one()) return 0;
     if (merges()) return plan.rows * runs() * RUN * sizeof(EntryOf<Bits>);
     if (is_short()) return 0;
     if (!selects()) return radix_scratch_bytes(&plan);
@@ -230,6 +239,7 @@ template <typename Bits> struct Sorter {
   }
 
   cudaError_t sort(void *scratch, cudaStream_t stream) const {
+    if (picks_one()) return launch_select(&plan, stream);
     if (merges()) return sort_by_merging(static_cast<EntryOf<Bits> *>(scratch), stream);
     if (is_short()) return sort_short(stream);
     if (!selects()) return launch_radix_sort(&plan, scratch, stream);

@@ -36,7 +36,7 @@ end
 support.each_gpu("any layout", function()
   before_each(function() gpu.manualSeed(1) end)
 
-  it("is mapped, copied and cut into triangles as on the CPU", function()
+  it("is mapped, copied and cut as on the CPU", function()
     local random = support.random(1)
     for _, dtype in ipairs(support.dtypes) do
       for _, sizes in ipairs(SHAPES) do
@@ -55,6 +55,12 @@ support.each_gpu("any layout", function()
         if #sizes > 1 then
           agree("tril " .. label, function(a) return a:tril(k) end, x)
           agree("triu " .. label, function(a, b) return a:triu(b, k) end, x, y)
+        end
+        local function three(a) return a:narrow(1, 1, 3) end
+        agree("cross " .. label, function(a, b) return three(a):cross(three(b), 1) end, x, y)
+        for d = 1, math.min(#sizes, 2) do
+          agree("mode " .. label, function(a) return select(2, a:mode(d)) end, x)
+          agree("median " .. label, function(a) return select(2, a:median(d)) end, x)
         end
         agree("fmod " .. label, function(a, b) return a:copy(b):add(1):cfmod(b) end, x, y)
         agree("maskedFill " .. label, function(a, m) return a:maskedFill(m, 3) end, x, mask)

@@ -130,6 +130,12 @@ support.each_device("shaping", function()
     same({ -3, 6, -3 }, a[1]:cross(a[2]))
     same({ { -6, 12, -6 }, { -3, 6, -3 } }, a:cross(a, b:expand(2, 3)))
     same({ { 0 }, { 0 }, { 0 } }, gpu.cross(b:t(), b:t(), -2))
+    local thirds = gpu.range(1, 3, { dtype = "float64" }):div(3.3)
+    same({ 0, 0, 0 }, thirds:cross(thirds))
+    same(
+      { 0, 0, 300 },
+      gpu.tensor({ 300, 300, 0 }):half():cross(gpu.tensor({ 300, 301, 0 }):half())
+    )
     fails(function() a:cross(b) end, "2x3 and 1x3")
     fails(function() a:cross(a, a, 1) end, "dimension 1", "size of 3")
     fails(function() gpu.ones(2):cross(gpu.ones(2)) end, "no dimension of size 3")

@@ -25,5 +25,5 @@ void open_stream(lua_State *L);
 void open_subscript(lua_State *L);
 void open_table(lua_State *L);
 void open_tensor(lua_State *L);
-void open_triangle(lua_State *L);
+void open_matrices(lua_State *L);
 void open_view(lua_State *L);

@@ -1,4 +1,4 @@
-// sort, and what is cut from a sort: topk, kthvalue, median and randperm.
+// sort, and what is cut from a sort: topk, kthvalue, median, mode and randperm.
 #include "core/ops/sort.h"
 
 #include <inttypes.h>
@@ -14,6 +14,8 @@
 
 // Every signature here starts with these.
 enum { VALUES, INDICES, SOURCE };
+// Variants.
+enum { BY_PLACE, BY_FREQUENCY };
 
 // A call that keeps everything, along the dimension at `index` or with 0 the last.
 static SortCall whole_sort(lua_State *L, const Match *match, int index) {
@@ -33,7 +35,8 @@ static int push_sorted(lua_State *L, const Match *match, const SortCall *call) {
     indices_at = 0;
   }
   Tensor *values = push_result(L, values_at), *indices = push_result(L, indices_at);
-  RUN(L, tensor_sort(values, indices, source, call));
+  RUN(L,
+      (call_variant(L) == BY_FREQUENCY ? tensor_mode : tensor_sort)(values, indices, source, call));
   return return_values_and_indices(L);
 }
 
@@ -73,13 +76,13 @@ static int kthvalue(lua_State *L) {
   return push_sorted(L, &match, &call);
 }
 
-static int median(lua_State *L) {
+static int median_or_mode(lua_State *L) {
   Match match = check_arguments(L, "ttTn", "([values, indices,] tensor [, dimension])");
   SortCall call = whole_sort(L, &match, match.at[3]);
   if (call.kept == 0) raise_error(L, "dimension %d has no elements", call.dimension + 1);
   call.first = (call.kept - 1) / 2;
   call.kept = 1;
-  call.nan_wins = true;
+  call.nan_wins = call_variant(L) == BY_PLACE;
   return push_sorted(L, &match, &call);
 }
 
@@ -117,8 +120,12 @@ static int randperm(lua_State *L) {
 }
 
 void open_sort(lua_State *L) {
-  static const Function functions[] = {{"sort", sort},         {"topk", topk},
-                                       {"kthvalue", kthvalue}, {"median", median},
-                                       {"randperm", randperm}, {NULL}};
+  static const Function functions[] = {{"sort", sort},
+                                       {"topk", topk},
+                                       {"kthvalue", kthvalue},
+                                       {"median", median_or_mode},
+                                       {"mode", median_or_mode, BY_FREQUENCY},
+                                       {"randperm", randperm},
+                                       {NULL}};
   define_both(L, functions);
 }

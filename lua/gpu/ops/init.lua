@@ -4,8 +4,7 @@ local native = require "gpu.native"
 
 local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
-  ["gpu.ops.matrices"] = { "diag", "cross" },
-  ["gpu.ops.statistics"] = { "mode" },
+  ["gpu.ops.matrices"] = { "diag" },
 }
 
 --- Raises a failure as one of the user's call, whichever step inside it failed.

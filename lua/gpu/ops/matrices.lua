@@ -1,6 +1,5 @@
--- Diagonals and cross products.
+-- Diagonals.
 local common = require "gpu.ops.common"
-local gpu = require("gpu.native").functions
 
 local fail, match, shape = common.fail, common.match, common.shape
 
@@ -35,27 +34,6 @@ function matrices.diag(...)
   local length = math.max(math.min(rows, columns), 0)
   local function write(out) out:copy(diagonal_of(tensor, k, length)) end
   return common.build(result, { tensor }, { length }, write)
-end
-
-function matrices.cross(...)
-  local result, a, b, dimension = match("([result,] a, b [, dimension])", "tTTn", ...)
-  if not a:isSameSizeAs(b) then fail("sizes %s and %s do not match", shape(a), shape(b)) end
-  for d = 1, a:dim() do
-    if not dimension and a:size(d) == 3 then dimension = d end
-  end
-  if not dimension then fail("a %s tensor has no dimension of size 3", shape(a)) end
-  dimension = common.dimension(dimension, a:dim())
-  if a:size(dimension) ~= 3 then
-    fail("dimension %d of a %s tensor does not have a size of 3", dimension, shape(a))
-  end
-  local function component(tensor, i) return tensor:narrow(dimension, i % 3 + 1, 1) end
-  return common.build(result, { a, b }, a:size(), function(out)
-    for i = 0, 2 do
-      component(out, i)
-        :cmul(component(a, i + 1), component(b, i + 2))
-        :csub(gpu.cmul(component(a, i + 2), component(b, i + 1)))
-    end
-  end)
 end
 
 return matrices

@@ -117,7 +117,7 @@ for name in SIZED:gmatch "%S+" do
   ADAPTERS[name] = truncating
 end
 
--- Torch7 leaves out an end that a fractional step misses by rounding, and scripts count on its sizes.
+-- Torch7 leaves out an end that a fractional step misses by rounding; scripts count on that.
 function ADAPTERS.range(operation)
   return function(self, from, to, step, ...)
     local range = operation(self, from, to, step, ...)

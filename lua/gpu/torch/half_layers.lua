@@ -1,5 +1,5 @@
--- Some of nn's layers square their input, or add an epsilon, in Lua. In float16 the squares overflow
--- and the epsilon vanishes, so a half layer of these classes has a float32 twin do its work.
+-- Some of nn's layers square their input, or add an epsilon, in Lua. In float16 the squares
+-- overflow and the epsilon vanishes, so such a half layer has a float32 twin do its work.
 
 local nn = require "nn"
 local torch = require "torch" ---@type any

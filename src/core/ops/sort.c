@@ -1,8 +1,9 @@
 #include "core/ops/sort.h"
 
-#include "core/plans/sort.h"
+#include "core/plans/mode.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/lines.h"
 #include "core/tensor/result.h"
 #include "core/tensor/view.h"
 
@@ -76,7 +77,25 @@ static Status submit_sort(const Tensor *values, const Tensor *indices, const Ten
                 reading(&rows));
 }
 
-Status tensor_sort(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call) {
+static Status submit_mode(const Tensor *values, const Tensor *indices, const Tensor *source,
+                          const SortCall *call) {
+  if (tensor_count(indices) == 0) return STATUS_OK;
+  OWNED Tensor sorted = {0};
+  OWNED Tensor origins = {0};
+  Tensor rows = as_rows(source, call->dimension);
+  int last = rows.shape.rank - 1;
+  TRY(tensor_sort(&sorted, &origins, &rows, &(SortCall){last, 0, rows.shape.size[last]}));
+  ModePlan plan = {key_format(source->dtype, call), (int)dtype_size(source->dtype),
+                   tensor_data(&origins)};
+  lines_along(&plan.lines, (const Tensor *[]){&sorted, values, indices}, last);
+  Place *place = tensor_place(source);
+  return SUBMIT(place, place->backend->mode, plan, writing(values), writing(indices),
+                reading(&sorted), reading(&origins));
+}
+
+// `submit` fills contiguous rows of values and indices.
+static Status cut_from_sort(Tensor *values, Tensor *indices, const Tensor *source,
+                            const SortCall *call, __typeof__(submit_sort) *submit) {
   if (!tensor_place(source)->backend->is_host && source->shape.size[call->dimension] > UINT32_MAX)
     return INVALID("a GPU sorts fewer than 2^32 elements along a dimension, not a %s tensor. Split "
                    "it, or move it with :cpu()",
@@ -88,7 +107,15 @@ Status tensor_sort(Tensor *values, Tensor *indices, const Tensor *source, const 
   if (values && tensors_coincide(&sorted.out, &origins.out))
     return INVALID("the values and the indices need a tensor each, but were given the same one");
   if (values && tensors_overlap(&sorted.rows, &origins.rows)) TRY(result_divert(&origins.rows));
-  TRY(submit_sort(values ? &sorted.rows : NULL, &origins.rows, source, call));
+  TRY(submit(values ? &sorted.rows : NULL, &origins.rows, source, call));
   if (values) TRY(close_output(values, &sorted, call->dimension));
   return close_output(indices, &origins, call->dimension);
+}
+
+Status tensor_sort(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call) {
+  return cut_from_sort(values, indices, source, call, submit_sort);
+}
+
+Status tensor_mode(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call) {
+  return cut_from_sort(values, indices, source, call, submit_mode);
 }

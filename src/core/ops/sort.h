@@ -13,3 +13,5 @@ typedef struct {
 
 // The results are as in core/tensor/result.h. `values` may be NULL.
 Status tensor_sort(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call);
+// The least of the commonest elements of each line, and its last position. Lines are not empty.
+Status tensor_mode(Tensor *values, Tensor *indices, const Tensor *source, const SortCall *call);

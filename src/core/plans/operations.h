@@ -9,6 +9,7 @@
   X(batched_copy) \
   X(map) \
   X(triangle) \
+  X(cross) \
   X(generate) \
   X(multinomial) \
   X(histogram) \
@@ -17,6 +18,7 @@
   X(scan) \
   X(softmax) \
   X(sort) \
+  X(mode) \
   X(index) \
   X(mask)
 // clang-format on

@@ -19,5 +19,10 @@ static Status triangle(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_triangle(plan, launch->stream), "copying a triangle");
 }
 
-const Operation cuda_copy = {copy}, cuda_triangle = {triangle}, cuda_generate = {generate};
+static Status cross(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_cross(plan, launch->stream), "starting cross products");
+}
+
+const Operation cuda_copy = {copy}, cuda_cross = {cross}, cuda_triangle = {triangle},
+                cuda_generate = {generate};
 const Operation cuda_map = {map, .may_fault = map_may_fault};

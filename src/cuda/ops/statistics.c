@@ -19,5 +19,10 @@ static Status multinomial(const Launch *launch, const void *plan) {
                     "drawing by weight");
 }
 
+static Status mode(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_mode(plan, launch->stream), "finding modes");
+}
+
+const Operation cuda_mode = {mode};
 const Operation cuda_histogram = {histogram, prepare_histogram, .may_fault = any_plan};
 const Operation cuda_multinomial = {multinomial, .may_fault = any_plan};

@@ -1,0 +1,57 @@
+#include "core/plans/cross.h"
+
+#include "cpu/operations.h"
+#include "cpu/rows.h"
+
+enum { CHUNK = 256 };
+
+typedef union {
+  double real[CHUNK];
+  int64_t integer[CHUNK];
+} Component;
+
+static void cross_chunk(const CrossPlan *plan, const Row *row, int64_t start, int count) {
+  const Walk *walk = &plan->lines.starts;
+  bool is_real = dtype_is_float(plan->dtype);
+  Dtype wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
+  char *first[LINE_OPERANDS][3];
+  int64_t stride[LINE_OPERANDS];
+  Component x[LINE_OPERANDS][3];
+  for (int i = 0; i < LINE_OPERANDS; i++) {
+    stride[i] = walk->stride[i][walk->rank - 1];
+    for (int k = 0; k < 3; k++) {
+      int64_t offset = row->offset[i] + start * stride[i] + k * plan->lines.step[i];
+      first[i][k] = (char *)walk->data[i] + offset * dtype_size(plan->dtype);
+      if (i != LINE_RESULT)
+        convert_elements(wide, &x[i][k], 1, plan->dtype, first[i][k], stride[i], count);
+    }
+  }
+  for (int k = 0; k < 3; k++) {
+    const Component *a = &x[LINE_INPUT][(k + 1) % 3], *b = &x[LINE_EXTRA][(k + 2) % 3],
+                    *c = &x[LINE_INPUT][(k + 2) % 3], *d = &x[LINE_EXTRA][(k + 1) % 3];
+    Component *out = &x[LINE_RESULT][k];
+    for (int n = 0; n < count; n++) {
+      if (is_real)
+        out->real[n] = cross_reals(a->real[n], b->real[n], c->real[n], d->real[n]);
+      else
+        out->integer[n] =
+            cross_integers(a->integer[n], b->integer[n], c->integer[n], d->integer[n]);
+    }
+    convert_elements(plan->dtype, first[LINE_RESULT][k], stride[LINE_RESULT], wide, out, 1, count);
+  }
+}
+
+static Status cross(const Launch *launch, const void *untyped) {
+  (void)launch;
+  const CrossPlan *plan = untyped;
+  const Walk *walk = &plan->lines.starts;
+  int64_t length = walk->size[walk->rank - 1];
+  Row row = {0};
+  do {
+    for (int64_t start = 0; start < length; start += CHUNK)
+      cross_chunk(plan, &row, start, length - start < CHUNK ? (int)(length - start) : CHUNK);
+  } while (next_row(&row, walk));
+  return STATUS_OK;
+}
+
+const Operation cpu_cross = {cross};
