@@ -242,6 +242,8 @@ struct Origin {
 template <typename Launch>
 cudaError_t in_pieces(const Walk &walk, Launch launch, Origin origin = {}) {
   constexpr int64_t MOST = (int64_t{1} << 31) - (1 << 16);
+  // Only an expanded tensor is so long, and nothing could interrupt the work.
+  if (walk.count > MOST * WALK_THREADS) return cudaErrorInvalidConfiguration;
   int64_t reach[MAX_RANK], total = 0;
   for (int d = 0; d < walk.rank; d++) {
     int64_t stride = 1;

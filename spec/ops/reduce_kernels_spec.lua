@@ -3,7 +3,7 @@ local gpu = require "gpu"
 local support = require "spec.support"
 local same = support.same
 
--- Teams grow from one thread to a block; then lines are cut, or softmax leaves its registers.
+-- Groups grow from one thread to a block; then lines are cut, or softmax leaves its registers.
 local SHAPES = {
   { 128, 10 },
   { 128, 512 },

@@ -1,5 +1,6 @@
 #include "core/plans/cross.h"
 
+#include "cpu/convert.h"
 #include "cpu/operations.h"
 #include "cpu/rows.h"
 
