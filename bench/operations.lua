@@ -84,9 +84,11 @@ local function time_both(case, row)
   collectgarbage()
   local call = operands.bind(case, row)
   local result = call()
-  -- The peer reuses one block at once. We reuse several, whose pages this first round faults in.
-  if on_cpu then
-    seconds_per_call(call)
+  -- The peer reuses one block at once. We go round several, and a process faults those in only once.
+  if on_cpu and gpu.isTensor(result) then
+    for _ = 1, math.min(2 ^ 27 / (result:nElement() * result:elementSize()), 2 ^ 11) do
+      result:clone()
+    end
     collectgarbage()
   end
   local ours = seconds_per_call(call)

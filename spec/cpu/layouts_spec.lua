@@ -2,7 +2,7 @@
 local gpu = require "gpu"
 local support = require "spec.support"
 
-local SIDES = { 1, 3, 15, 16, 17, 63, 64, 65, 129, 257, 513, 1030, 2049, 4100, 33000 }
+local SIDES = { 1, 3, 4, 9, 15, 16, 17, 20, 63, 64, 65, 129, 257, 513, 1030, 2049, 4100, 33000 }
 
 -- A matrix of small whole numbers in a drawn layout, and its rows as read one element at a time.
 local function draw(random, rows, columns, dtype)

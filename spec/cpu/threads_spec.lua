@@ -28,6 +28,9 @@ local function digests(gpu, _, exact)
     x:gather(2, columns),
     x:maskedSelect(mask),
     mask:nonzero(),
+    x:histc(50),
+    x:tril(),
+    x:clone():abs():multinomial(2),
   }
   if not exact then
     for _, result in ipairs { gpu.tanh(x), gpu.softmax(wide, 1), gpu.randn(611, 1030) } do

@@ -3,7 +3,12 @@
 #include "core/base/element.h"
 #include "cpu/vectors.h"
 
-enum { SQUARE = 16, SHORT_ROW = 8 };
+enum { SQUARE = TRANSPOSED_SQUARE, SHORT_ROW = 8, FEWEST_TRANSPOSED = 4 };
+
+// The last square overlaps its neighbour.
+static inline int64_t square_start(int64_t wanted, int64_t size) {
+  return size < SQUARE ? 0 : least(wanted, size - SQUARE);
+}
 
 // Bits are moved, so that NaN payloads survive. A square is transposed by four perfect shuffles,
 // each of which rotates the bits of an element's position by one.
@@ -17,26 +22,23 @@ enum { SQUARE = 16, SHORT_ROW = 8 };
       to[2 * i + 1] = from[HALF + i];                                                           \
     }                                                                                           \
   }                                                                                             \
-  INLINED void move_square_##bits(Bits##bits *restrict to, int64_t to_stride,                   \
-                                  const Bits##bits *restrict from, int64_t from_stride) {       \
-    _Pragma("GCC unroll 16") for (int row = 0; row < SQUARE; row++)                             \
-        SIMD for (int i = 0; i < SQUARE; i++) to[row * to_stride + i] =                         \
-            from[row * from_stride + i];                                                        \
-  }                                                                                             \
   VECTORIZED(transpose_##bits,                                                                  \
              (const Block *to, const Block *from, int64_t rows, int64_t columns),               \
              (to, from, rows, columns)) {                                                       \
-    Bits##bits *target = to->data;                                                              \
-    const Bits##bits *source = from->data;                                                      \
-    int64_t to_stride = to->row_stride, from_stride = from->column_stride;                      \
+    const int64_t to_stride = to->row_stride, from_stride = from->column_stride;                \
     for (int64_t across = 0; across < columns; across += SQUARE) {                              \
       for (int64_t down = 0; down < rows; down += SQUARE) {                                     \
-        /* The last squares overlap their neighbours. */                                        \
-        int64_t row = least(down, rows - SQUARE), column = least(across, columns - SQUARE);     \
+        int64_t row = square_start(down, rows), column = square_start(across, columns);         \
+        const Bits##bits *source = (Bits##bits *)from->data + column * from_stride + row;       \
+        Bits##bits *target = (Bits##bits *)to->data + row * to_stride + column;                 \
         _Alignas(64) Bits##bits a[SQUARE * SQUARE], b[SQUARE * SQUARE];                         \
-        move_square_##bits(a, SQUARE, source + column * from_stride + row, from_stride);        \
+        _Pragma("GCC unroll 16") for (int64_t k = 0; k < SQUARE;                                \
+                                      k++, source += k < columns ? from_stride : 0)             \
+            SIMD for (int64_t i = 0; i < SQUARE; i++) a[k * SQUARE + i] = source[i];            \
         shuffle_##bits(b, a), shuffle_##bits(a, b), shuffle_##bits(b, a), shuffle_##bits(a, b); \
-        move_square_##bits(target + row * to_stride + column, to_stride, a, SQUARE);            \
+        _Pragma("GCC unroll 16") for (int64_t k = 0; k < SQUARE; k++) if (k < rows)             \
+            SIMD for (int64_t i = 0; i < SQUARE; i++) target[k * to_stride + i] =               \
+                a[k * SQUARE + i];                                                              \
       }                                                                                         \
     }                                                                                           \
   }                                                                                             \
@@ -66,8 +68,16 @@ DEFINE_MOVES(64)
 
 typedef void Move(const Block *to, const Block *from, int64_t rows, int64_t columns);
 
-static Block transposed(Block block) {
-  return (Block){block.dtype, block.data, block.column_stride, block.row_stride};
+// Makes the rows of both blocks their columns.
+INLINED void turn(Block *to, Block *from, int64_t *rows, int64_t *columns) {
+  swap(&to->row_stride, &to->column_stride);
+  swap(&from->row_stride, &from->column_stride);
+  swap(rows, columns);
+}
+
+static Block part_from(Block block, int64_t row, int64_t column) {
+  block.data = block_element(&block, row, column);
+  return block;
 }
 
 static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
@@ -75,16 +85,27 @@ static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
   static Move *const transposes[] = {
       [1] = transpose_8, [2] = transpose_16, [4] = transpose_32, [8] = transpose_64};
   size_t size = dtype_size(to.dtype);
-  bool has_squares = rows >= SQUARE && columns >= SQUARE;
-  bool turns =
-      has_squares ? to.row_stride < to.column_stride : columns < SHORT_ROW && rows > columns;
-  if (turns) {
-    int64_t former_rows = rows;
-    to = transposed(to), from = transposed(from), rows = columns, columns = former_rows;
+  if (rows > 1 && to.row_stride < to.column_stride) turn(&to, &from, &rows, &columns);
+  if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1) {
+    if (rows >= SQUARE && columns >= SQUARE) {
+      transposes[size](&to, &from, rows, columns);
+      return;
+    }
+    // Where a short side is packed, a square's excess falls on the next lines, which come later. So
+    // only the last few are left to do.
+    const int64_t left = SQUARE / FEWEST_TRANSPOSED;
+    if (rows >= SQUARE + left && columns >= FEWEST_TRANSPOSED && to.row_stride == columns) {
+      transposes[size](&to, &from, rows - left, columns);
+      to = part_from(to, rows - left, 0), from = part_from(from, rows - left, 0), rows = left;
+    } else if (columns >= SQUARE + left && rows >= FEWEST_TRANSPOSED &&
+               from.column_stride == rows) {
+      transposes[size](&to, &from, rows, columns - left);
+      to = part_from(to, 0, columns - left), from = part_from(from, 0, columns - left),
+      columns = left;
+    }
   }
-  bool transposes_squares =
-      has_squares && to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1;
-  (transposes_squares ? transposes : moves)[size](&to, &from, rows, columns);
+  if (columns < SHORT_ROW && rows > columns) turn(&to, &from, &rows, &columns);
+  moves[size](&to, &from, rows, columns);
 }
 
 #define STORE_AS(name, CONSTANT, Stored)                                                          \
@@ -132,7 +153,7 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
   Block to = {target->dtype, target->data, target->row_stride, target->column_stride},
         from = {source->dtype, source->data, source->row_stride, source->column_stride};
   if (rows == 0 || columns == 0) return;
-  if (columns == 1) to = transposed(to), from = transposed(from), columns = rows, rows = 1;
+  if (columns == 1) turn(&to, &from, &rows, &columns);
   if (rows > 1 && rows_join(&to, columns) && rows_join(&from, columns)) columns *= rows, rows = 1;
   if (to.dtype == from.dtype) {
     move_block(to, from, rows, columns);
@@ -148,11 +169,8 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
   int64_t width = least(columns, capacity / least(rows, SQUARE)), height = capacity / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      Block to_part = to, from_part = from;
-      to_part.data = block_element(&to, row, column);
-      from_part.data = block_element(&from, row, column);
-      convert_through_buffers(to_part, from_part, least(height, rows - row),
-                              least(width, columns - column));
+      convert_through_buffers(part_from(to, row, column), part_from(from, row, column),
+                              least(height, rows - row), least(width, columns - column));
     }
   }
 }

@@ -21,6 +21,12 @@ typedef union {
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
+static inline void swap(int64_t *a, int64_t *b) {
+  int64_t former = *a;
+  *a = *b;
+  *b = former;
+}
+
 static inline Block packed(Dtype dtype, void *data, int64_t columns) {
   return (Block){dtype, data, columns, 1};
 }
@@ -33,6 +39,8 @@ static inline void *block_element(const Block *block, int64_t row, int64_t colum
   int64_t offset = row * block->row_stride + column * block->column_stride;
   return (char *)block->data + offset * (int64_t)dtype_size(block->dtype);
 }
+
+enum { TRANSPOSED_SQUARE = 16 }; // the side of what is transposed at once
 
 // The two do not overlap.
 void convert_between(const Block *target, const Block *source, int64_t rows, int64_t columns);

@@ -33,6 +33,8 @@ enum { CHUNK = BUFFER_BYTES / sizeof(double) };
 #define FILL(sample, member, per_block)                               \
   for (int64_t i = 0; i < (count + (per_block)-1) / (per_block); i++) \
   sample(&plan, start / (per_block) + i, samples->member + (size_t)(per_block)*i)
+#define FILL_SEQUENCE \
+  SIMD for (int64_t i = 0; i < count; i++) samples->float64[i] = sequence_term(&plan, start + i)
 // Told which distribution it is, the compiler keeps that one's code alone, and can use vectors.
 #define KNOWING(known, fill)          \
   if (plan.distribution == (known)) { \
@@ -51,8 +53,8 @@ VECTORIZED(sample, (const GeneratePlan *given, int64_t start, int64_t count, Buf
     break;
   case SAMPLE_DOUBLES:
     KNOWING(GENERATE_UNIFORM, FILL(sample_doubles, float64, 2))
-    KNOWING(GENERATE_SEQUENCE, FILL(sample_doubles, float64, 2))
-    KNOWING(GENERATE_LINSPACE, FILL(sample_doubles, float64, 2)) FILL(sample_doubles, float64, 2);
+    KNOWING(GENERATE_SEQUENCE, FILL_SEQUENCE)
+    KNOWING(GENERATE_LINSPACE, FILL_SEQUENCE) FILL(sample_doubles, float64, 2);
     break;
   case SAMPLE_INTEGERS:
     KNOWING(GENERATE_SEQUENCE, FILL(sample_integers, int64, 2)) FILL(sample_integers, int64, 2);

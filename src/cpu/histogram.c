@@ -2,70 +2,105 @@
 
 #include <string.h>
 
-#include "cpu/convert.h"
 #include "cpu/operations.h"
-#include "cpu/rows.h"
+#include "cpu/parallel.h"
+#include "cpu/tiles.h"
 
-enum { CHUNK = 512 };
+// What one share of the tiles has found. They lie in the scratch, a cache line apart.
+typedef struct {
+  Range range;
+  int64_t counts[];
+} Tally;
 
 typedef struct {
   const HistogramPlan *plan;
-  Binning binning; // at first, only the range so far
-  int64_t *counts;
-} Tally;
+  Tiling tiling;
+  int64_t shares;
+  char *scratch;
+  const Binning *binning; // NULL while the range is sought
+} Job;
 
-static void widen_range(Tally *tally, const double *x, int count) {
-  Range range = tally->binning.range, counted = tally->plan->counted;
-  for (int i = 0; i < count; i++)
-    if (!range_holds(range, x[i]) && range_holds(counted, x[i]))
-      range = range_merge(range, (Range){x[i], x[i]});
-  tally->binning.range = range;
+static size_t tally_bytes(const HistogramPlan *plan) {
+  return sizeof(Tally) + plan->bins * sizeof(int64_t) + 64;
 }
 
-static void count_chunk(Tally *tally, const double *x, int count) {
-  const Binning binning = tally->binning;
-  const Range counted = tally->plan->counted;
-  for (int i = 0; i < count; i++)
+static Tally *tally_of(const Job *job, int64_t share) {
+  return (Tally *)(job->scratch + share * tally_bytes(job->plan));
+}
+
+static double cost_of(const HistogramPlan *plan) { return 16 * (double)plan->walk.count; }
+
+// A share is worth its own counts only if it has many more elements than that.
+static int64_t count_shares(const HistogramPlan *plan) {
+  return least(useful_threads(cost_of(plan)), plan->walk.count / plan->bins / 16 + 1);
+}
+
+static void widen_range(Tally *tally, Range counted, const double *x, int64_t count) {
+  Range range = tally->range;
+  for (int64_t i = 0; i < count; i++)
+    if (!range_holds(range, x[i]) && range_holds(counted, x[i]))
+      range = range_merge(range, (Range){x[i], x[i]});
+  tally->range = range;
+}
+
+static void count_elements(Tally *tally, Range counted, Binning binning, const double *x,
+                           int64_t count) {
+  for (int64_t i = 0; i < count; i++)
     if (range_holds(counted, x[i])) tally->counts[bin_of(&binning, x[i])]++;
 }
 
-static void each_chunk(Tally *tally, void (*visit)(Tally *, const double *, int)) {
-  const Walk *walk = &tally->plan->walk;
-  Dtype dtype = tally->plan->dtype;
-  int64_t length = walk->size[walk->rank - 1], stride = walk->stride[0][walk->rank - 1];
-  Row row = {0};
-  do {
-    for (int64_t start = 0; start < length; start += CHUNK) {
-      double x[CHUNK];
-      int count = length - start < CHUNK ? (int)(length - start) : CHUNK;
-      const char *first =
-          (char *)walk->data[0] + (row.offset[0] + start * stride) * dtype_size(dtype);
-      convert_elements(DTYPE_FLOAT64, x, 1, dtype, first, stride, count);
-      visit(tally, x, count);
-    }
-  } while (next_row(&row, walk));
+static void tally_shares(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  const HistogramPlan *plan = job->plan;
+  int64_t each = (job->tiling.count - 1) / job->shares + 1,
+          last = least(end * each, job->tiling.count);
+  Buffer x;
+  for (Tile tile = tile_at(&job->tiling, first * each); tile.index < last; tile_advance(&tile)) {
+    convert_block(packed(DTYPE_FLOAT64, &x, tile.columns), tile_block(&tile, 0, plan->dtype),
+                  tile.rows, tile.columns);
+    if (job->binning)
+      count_elements(tally_of(job, first), plan->counted, *job->binning, x.float64,
+                     tile.rows * tile.columns);
+    else
+      widen_range(tally_of(job, first), plan->counted, x.float64, tile.rows * tile.columns);
+  }
+}
+
+static Range find_range(const Job *job) {
+  Range range = EMPTY_RANGE;
+  for (int64_t share = 0; share < job->shares; share++) tally_of(job, share)->range = range;
+  parallel_for(job->shares, cost_of(job->plan), tally_shares, job);
+  for (int64_t share = 0; share < job->shares; share++)
+    range = range_merge(range, tally_of(job, share)->range);
+  return range;
 }
 
 static Status prepare(const Device *device, const void *plan, Preparation *preparation) {
   (void)device;
-  preparation->scratch_bytes = ((const HistogramPlan *)plan)->bins * sizeof(int64_t);
+  preparation->scratch_bytes = count_shares(plan) * tally_bytes(plan);
   return STATUS_OK;
 }
 
 static Status histogram(const Launch *launch, const void *untyped) {
   const HistogramPlan *plan = untyped;
-  Tally tally = {plan, {EMPTY_RANGE}, memset(launch->scratch, 0, plan->bins * sizeof(int64_t))};
-  bool finds_range = plan->range.from == plan->range.to;
-  if (finds_range) each_chunk(&tally, widen_range);
-  tally.binning = binning_for(plan, finds_range ? tally.binning.range : plan->range);
-  each_chunk(&tally, count_chunk);
+  Job job = {plan, .shares = count_shares(plan), .scratch = launch->scratch};
+  memset(job.scratch, 0, job.shares * tally_bytes(plan));
+  tiling_build(&job.tiling, &plan->walk, BUFFER_BYTES / sizeof(double));
+  Binning binning =
+      binning_for(plan, plan->range.from == plan->range.to ? find_range(&job) : plan->range);
+  job.binning = &binning;
+  parallel_for(job.shares, cost_of(plan), tally_shares, &job);
+  int64_t *counts = tally_of(&job, 0)->counts;
+  for (int64_t share = 1; share < job.shares; share++)
+    for (int64_t bin = 0; bin < plan->bins; bin++)
+      counts[bin] += tally_of(&job, share)->counts[bin];
   for (int64_t bin = 0; bin < plan->bins; bin++) {
-    if (holds_count(plan->result_dtype, tally.counts[bin])) continue;
+    if (holds_count(plan->result_dtype, counts[bin])) continue;
     if (!launch->fault->raised)
-      *launch->fault = (Fault){tally.counts[bin], plan->result_dtype, FAULT_COUNT};
+      *launch->fault = (Fault){counts[bin], plan->result_dtype, FAULT_COUNT};
     return STATUS_OK;
   }
-  convert_elements(plan->result_dtype, plan->result, 1, DTYPE_INT64, tally.counts, 1, plan->bins);
+  convert_elements(plan->result_dtype, plan->result, 1, DTYPE_INT64, counts, 1, plan->bins);
   return STATUS_OK;
 }
 

@@ -9,7 +9,7 @@
 #include "cpu/rows.h"
 #include "cpu/vectors.h"
 
-enum { SHORT_ROW = 8, SLICE_OF_ROW = 128, ENOUGH_SLICES = 64 };
+enum { SHORT_ROW = 24, SLICE_OF_ROW = 128, ENOUGH_SLICES = 64 };
 
 static inline int64_t index_at(const IndexPlan *plan, int64_t offset) {
   const void *indices = plan->walk.data[AT_INDEX];
@@ -97,11 +97,18 @@ INLINED void move_row(const IndexPlan *plan, const Row *row, int64_t count, size
   char *target = plan->walk.data[AT_TARGET];
   const char *source =
       plan->op == INDEX_FILL ? (const void *)&plan->value : plan->walk.data[AT_SOURCE];
-  if (run.index_stride == 0 && run.to_stride > 0 && count > SHORT_ROW) {
+  if (run.index_stride == 0 && run.to_stride > 0) {
     int64_t index = index_at(plan, run.index);
-    convert_elements(plan->dtype, target + (run.to + index * run.to_step) * size, run.to_stride,
-                     plan->dtype, source + (run.from + index * run.from_step) * size,
-                     run.from_stride, count);
+    target += (run.to + index * run.to_step) * size,
+        source += (run.from + index * run.from_step) * size;
+    if (run.to_stride == 1 && run.from_stride == 1)
+      memcpy(target, source, count * size);
+    else if (count > SHORT_ROW)
+      convert_elements(plan->dtype, target, run.to_stride, plan->dtype, source, run.from_stride,
+                       count);
+    else
+      for (int64_t i = 0; i < count; i++)
+        memcpy(target + i * run.to_stride * size, source + i * run.from_stride * size, size);
     return;
   }
   EACH_ELEMENT(memcpy(target + to * size, source + from * size, size))

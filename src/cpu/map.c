@@ -24,7 +24,9 @@ typedef struct {
 
 static void *fetch(Slot *slot, Dtype working, Block block, const Tile *tile) {
   if (block.dtype == working && is_packed(&block, tile->rows, tile->columns)) return block.data;
-  if (block.data != slot->source || tile->columns != slot->columns || tile->rows > slot->rows) {
+  bool is_part = tile->rows == 1 ? tile->columns <= slot->columns
+                                 : tile->columns == slot->columns && tile->rows <= slot->rows;
+  if (block.data != slot->source || !is_part) {
     convert_block(packed(working, &slot->buffer, tile->columns), block, tile->rows, tile->columns);
     slot->source = block.data, slot->rows = tile->rows, slot->columns = tile->columns;
   }
@@ -67,6 +69,17 @@ static Dtype working_dtype(const MapPlan *plan) {
   return stays ? DTYPE_UINT8 : compute_dtype(plan->dtype);
 }
 
+// Whether the formula can run on the operands as they are, on this thread.
+static bool is_plain(const Job *job) {
+  const MapPlan *plan = job->plan;
+  const Walk *walk = &plan->walk;
+  bool plain = walk->rank == 1 && walk->count <= BUFFER_BYTES && walk->stride[0][0] == 1 &&
+               job->working == plan->dtype;
+  for (int i = 1; i <= job->formula.inputs; i++)
+    plain &= walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype;
+  return plain;
+}
+
 static Status map(const Launch *launch, const void *untyped) {
   const MapPlan *plan = untyped;
   if (launch->fault && !divisors_are_sound(plan, launch->fault)) return STATUS_OK;
@@ -74,10 +87,15 @@ static Status map(const Launch *launch, const void *untyped) {
   job.plan = plan;
   job.formula = formula_of(plan->op);
   job.working = working_dtype(plan);
+  if (is_plain(&job)) {
+    void *data[MAX_OPERANDS];
+    for (int i = 0; i < MAX_OPERANDS; i++)
+      data[i] = plan->walk.data[i <= job.formula.inputs ? i : 1];
+    apply_formula(plan, job.working, data, plan->walk.count);
+    return STATUS_OK;
+  }
   size_t size = dtype_size(job.working);
-  // Several buffers must share the first-level cache, except where tiles have to be nearly square.
-  tiling_build(&job.tiling, &plan->walk,
-               (int64_t)(BUFFER_BYTES / size) / (plan->walk.rank == 1 ? 2 : 1));
+  tiling_build(&job.tiling, &plan->walk, (int64_t)(BUFFER_BYTES / size));
   parallel_for(job.tiling.count, (double)plan->walk.count * (double)size * job.formula.cost,
                map_tiles, &job);
   return STATUS_OK;

@@ -1,13 +1,33 @@
 #include "core/plans/multinomial.h"
 
+#include <stdatomic.h>
+
+#include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
+
+typedef struct {
+  const MultinomialPlan *plan;
+  _Atomic int64_t *first_bad_row;
+} Job;
+
+static void do_items(const void *context, int64_t first, int64_t end) {
+  const Job *job = context;
+  const MultinomialPlan plan = *job->plan;
+  int64_t bad = INT64_MAX;
+  for (int64_t item = first; item < end;)
+    for (int64_t row = item / plan.per_row; item < least(end, (row + 1) * plan.per_row); item++)
+      if (!multinomial_item(&plan, item, row)) bad = least(bad, row);
+  int64_t known = *job->first_bad_row;
+  while (bad < known && !atomic_compare_exchange_weak(job->first_bad_row, &known, bad)) continue;
+}
 
 static Status multinomial(const Launch *launch, const void *untyped) {
-  const MultinomialPlan plan = *(const MultinomialPlan *)untyped;
-  for (int64_t row = 0, item = 0; item < plan.items; row++)
-    for (; item < (row + 1) * plan.per_row; item++)
-      if (!multinomial_item(&plan, item, row) && !launch->fault->raised)
-        *launch->fault = (Fault){row + 1, weights_needed(&plan), FAULT_WEIGHTS};
+  const MultinomialPlan *plan = untyped;
+  _Atomic int64_t bad = INT64_MAX;
+  parallel_for(plan->items, 64 * (double)plan->items, do_items, &(Job){plan, &bad});
+  if (bad < INT64_MAX && !launch->fault->raised)
+    *launch->fault = (Fault){bad + 1, weights_needed(plan), FAULT_WEIGHTS};
   return STATUS_OK;
 }
 

@@ -11,6 +11,19 @@ typedef struct {
   int64_t offset[MAX_OPERANDS]; // of the row's first element in each operand
 } Row;
 
+static inline int64_t count_rows(const Walk *walk) {
+  return walk->count / walk->size[walk->rank - 1];
+}
+
+static inline Row row_at(const Walk *walk, int64_t index) {
+  Row row = {0};
+  for (int d = walk->rank - 2; d >= 0 && index > 0; index /= walk->size[d--]) {
+    row.position[d] = index % walk->size[d];
+    for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] += row.position[d] * walk->stride[i][d];
+  }
+  return row;
+}
+
 static inline bool next_row(Row *row, const Walk *walk) {
   for (int d = walk->rank - 2; d >= 0; d--) {
     bool wraps = ++row->position[d] == walk->size[d];

@@ -2,12 +2,6 @@
 
 enum { TRANSPOSED_WIDTH = 64, SMALL_MATRIX = 256 };
 
-static void swap(int64_t *a, int64_t *b) {
-  int64_t former = *a;
-  *a = *b;
-  *b = former;
-}
-
 static void swap_dimensions(Walk *walk, int a, int b) {
   swap(&walk->size[a], &walk->size[b]);
   for (int i = 0; i < MAX_OPERANDS; i++) swap(&walk->stride[i][a], &walk->stride[i][b]);
@@ -43,11 +37,18 @@ void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity) {
     if (walk->size[d] > walk->size[down]) swap_dimensions(walk, d, down);
 
   int64_t rows = walk->size[down], columns = walk->size[across];
-  if (rows * columns > capacity) {
-    int64_t fewest_rows = transposed >= 0 ? least(rows, capacity / TRANSPOSED_WIDTH) : 1;
-    columns = least(columns, capacity / fewest_rows);
-    // Rows this long are worth working on where they lie, one at a time.
-    rows = transposed < 0 && columns > capacity / 8 ? 1 : least(rows, capacity / columns);
+  if (rows * columns <= capacity) {
+    // One tile has the whole matrix.
+  } else if (transposed >= 0) {
+    int64_t widest = capacity / least(rows, capacity / TRANSPOSED_WIDTH);
+    if (columns > 2 * TRANSPOSED_WIDTH || columns * TRANSPOSED_SQUARE > capacity)
+      columns = least(columns, widest);
+    if (rows * columns > capacity)
+      rows = capacity / columns / TRANSPOSED_SQUARE * TRANSPOSED_SQUARE;
+  } else {
+    // Several operands' tiles share the first-level cache. Long rows are worked on where they lie.
+    columns = least(columns, capacity / 2);
+    rows = columns > capacity / 16 ? 1 : least(rows, capacity / 2 / columns);
   }
   tiling->rows = rows;
   tiling->columns = columns;
