@@ -333,6 +333,15 @@ simulator.describe("gpu.doctor", function()
     )
   end)
 
+  it("reports cuDNN, whose absence is no problem", function()
+    local report, printed = examine(simulator.machine())
+    assert.equal("9.14.2", report.cudnn.version)
+    assert.matches("\ncuDNN +9.14.2, /", printed)
+    report, printed = examine(simulator.machine { libraries = { cudnn = false } })
+    assert.same({ {}, { "no-cudnn", "time-slicing" } }, { report.problems, ids(report.notes) })
+    assert.matches("\ncuDNN +not found\n.*All is well.$", printed)
+  end)
+
   it("reports what spoils only a part of the machine", function()
     for id, case in pairs {
       ["no-nvml"] = { { libraries = { nvml = false } } },

@@ -9,7 +9,8 @@ int luaopen_gpu_native(lua_State *L) {
       open_constructors, open_table,    open_view,   open_subscript, open_map,
       open_matmul,       open_reduce,   open_index,  open_checks,    open_sort,
       open_statistics,   open_matrices, open_random, open_stream,    open_graph,
-      open_kernel,       open_group,    open_file,   open_embedding, open_join};
+      open_kernel,       open_group,    open_file,   open_embedding, open_join,
+      open_images};
   if (push_module(L))
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) parts[i](L);
   return 1;

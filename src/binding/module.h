@@ -10,6 +10,7 @@ void open_embedding(lua_State *L);
 void open_file(lua_State *L);
 void open_graph(lua_State *L);
 void open_group(lua_State *L);
+void open_images(lua_State *L);
 void open_index(lua_State *L);
 void open_join(lua_State *L);
 void open_kernel(lua_State *L);

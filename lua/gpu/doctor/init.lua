@@ -15,6 +15,7 @@ local gpu, internal = native.functions, native.internal
 ---@field driver {version: string?, cuda: string?, path: string?} `cuda`: the newest it runs
 ---@field runtime {version: string?, path: string?}
 ---@field cublas {version: string?, path: string?}
+---@field cudnn {version: string?, path: string?}
 ---@field visibleDevices string? CUDA_VISIBLE_DEVICES
 ---@field launcher gpu.Launcher?
 
@@ -30,9 +31,9 @@ local function cuda_version(number)
   return number and ("%d.%d"):format(math.floor(number / 1000), math.floor(number % 1000 / 10))
 end
 
----@param number integer? 130100 for cuBLAS 13.1.0
+---@param number integer? 130100 for version 13.1.0 of cuBLAS or cuDNN
 ---@return string?
-local function blas_version(number)
+local function library_version(number)
   if not number then return nil end
   return ("%d.%d.%d"):format(math.floor(number / 1e4), math.floor(number / 100) % 100, number % 100)
 end
@@ -169,7 +170,8 @@ return function()
       path = found.driverPath,
     },
     runtime = { version = cuda_version(found.runtimeVersion), path = found.runtimePath },
-    cublas = { version = blas_version(found.blasVersion), path = found.blasPath },
+    cublas = { version = library_version(found.blasVersion), path = found.blasPath },
+    cudnn = { version = library_version(found.cudnnVersion), path = found.cudnnPath },
     visibleDevices = os.getenv "CUDA_VISIBLE_DEVICES",
   }
   for index, device in ipairs(gpu.devices()) do
@@ -181,6 +183,14 @@ return function()
   report.problems[#report.problems + 1] = found.blas
   report.problems[#report.problems + 1] = found.nvml
   if report.visibleDevices and not found.cuda then examine_fence(report) end
+  if report.ok and not report.cudnn.version then
+    note(
+      report,
+      "no-cudnn",
+      "Convolutions work without cuDNN, but many are slower: install cuDNN 9, and add the folder "
+        .. "of libcudnn.so.9 to LD_LIBRARY_PATH"
+    )
+  end
   examine_launcher(report)
   note_sharing(report)
   return setmetatable(report, Report)

@@ -1,5 +1,5 @@
 -- A simulated machine with several GPUs, for specs. Child processes run the unchanged CUDA build
--- there, against stand-ins for cudart, the driver, NVML and cuBLASLt. README.md explains how.
+-- there, against stand-ins for cudart, the driver, NVML, cuBLASLt and cuDNN. See README.md.
 local Process = require "spec.support.simulator.process"
 local busted = require "busted"
 local history = require "spec.support.simulator.history"
@@ -14,6 +14,7 @@ local LIBRARIES = {
   driver = { "libcuda.so.1" },
   nvml = { "libnvidia-ml.so.1" },
   cublas = { "libcublasLt.so.12", "libcublasLt.so.13" },
+  cudnn = { "libcudnn.so.9" },
 }
 local FILES = {
   ["/dev/nvidiactl"] = "",

@@ -1,4 +1,4 @@
-// The simulated machine, as its stand-ins for cudart, the driver, NVML and cuBLASLt share it.
+// The simulated machine, as its stand-ins for cudart, the driver, NVML and the libraries share it.
 //
 // A machine is a folder, named by GPU_SIMULATOR, that init.lua makes: `settings` describes it,
 // `log` records what every process did, and `contexts` says who holds how much memory where.

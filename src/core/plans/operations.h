@@ -14,6 +14,8 @@
   X(multinomial) \
   X(histogram) \
   X(matmul) \
+  X(convolution) \
+  X(pooling) \
   X(reduce) \
   X(scan) \
   X(softmax) \

@@ -10,6 +10,7 @@
 #include "cuda/machine/host_memory.h"
 #include "cuda/machine/nvml.h"
 #include "cuda/modules.h"
+#include "cuda/ops/cudnn/library.h"
 #include "cuda/ops/matmul/blas.h"
 
 // Single-precision cores, or 0 for a design that is not known.
@@ -115,4 +116,5 @@ void gpus_examine(Installation *installation) {
                 "NVML does not work (%s), so load, free memory and other programs are unknown",
                 nvml_error_text(nvml_start()));
   blas_examine(installation);
+  cudnn_examine(installation);
 }

@@ -1,0 +1,63 @@
+// Pooling and upsampling, with one thread for each element of the result.
+#include "kernels/pooling.h"
+
+#include "kernels/common/element.cuh"
+#include "kernels/common/walk.cuh"
+
+template <typename T> __device__ Compute<T> source_at(const T *source, int64_t offset) {
+  return static_cast<Compute<T>>(source[offset]);
+}
+
+#define GENERIC                                                                \
+  template <typename Source, typename Real = decltype(source_at(Source{}, 0))> \
+  static __device__ __forceinline__
+#include "core/plans/pooled.h"
+
+namespace {
+
+struct Extents {
+  int64_t count;
+  Divisor channels, height, width;
+};
+
+template <typename T, PoolingKind Kind, bool Backward>
+__global__ void __launch_bounds__(WALK_THREADS)
+    pool(const __grid_constant__ PoolingPlan plan, Extents extents) {
+  grid_dependency_wait();
+  int64_t item = walk_item();
+  if (item >= extents.count) return;
+  int64_t line = extents.width.divide(item), plane = extents.height.divide(line),
+          image = extents.channels.divide(plane), channel = plane - image * extents.channels.value;
+  Pixel pixel = {plane, image * plan.stride[IMAGE_BATCH] + channel * plan.stride[IMAGE_CHANNELS],
+                 static_cast<int>(line - plane * extents.height.value),
+                 static_cast<int>(item - line * extents.width.value)};
+  const T *source = static_cast<const T *>(plan.source);
+  static_cast<T *>(plan.result)[item] =
+      convert<T>(Backward ? pooled_backward(Kind, &plan, source, pixel)
+                          : pooled_forward(Kind, &plan, source, pixel));
+}
+
+template <typename T, PoolingKind Kind> auto pass_of(bool backward) {
+  return backward ? pool<T, Kind, true> : pool<T, Kind, false>;
+}
+
+template <typename T> auto kernel_of(const PoolingPlan &plan) {
+  switch (plan.kind) {
+  case POOL_MAX: return pass_of<T, POOL_MAX>(plan.backward);
+  case POOL_AVERAGE: return pass_of<T, POOL_AVERAGE>(plan.backward);
+  case UPSAMPLE_NEAREST: return pass_of<T, UPSAMPLE_NEAREST>(plan.backward);
+  default: return pass_of<T, UPSAMPLE_BILINEAR>(plan.backward);
+  }
+}
+
+} // namespace
+
+cudaError_t launch_pooling(const PoolingPlan *plan, cudaStream_t stream) {
+  const int64_t *size = plan->size;
+  Extents extents = {size[0] * size[1] * size[2] * size[3], Divisor(size[IMAGE_CHANNELS]),
+                     Divisor(size[IMAGE_HEIGHT]), Divisor(size[IMAGE_WIDTH])};
+  return with_float_dtype(plan->dtype, [&](auto tag) {
+    return launch_dependent(kernel_of<typename decltype(tag)::Type>(*plan),
+                            walk_grid(extents.count), stream, *plan, extents);
+  });
+}

@@ -1,0 +1,96 @@
+#include "core/ops/convolution.h"
+
+#include <string.h>
+
+#include "core/ops/im2col.h"
+#include "core/ops/map.h"
+#include "core/runtime/task.h"
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
+
+static const Tensor *an_operand(const Convolution *call) {
+  return call->tensor[call->written == CONVOLUTION_X ? CONVOLUTION_Y : CONVOLUTION_X];
+}
+
+static bool is_consistent(const ConvolutionProblem *problem) {
+  const ConvolutionWindow *window = &problem->window;
+  const int64_t *x = problem->size[CONVOLUTION_X], *w = problem->size[CONVOLUTION_W],
+                *y = problem->size[CONVOLUTION_Y];
+  for (int axis = 0; axis < IMAGE_AXES; axis++)
+    if (window->stride[axis] < 1 || window->dilation[axis] < 1 || window->padding[axis] < 0)
+      return false;
+  return window->groups >= 1 && x[IMAGE_BATCH] == y[IMAGE_BATCH] && w[0] == y[IMAGE_CHANNELS] &&
+         w[0] % window->groups == 0 && x[IMAGE_CHANNELS] == w[1] * window->groups;
+}
+
+// gpu.nn has explained any mistake in the user's terms. This keeps the backends inside the memory.
+static Status pose(const Convolution *call, ConvolutionProblem *problem) {
+  const Tensor *first = an_operand(call);
+  TRY(check_floating(first));
+  TRY(shape_check(&call->shape));
+  *problem = (ConvolutionProblem){call->written, first->dtype, call->window};
+  for (ConvolutionTensor t = 0; t < CONVOLUTION_TENSORS; t++) {
+    if (t != call->written) TRY(check_same_kind(first, call->tensor[t]));
+    const Shape *shape = t == call->written ? &call->shape : &call->tensor[t]->shape;
+    if (shape->rank != IMAGE_RANK)
+      return INVALID("needs 4 dimensions, not %s", shape_text(shape).text);
+    memcpy(problem->size[t], shape->size, sizeof problem->size[t]);
+  }
+  if (call->bias) TRY(check_same_kind(first, call->bias));
+  bool bias_fits =
+      !call->bias || shape_equal(&call->bias->shape, &(Shape){1, {call->shape.size[1]}});
+  return bias_fits && is_consistent(problem) ? STATUS_OK
+                                             : INVALID("the sizes and the window do not agree");
+}
+
+// Alignment would otherwise choose the kernel, and so the result's last bits.
+static Status pack(Tensor *owned, const Tensor *tensor) {
+  bool is_aligned = (uintptr_t)tensor_data(tensor) % CONVOLUTION_ALIGNMENT == 0;
+  return is_aligned ? tensor_contiguous(owned, tensor) : tensor_clone(owned, tensor);
+}
+
+static Status submit(const ConvolutionProblem *problem, const Tensor *const *tensors) {
+  Place *place = tensor_place(tensors[0]);
+  const Operation *operation = place->backend->convolution;
+  ConvolutionPlan plan = {*problem};
+  TRY(operation->prepare(place->device, &plan, &(Preparation){0})); // before anything is copied
+  ConvolutionTensor out = problem->written, a = (out + 1) % CONVOLUTION_TENSORS,
+                    b = (out + 2) % CONVOLUTION_TENSORS;
+  OWNED Tensor first = {0}, second = {0};
+  TRY(pack(&first, tensors[a]));
+  TRY(pack(&second, tensors[b]));
+  plan.data[out] = tensor_data(tensors[out]);
+  plan.data[a] = tensor_data(&first);
+  plan.data[b] = tensor_data(&second);
+  return SUBMIT(place, operation, plan, writing(tensors[out]), reading(&first), reading(&second));
+}
+
+static Status convolve(const Tensor *out, const Convolution *call,
+                       const ConvolutionProblem *problem) {
+  const Tensor *tensors[CONVOLUTION_TENSORS];
+  for (ConvolutionTensor t = 0; t < CONVOLUTION_TENSORS; t++) {
+    tensors[t] = t == call->written ? out : call->tensor[t];
+    if (tensor_count(tensors[t]) == 0) return tensor_fill(out, (Scalar){0});
+  }
+  Status status = call->composed ? STATUS_DECLINED : submit(problem, tensors);
+  return status == STATUS_DECLINED ? convolve_by_products(problem, tensors) : status;
+}
+
+static Status add_bias(Tensor *out, const Tensor *bias) {
+  Tensor channels = *bias;
+  TRY(view_insert_dimension(&channels, 1));
+  TRY(view_insert_dimension(&channels, 1));
+  view_expand(&channels, &out->shape);
+  return tensor_map(out, &(MapCall){MAP_add, {{out}, {&channels}}, UNIT_SCALE});
+}
+
+Status tensor_convolve(Tensor *result, const Convolution *call) {
+  ConvolutionProblem problem;
+  TRY(pose(call, &problem));
+  OWNED Tensor out = {0};
+  TRY(tensor_create(&out, tensor_place(an_operand(call)), problem.dtype, &call->shape));
+  TRY(convolve(&out, call, &problem));
+  if (call->bias) TRY(add_bias(&out, call->bias));
+  tensor_assign(result, &out);
+  return STATUS_OK;
+}
