@@ -1,6 +1,7 @@
 #include "core/plans/pooling.h"
 
 #include "core/base/element.h"
+#include "cpu/convert.h"
 #include "cpu/operations.h"
 
 typedef double Real;
