@@ -53,7 +53,7 @@ int cudnnSetStream(CudnnHandle handle, cudaStream_t stream) {
 
 int cudnnBackendCreateDescriptor(int kind, Descriptor *descriptor) {
   LOCKED;
-  if (kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) note("mark cudnnGraph");
+  if (kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) note("mark label=cudnnGraph");
   *descriptor = calloc(1, sizeof(Described));
   return CUDNN_STATUS_SUCCESS;
 }
