@@ -2,6 +2,7 @@
 
 #include "core/ops/map.h"
 #include "core/plans/reduce.h"
+#include "core/runtime/pinned.h"
 #include "core/runtime/task.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
@@ -51,18 +52,36 @@ static Status choose_recipe(Recipe *recipe, const Reduction *reduction, int64_t 
   return STATUS_OK;
 }
 
+// `total` is memory that both the device and the host reach.
+static Status fold_into(void *total, Recipe recipe, const Tensor *input, const Tensor *paired,
+                        Scalar *value) {
+  Place *place = tensor_place(input);
+  Dtype widest = dtype_is_float(input->dtype) ? DTYPE_FLOAT64 : DTYPE_INT64;
+  ReducePlan plan = {recipe, input->dtype, widest, .whole = true};
+  lines_covering(&plan.lines, input, paired, total);
+  TRY(SUBMIT(place, place->backend->reduce, plan, reading(input), reading(paired)));
+  if (!place->backend->is_host) TRY(stream_drain(place->current));
+  *value = scalar_load(widest, total);
+  return STATUS_OK;
+}
+
 static Status fold_whole(Recipe recipe, const Tensor *input, const Tensor *second, Scalar *value) {
   Place *place = tensor_place(input);
   TRY(check_not_recording(place->session, "reading a value"));
-  OWNED Tensor conformed = {0}, out = {0};
+  OWNED Tensor conformed = {0};
   if (second) TRY(tensor_conform(&conformed, second, &input->shape));
   const Tensor *paired = second ? &conformed : NULL;
-  Dtype widest = dtype_is_float(input->dtype) ? DTYPE_FLOAT64 : DTYPE_INT64;
-  TRY(tensor_create(&out, place, widest, &(Shape){1, {1}}));
-  ReducePlan plan = {recipe, input->dtype, widest, .whole = true};
-  lines_covering(&plan.lines, input, paired, &out);
-  TRY(SUBMIT(place, place->backend->reduce, plan, writing(&out), reading(input), reading(paired)));
-  return tensor_read_scalar(&out, value);
+  union {
+    double real;
+    int64_t integer;
+  } total;
+  if (place->backend->is_host) return fold_into(&total, recipe, input, paired, value);
+  // The kernel writes to the host itself, as a copy would take as long again.
+  Pinned *block = NULL;
+  TRY(pinned_take(place->session, place->device, sizeof total, &block));
+  Status status = fold_into(block->data, recipe, input, paired, value);
+  pinned_give_back(block, status == STATUS_OK ? NULL : place->current);
+  return status;
 }
 
 static Status fold_lines(Recipe recipe, const Tensor *out, const Tensor *positions,

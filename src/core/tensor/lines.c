@@ -31,7 +31,7 @@ static void remove_dimension(Walk *walk, int dimension) {
   }
 }
 
-void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, const Tensor *result) {
+void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, void *result) {
   *lines = (Lines){{.rank = 1, .count = 1, .size = {1}}};
   Walk *walk = &lines->starts;
   if (tensor_count(input) > 0) {
@@ -41,5 +41,5 @@ void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, con
     for (int i = 0; i < LINE_OPERANDS; i++) lines->step[i] = walk->stride[i][dimension];
     remove_dimension(walk, dimension);
   }
-  walk->data[LINE_RESULT] = tensor_data(result);
+  walk->data[LINE_RESULT] = result;
 }

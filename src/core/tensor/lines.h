@@ -7,4 +7,4 @@
 // other dimension, and the last may be NULL.
 void lines_along(Lines *lines, const Tensor *const operands[LINE_OPERANDS], int dimension);
 // Lines that cover the input, and `paired` if given, in any order. All lead to the one `result`.
-void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, const Tensor *result);
+void lines_covering(Lines *lines, const Tensor *input, const Tensor *paired, void *result);
