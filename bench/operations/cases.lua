@@ -205,6 +205,12 @@ family({ operands = one(), dtypes = "all" }, {
   { "x:t():contiguous()", "x.T.contiguous()", "xp.ascontiguousarray(x.T)" },
   { "x:reshape(-1)", "x.clone(memory_format=xp.contiguous_format).view(-1)", "x.flatten()" },
   { "x:repeatTensor(2, 2)", "x.repeat(2, 2)", "xp.tile(x, (2, 2))" },
+  { "x:flip(2)", "x.flip(1)", "x[:, ::-1].copy()" },
+  { "x:t():flatten()", "x.T.flatten()" },
+  { "x:pad({ { 1, 1 }, { 1, 1 } })", "xp.nn.functional.pad(x, (1, 1, 1, 1))", "xp.pad(x, 1)" },
+  { "gpu.zerosLike(x)", "xp.zeros_like(x)" },
+  { "gpu.onesLike(x)", "xp.ones_like(x)" },
+  { "gpu.full(2, x:size())", "xp.full(x.shape, 2, dtype=xp.float32, **here)" },
   { "x:tril()", "xp.tril(x)" },
   { "x:triu(1)", "xp.triu(x, 1)" },
   { "x:diag()", "x.diag()", "x.diagonal().copy()" },
@@ -273,6 +279,7 @@ family({ operands = two(), rows = VIEW }, {
   { "x:narrow(1, 2, 2)", "x.narrow(0, 1, 2)", "x[1:3]" },
   { "x:sub(2, 3)", "x[1:3]" },
   { "x:t()", "x.T" },
+  { "x:detach()", "x.detach()", "x.view()" },
   { "x:transpose(1, 2)", "x.swapaxes(0, 1)" },
   { "x:permute(2, 1)", "x.permute(1, 0)", "x.transpose(1, 0)" },
   { "x:view(-1)", "x.view(-1)", "x.reshape(-1)" },
@@ -313,6 +320,12 @@ family(EXTREMES, named("min max", "x:@()", "x.@().item()"))
 -- Ours and PyTorch's give the positions too.
 family(EXTREMES, named("min max", "x:@(1)", "x.@(0)", "x.@(0), x.arg@(0)"))
 family(EXTREMES, named("min max", "x:@(2)", "x.@(1)", "x.@(1), x.arg@(1)"))
+family(EXTREMES, named("argmin argmax", "x:@(2)", "x.@(1)"))
+family({ operands = one() }, named("isnan isinf isfinite", "x:@()", "xp.@(x)"))
+family({ operands = one() }, {
+  { "x:logSumExp(2)", "x.logsumexp(1)", "xp.logaddexp.reduce(x, 1)" },
+  { "x:unique()", "xp.unique(x, return_counts=True)" },
+})
 family({ operands = two() }, {
   { "x:norm()", "x.norm().item()", "xp.linalg.norm(x)" },
   { "x:norm(1, 1)", "xp.linalg.vector_norm(x, ord=1, axis=0)" },
@@ -453,6 +466,7 @@ local function vectors(m, n) return { a = { m, n }, u = { m }, v = { n } } end
 family({ operands = factors, dtypes = "wide" }, {
   { "a * b", "a @ b" },
   { "gpu.matmul(a, b)", "xp.matmul(a, b)" },
+  { "gpu.einsum('ij,jk->ik', a, b)", "xp.einsum('ij,jk->ik', a, b)", "a @ b" },
   { "gpu.mm(a, b)", "a.mm(b)", "a.dot(b)" },
   { "gpu.addmm(c, a, b)", "c.addmm(a, b)", "c + a @ b" },
   { "gpu.bmm(a, b)", "a.bmm(b)", "a @ b", operands = batches },

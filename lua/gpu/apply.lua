@@ -13,6 +13,11 @@ local CHUNK = 65536
 ---@return gpu.Tensor?, string?
 local function flatten(operand, target)
   if not gpu.isTensor(operand) then return nil, "expected a tensor, not " .. type(operand) end
+  if native.internal.tracks(operand) then
+    return nil,
+      "has no gradient, but a tensor depends on the parameters. Use tensor operations, "
+        .. "or make it a constant with :detach()"
+  end
   local fits, conformed = pcall(native.internal.conform, operand, target)
   if not fits then return nil, cause(conformed) end
   return conformed:contiguous():view(target:nElement())

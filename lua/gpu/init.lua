@@ -19,6 +19,8 @@ end
 gpu.doctor = lazy "gpu.doctor"
 gpu.save = lazy("gpu.files", "save")
 gpu.load = lazy("gpu.files", "load")
+gpu.grad = lazy("gpu.autograd", "grad")
+gpu.customGradient = lazy("gpu.autograd", "customGradient")
 Tensor.__tostring = lazy "gpu.print"
 
 require "gpu.methods"

@@ -74,7 +74,7 @@ support.each_device("gpu.capture", function(device)
   it("refuses to read or wait while recording, and then works again", function()
     local tensor = gpu.ones(2)
     for _, forbidden in ipairs {
-      function() return tensor[1] end,
+      function() return tensor[1]:item() end,
       function() return tensor:totable() end,
       function() return gpu.buffer(1):read() end,
       function()

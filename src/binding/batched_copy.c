@@ -40,7 +40,13 @@ static int copy_each(lua_State *L) {
     check_status(L, check_copy(copy.to, copy.from));
     lua_settop(L, SOURCES);
   }
-  for (int next = 1; next <= count; next += MOST_PIECES) {
+  bool one_by_one = session_of(L)->autograd.recording;
+  for (int position = 1; one_by_one && position <= count; position++) {
+    push_copy(L, position);
+    call_method(L, "copy", 2);
+    lua_pop(L, 1);
+  }
+  for (int next = 1; !one_by_one && next <= count; next += MOST_PIECES) {
     Copy copies[MOST_PIECES];
     int offered = 0;
     for (; offered < MOST_PIECES && next + offered <= count; offered++)

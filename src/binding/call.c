@@ -8,21 +8,13 @@
 #include "binding/memory.h"
 #include "binding/tensor.h"
 
-typedef struct {
+typedef struct Module {
   Session session;         // first, so that a session leads to its module
   lua_State *hooked_state; // where an interpreter's Ctrl-C handler would set its hook
   int table;               // registry references
   int metatable[TYPE_COUNT];
   const void *metatable_address[TYPE_COUNT];
 } Module;
-
-// The one upvalue of every function of the module.
-typedef struct {
-  Module *module;
-  int variant;
-  bool is_method;
-  char name[40];
-} Callee;
 
 static const char module_key[] = "gpu.module";
 
@@ -31,8 +23,6 @@ static const struct {
 } types[] = {{"Tensor", "tensor"}, {"Buffer", "buffer"}, {"Device", "device"},
              {"Stream", "stream"}, {"Event", "event"},   {"Graph", "graph"},
              {"Kernel", "kernel"}, {"Group", "group"},   {"File", "file"}};
-
-static Callee *callee_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
 static Module *find_module(lua_State *L) {
   lua_getfield(L, LUA_REGISTRYINDEX, module_key);
@@ -111,6 +101,7 @@ static void define(lua_State *L, const char *noun, const char *prefix, const Fun
   for (const Function *function = functions; function->name; function++) {
     Callee *callee = lua_newuserdata(L, sizeof *callee);
     *callee = (Callee){module, function->variant, noun != NULL};
+    if (!noun || noun == types[TYPE_TENSOR].noun) callee->key = function->name;
     Text name =
         noun ? method_name(noun, function->name) : format_text("%s%s", prefix, function->name);
     snprintf(callee->name, sizeof callee->name, "%.39s", name.text);
@@ -162,6 +153,23 @@ bool called_as_method(lua_State *L) { return callee_of(L)->is_method; }
 
 void push_methods(lua_State *L, Type type) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, callee_of(L)->module->metatable[type]);
+}
+
+void call_function(lua_State *L, const char *name, int count) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, callee_of(L)->module->table);
+  lua_getfield(L, -1, "functions");
+  lua_getfield(L, -1, name);
+  lua_insert(L, -3 - count);
+  lua_pop(L, 2);
+  lua_call(L, count, 1);
+}
+
+void call_method(lua_State *L, const char *name, int count) {
+  push_methods(L, TYPE_TENSOR);
+  lua_getfield(L, -1, name);
+  lua_insert(L, -2 - count);
+  lua_pop(L, 1);
+  lua_call(L, count, 1);
 }
 
 void *push_object(lua_State *L, Type type, size_t size) {

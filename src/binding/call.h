@@ -26,6 +26,18 @@ typedef struct {
   int variant;
 } Function;
 
+// The one upvalue of every function of the module.
+typedef struct {
+  struct Module *module;
+  int variant;
+  bool is_method;
+  bool knows_tape; // as found out in binding/tape.c
+  const char *key; // in `gpu` or among a tensor's methods; NULL for another type's method
+  char name[40];   // for errors
+} Callee;
+
+static inline Callee *callee_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
 // Pushes the table that `require "gpu.native"` returns: `functions` (which becomes `gpu`),
 // `internal` (for lua/gpu/ alone) and `types` (each type's metatable, which holds its methods).
 // Returns false if this state already had it.
@@ -42,6 +54,10 @@ void define_for_hosts(lua_State *L,
 Session *session_of(lua_State *L);
 int call_variant(lua_State *L);
 bool called_as_method(lua_State *L);
+
+// These replace the top `count` values with the result of gpu.name(...), or of a tensor's method.
+void call_function(lua_State *L, const char *name, int count);
+void call_method(lua_State *L, const char *name, int count);
 
 void push_methods(lua_State *L, Type type);
 const char *type_noun(lua_State *L, int index); // "tensor", "table"

@@ -4,6 +4,7 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/ops/mask.h"
 #include "core/ops/slices.h"
@@ -22,8 +23,11 @@ static int gather(lua_State *L) {
   const Tensor *source = check_tensor(L, match.at[1]);
   IndexCall call = read_call(L, source, match.at[2]);
   call.source = source;
+  int entry = TAPE_BEFORE(L, source, call.slices ? "index" : "gather", match.at[0],
+                          {match.at[1], match.at[3]}, {call.dimension + 1});
   Tensor *result = push_result(L, match.at[0]);
   RUN(L, call.slices ? tensor_index_slices(result, &call) : tensor_index(result, &call));
+  if (entry) tape_after(L, entry, -1, 0);
   return 1;
 }
 
@@ -33,7 +37,8 @@ static int scatter(lua_State *L) {
     check_arguments(L, "TNTV", "(tensor, dimension, indices, tensor or number)");
     break;
   case INDEX_FILL | SLICES:
-    check_arguments(L, "TNTN", "(tensor, dimension, indices, number)");
+    check_arguments(L, test_tensor(L, 4) && tensor_count(test_tensor(L, 4)) == 1 ? "TNTT" : "TNTN",
+                    "(tensor, dimension, indices, number)");
     break;
   default: check_arguments(L, "TNTT", "(tensor, dimension, indices, source)");
   }
@@ -42,25 +47,35 @@ static int scatter(lua_State *L) {
   if (!call.source) {
     call.op = INDEX_FILL;
     call.value = check_scalar(L, 4, "the value");
+  } else if (call.op == INDEX_FILL) {
+    call.op = INDEX_SCATTER;
   }
+  static const char *const rules[][2] = {{"scatter", "indexCopy"}, {"scatterAdd", "indexAdd"}};
+  int entry = TAPE_BEFORE(L, call.index, rules[call.op == INDEX_ADD][call.slices], 1, {1, 3, 4},
+                          {call.dimension + 1});
   Tensor *target = push_result(L, 1);
   RUN(L, call.slices ? tensor_index_slices(target, &call) : tensor_index(target, &call));
+  if (entry) tape_after(L, entry, 1, 0);
   return 1;
 }
 
 static int masked_select(lua_State *L) {
   Match match = check_arguments(L, "tTT", "([result,] tensor, mask)");
   const Tensor *source = check_tensor(L, match.at[1]), *mask = check_tensor(L, match.at[2]);
+  int entry = TAPE_BEFORE(L, source, "maskedSelect", match.at[0], {match.at[1], match.at[2]});
   Tensor *result = push_result(L, match.at[0]);
   RUN(L, tensor_masked_select(result, source, mask));
+  if (entry) tape_after(L, entry, -1, 0);
   return 1;
 }
 
 static int masked_copy(lua_State *L) {
   check_arguments(L, "TTT", "(tensor, mask, source)");
-  const Tensor *mask = check_tensor(L, 2), *source = check_tensor(L, 3),
-               *target = push_result(L, 1);
+  const Tensor *mask = check_tensor(L, 2), *source = check_tensor(L, 3);
+  int entry = TAPE_BEFORE(L, source, "maskedCopy", 1, {1, 2, 3});
+  const Tensor *target = push_result(L, 1);
   RUN(L, tensor_masked_copy(target, mask, source));
+  if (entry) tape_after(L, entry, 1, 0);
   return 1;
 }
 

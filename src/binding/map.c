@@ -1,10 +1,12 @@
 // Elementwise functions, methods and operators, made from the list in core/plans/map.h.
-#include "core/ops/map.h"
+#include "binding/map.h"
 
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
+#include "core/tensor/copy.h"
 
 static MapInput read_input(lua_State *L, int index) {
   const Tensor *tensor = test_tensor(L, index);
@@ -41,26 +43,92 @@ static bool push_map_of_numbers(lua_State *L, MapOp op) {
   return true;
 }
 
+static const Tensor *first_tensor(const MapCall *call) {
+  const MapInput *input = call->input;
+  while (!input->tensor && input < call->input + MAP_INPUTS - 1) input++;
+  return input->tensor;
+}
+
+// `at` has the inputs' places on the stack. Pushes the result, unless it is `given`.
+static void run_map(lua_State *L, const MapCall *call, const int at[MAP_INPUTS], int given,
+                    Tensor *result) {
+  const MapDefinition *definition = &map_definitions[call->op];
+  const Tensor *first = first_tensor(call);
+  int entry = 0;
+  if (first)
+    entry = TAPE_BEFORE(L, first, definition->domain == MAP_COMPARISON ? NULL : definition->name,
+                        given, {at[0], at[1], at[2]}, {call->scale.real},
+                        .has_allocating_form = given && given == at[0] && called_as_method(L));
+  if (!result) result = push_result(L, 0);
+  RUN(L, tensor_map(result, call));
+  if (entry) tape_after(L, entry, given ? given : -1, 0);
+}
+
+static bool is_single(const Tensor *tensor) { return tensor && tensor_count(tensor) == 1; }
+
+// The place of a one-element tensor that stands for the scale of a function of so many inputs, or
+// 0. In x:add(s, b) it is not an operand with x for the result, unless x is too small for b.
+static int find_tensor_scale(lua_State *L, const Match *match, int inputs) {
+  Tensor *const *tensor = match->tensor;
+  if (!tensor[inputs + 1] || !tensor[1] || !tensor[2] || tensor[1]->torch7_rules) return 0;
+  if (tensor[inputs + 2]) return is_single(tensor[3]) ? 3 : 0;
+  if (!is_single(tensor[2]) || tensors_coincide(tensor[1], tensor[2])) return 0;
+  int64_t most = 0;
+  for (int i = 3; i <= inputs + 1; i++) {
+    if (!tensor[i] || tensor_count(tensor[i]) > tensor_count(tensor[1])) return 0;
+    if (tensor_count(tensor[i]) > most) most = tensor_count(tensor[i]);
+  }
+  if (most != 1) return 2;
+  raise_error(L, "with operands of one element, the second tensor could be the scale or the first "
+                 "operand. For a scale, multiply it into the next operand; to have the first "
+                 "tensor take the result, put a scale of 1 after the second");
+}
+
+static int map_as(lua_State *L, MapOp op, Scalar scale);
+
+static int map_with_tensor_scale(lua_State *L, MapOp op, int scale_index) {
+  if (op == MAP_add || op == MAP_csub)
+    return map_as(L, MAP_addcmul, scalar_from_integer(op == MAP_add ? 1 : -1));
+  lua_pushvalue(L, scale_index + 1);
+  lua_pushvalue(L, scale_index);
+  call_function(L, "mul", 2);
+  lua_replace(L, scale_index + 1);
+  lua_pushinteger(L, 1);
+  lua_replace(L, scale_index);
+  return map_as(L, op, UNIT_SCALE);
+}
+
 // x:f(...) works in place, and gpu.f(x, ...) allocates. With one more tensor in front, either
 // writes to that. Comparisons and `where` never work in place.
-static int map(lua_State *L) {
-  MapCall call = {call_variant(L), .scale = UNIT_SCALE};
-  const MapDefinition *definition = &map_definitions[call.op];
+static int map_as(lua_State *L, MapOp op, Scalar scale) {
+  MapCall call = {op, .scale = scale};
+  const MapDefinition *definition = &map_definitions[op];
   const char *letters = definition->signature;
   char signature[MAX_LETTERS] = "t";
-  for (int i = 0; letters[i]; i++)
-    signature[i + 1] = (char)(letters[i] == 's' ? 'n' : letters[i] == 'M' ? 'T' : letters[i]);
+  int length = 0;
+  for (char letter; (letter = letters[length]); length++)
+    signature[length + 1] = (char)(letter == 's'   ? 'n'
+                                   : letter == 'M' ? 'T'
+                                   : letter == 'N' ? 'V'
+                                                   : letter);
   Match match;
   bool matches = match_arguments(L, signature, &match);
-  if (!match.tensor[1] && push_map_of_numbers(L, call.op)) return 1;
+  if (!match.tensor[1] && push_map_of_numbers(L, op)) return 1;
+  if (letters[1] == 's' && (!matches || match.at[0]) && op == (MapOp)call_variant(L)) {
+    int scale_index = find_tensor_scale(L, &match, length - 1);
+    if (scale_index) return map_with_tensor_scale(L, op, scale_index);
+  }
   if (!matches) raise_usage(L, letters);
 
-  MapInput *input = call.input;
-  for (int i = 0; letters[i]; i++) {
+  int at[MAP_INPUTS] = {0};
+  for (int i = 0, count = 0; letters[i]; i++) {
     int index = match.at[i + 1];
+    const Tensor *tensor = match.tensor[index];
     if (letters[i] != 's') {
-      *input = match.tensor[index] ? (MapInput){match.tensor[index]} : read_input(L, index);
-      input++->is_mask = letters[i] == 'M';
+      if (letters[i] == 'N' && tensor && !is_single(tensor)) raise_usage(L, letters);
+      call.input[count] = tensor ? (MapInput){tensor} : read_input(L, index);
+      call.input[count].is_mask = letters[i] == 'M';
+      at[count++] = index;
     } else if (index) {
       if (!match.tensor[index + 1]) raise_usage(L, letters);
       call.scale = check_scalar(L, index, "the scale");
@@ -68,29 +136,51 @@ static int map(lua_State *L) {
   }
   bool in_place = called_as_method(L) && definition->domain != MAP_COMPARISON && letters[0] != 'M';
   int given = in_place ? 1 : match.at[0];
-  Tensor *result = match.tensor[given] ? match.tensor[given] : push_result(L, given);
-  RUN(L, tensor_map(result, &call));
+  if (given && !match.tensor[given]) check_tensor(L, given);
+  run_map(L, &call, at, given, match.tensor[given]);
   if (given) lua_settop(L, given);
   return 1;
 }
 
-// Either side may be a number.
-static int operate(lua_State *L) {
-  MapCall call = {call_variant(L), {read_input(L, 1)}, UNIT_SCALE};
-  if (call.op != MAP_neg) call.input[1] = read_input(L, 2);
-  Tensor *result = push_result(L, 0);
-  RUN(L, tensor_map(result, &call));
+static int map(lua_State *L) { return map_as(L, call_variant(L), UNIT_SCALE); }
+
+// Either bound may be nil.
+static int clamp(lua_State *L) {
+  int top = lua_gettop(L);
+  if (top == 2 || (top > 2 && lua_isnil(L, top) && !lua_isnil(L, top - 1) &&
+                   (top == 3 || (top == 4 && test_tensor(L, 2) && !is_single(test_tensor(L, 2))))))
+    return map_as(L, MAP_cmax, UNIT_SCALE);
+  if (top < 3 || !lua_isnil(L, top - 1) || lua_isnil(L, top)) return map(L);
+  lua_remove(L, top - 1);
+  return map_as(L, MAP_cmin, UNIT_SCALE);
+}
+
+int push_operation(lua_State *L, MapOp op) {
+  MapCall call = {op, {read_input(L, 1)}, UNIT_SCALE};
+  if (op != MAP_neg) call.input[1] = read_input(L, 2);
+  run_map(L, &call, (int[MAP_INPUTS]){1, op != MAP_neg ? 2 : 0}, 0, NULL);
   return 1;
 }
+
+static int operate(lua_State *L) { return push_operation(L, call_variant(L)); }
 
 enum { GIVEN_VALUE, ZERO };
 
 static int fill(lua_State *L) {
   Tensor *tensor = check_tensor(L, 1);
   bool zero = call_variant(L) == ZERO;
-  Scalar value = zero ? scalar_from_integer(0) : check_scalar(L, 2, "the value");
+  const Tensor *single = zero || lua_type(L, 2) == LUA_TNUMBER ? NULL : test_tensor(L, 2);
+  if (!is_single(single)) single = NULL;
+  Scalar value = zero || single ? scalar_from_integer(0) : check_scalar(L, 2, "the value");
   check_no_more(L, zero ? 1 : 2);
-  RUN(L, tensor_fill(tensor, value));
+  Tensor repeated;
+  if (single) {
+    repeated = *single;
+    tensor_set_contiguous(&repeated, &(Shape){1, {1}});
+  }
+  int entry = TAPE_BEFORE(L, tensor, "copy", 1, {single ? 2 : 0});
+  RUN(L, single ? tensor_copy(tensor, &repeated) : tensor_fill(tensor, value));
+  if (entry) tape_after(L, entry, 1, 0);
   lua_settop(L, 1);
   return 1;
 }
@@ -109,6 +199,7 @@ void open_map(lua_State *L) {
                                       {"bitand", map, MAP_cbitand},
                                       {"bitor", map, MAP_cbitor},
                                       {"bitxor", map, MAP_cbitxor},
+                                      {"clamp", clamp, MAP_clamp},
                                       {NULL}};
   static const Function operators[] = {{"__add", operate, MAP_add},
                                        {"__sub", operate, MAP_csub},

@@ -4,29 +4,84 @@
 #include <string.h>
 
 #include "binding/arguments.h"
+#include "binding/map.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/subscript.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
-#include "core/ops/map.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/view.h"
 
-static int push_product(lua_State *L, int result_index, const Product *product) {
-  Tensor *result = push_result(L, result_index);
+// Places on the stack; 0 for none.
+typedef struct {
+  int result, a, b, addend;
+} Places;
+
+// Under autocast, converts the operands where they are on the stack. A caller's result sets the
+// dtype.
+static void cast_operands(lua_State *L, const Tensor *any, Places places) {
+  if (!autograd_of(any)->casts) return;
+  Dtype dtype = places.result ? check_tensor(L, places.result)->dtype : autograd_of(any)->autocast;
+  const int operands[] = {places.a, places.b, places.addend};
+  for (int i = 0; i < 3 && dtype_is_float(dtype) && dtype != DTYPE_FLOAT64; i++) {
+    Dtype own = operands[i] ? check_tensor(L, operands[i])->dtype : dtype;
+    if (own == dtype || !dtype_is_float(own) || own == DTYPE_FLOAT64) continue;
+    lua_pushvalue(L, operands[i]);
+    lua_pushstring(L, dtype_name(dtype));
+    call_method(L, "to", 2);
+    lua_replace(L, operands[i]);
+  }
+}
+
+static bool lies_transposed(const Tensor *tensor) {
+  int last = tensor->shape.rank - 1;
+  return last > 0 && tensor->stride[last - 1] < tensor->stride[last];
+}
+
+static int record_product(lua_State *L, const char *rule, Places places, const Product *product) {
+  const Tensor *a = check_tensor(L, places.a), *b = check_tensor(L, places.b);
+  return tape_before(L,
+                     &(TapeCall){rule,
+                                 places.result,
+                                 {places.a, places.b, product->beta != 0 ? places.addend : 0},
+                                 {product->alpha, product->beta, product->precision, a->shape.rank,
+                                  b->shape.rank, lies_transposed(a) + 2 * lies_transposed(b)}});
+}
+
+static int push_product(lua_State *L, const char *rule, Places places, const Product *product) {
+  int entry = autograd_of(product->a)->recording ? record_product(L, rule, places, product) : 0;
+  Tensor *result = push_result(L, places.result);
   RUN(L, tensor_matmul(result, product));
+  if (entry) tape_after(L, entry, -1, 0);
   return 1;
 }
 
+static bool inner_sizes_agree(const Shape *a, const Shape *b) {
+  return a->rank > 0 && b->rank > 0 &&
+         a->size[a->rank - 1] == b->size[b->rank > 1 ? b->rank - 2 : 0];
+}
+
+// A tensor of one element scales, like a number, where the two are no product.
 static int times(lua_State *L) {
   const Tensor *a = test_tensor(L, 1), *b = test_tensor(L, 2);
-  if (a && b && a->shape.rank == 1 && b->shape.rank == 1) return forward_to(L, "dot");
-  if (a && b) return push_product(L, 0, &(Product){a, b, .alpha = 1});
-  MapCall scaling = {MAP_mul,
-                     {{a ? a : b}, {.number = check_scalar(L, a ? 2 : 1, "the other factor")}}};
-  Tensor *result = push_result(L, 0);
-  RUN(L, tensor_map(result, &scaling));
-  return 1;
+  if (!a || !b) {
+    check_scalar(L, a ? 2 : 1, "the other factor");
+    if (!a) lua_insert(L, 1);
+    return push_operation(L, MAP_mul);
+  }
+  bool both_single = tensor_count(a) == 1 && tensor_count(b) == 1;
+  if ((tensor_count(a) == 1 || tensor_count(b) == 1) && !a->torch7_rules &&
+      (!inner_sizes_agree(&a->shape, &b->shape) || (both_single && a->dtype != b->dtype)))
+    return push_operation(L, MAP_mul);
+  if (a->shape.rank == 1 && b->shape.rank == 1) return forward_to(L, "dot");
+  Places places = {0, 1, 2};
+  if (autograd_of(a)->casts) {
+    cast_operands(L, a, places);
+    a = check_tensor(L, 1);
+    b = check_tensor(L, 2);
+  }
+  return push_product(L, "matmul", places, &(Product){a, b, .alpha = 1});
 }
 
 static Precision check_precision(lua_State *L, int index) {
@@ -63,7 +118,14 @@ static int check_product(lua_State *L, Product *product) {
 static int matmul(lua_State *L) {
   Product product;
   int out = check_product(L, &product);
-  return push_product(L, out, &product);
+  Places places = {out, 1, 2, out};
+  if (autograd_of(product.a)->casts) {
+    cast_operands(L, product.a, places);
+    product.a = check_tensor(L, 1);
+    product.b = check_tensor(L, 2);
+    if (product.a->dtype != DTYPE_FLOAT32) product.precision = PRECISION_FULL;
+  }
+  return push_product(L, "matmul", places, &product);
 }
 
 static int matmul_kernel(lua_State *L) {
@@ -78,11 +140,12 @@ static int matmul_kernel(lua_State *L) {
 typedef enum { MATRIX_MATRIX, MATRIX_VECTOR, OUTER, BATCHED, BATCH_SUM } Form;
 
 // Torch7 gives each form operands of fixed ranks. Fills `a` and `b` with views to multiply.
-static void check_factors(lua_State *L, int a_index, int b_index, Tensor *a, Tensor *b) {
+static void check_factors(lua_State *L, const Match *match, Places places, Tensor *a, Tensor *b) {
   static const int ranks[][2] = {{2, 2}, {2, 1}, {1, 1}, {3, 3}, {3, 3}};
   Form form = call_variant(L);
-  *a = *check_tensor(L, a_index);
-  *b = *check_tensor(L, b_index);
+  cast_operands(L, match->tensor[places.a], places);
+  *a = *check_tensor(L, places.a);
+  *b = *check_tensor(L, places.b);
   if (a->shape.rank != ranks[form][0] || b->shape.rank != ranks[form][1])
     raise_error(L, "needs factors of %d and %d dimensions, not %s and %s. gpu.matmul takes any",
                 ranks[form][0], ranks[form][1], shape_text(&a->shape).text,
@@ -108,11 +171,16 @@ static void join_batch(lua_State *L, Tensor *a, Tensor *b) {
   *b = *joined_b;
 }
 
+static const char *rule_of_form(lua_State *L) {
+  return call_variant(L) == OUTER ? "ger" : "matmul";
+}
+
 static int multiply(lua_State *L) {
   Match match = check_arguments(L, "tTT", "([result,] a, b)");
   Tensor a, b;
-  check_factors(L, match.at[1], match.at[2], &a, &b);
-  return push_product(L, match.at[0], &(Product){&a, &b, .alpha = 1});
+  Places places = {match.at[0], match.at[1], match.at[2]};
+  check_factors(L, &match, places, &a, &b);
+  return push_product(L, rule_of_form(L), places, &(Product){&a, &b, .alpha = 1});
 }
 
 static int add_product(lua_State *L) {
@@ -127,12 +195,14 @@ static int add_product(lua_State *L) {
     match.at[BETA] = 0;
   }
   Tensor a, b;
-  check_factors(L, match.at[A], match.at[B], &a, &b);
+  Places places = {match.at[RESULT], match.at[A], match.at[B],
+                   match.at[ADDEND] ? match.at[ADDEND] : 1};
+  check_factors(L, &match, places, &a, &b);
   if (call_variant(L) == BATCH_SUM) join_batch(L, &a, &b);
-  Product product = {&a, &b, check_tensor(L, match.at[ADDEND] ? match.at[ADDEND] : 1),
+  Product product = {&a, &b, check_tensor(L, places.addend),
                      .alpha = match.at[ALPHA] ? lua_tonumber(L, match.at[ALPHA]) : 1,
                      .beta = match.at[BETA] ? lua_tonumber(L, match.at[BETA]) : 1};
-  return push_product(L, match.at[RESULT], &product);
+  return push_product(L, rule_of_form(L), places, &product);
 }
 
 void open_matmul(lua_State *L) {

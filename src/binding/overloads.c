@@ -10,6 +10,7 @@ static char letter_of(lua_State *L, int index, Tensor **tensor) {
   switch (lua_type(L, index)) {
   case LUA_TNUMBER: return 'N';
   case LUA_TBOOLEAN: return 'B';
+  case LUA_TTABLE: return 'L';
   default: return (*tensor = test_tensor(L, index)) ? 'T' : '?';
   }
 }
@@ -20,7 +21,8 @@ static bool match_rest(const char *signature, const char *given, int index, int 
   int letter = optional ? *signature - 'a' + 'A' : *signature;
   *at = 0;
   if (last_resort && match_rest(signature + 1, given, index, at + 1)) return true;
-  bool fits = *given == letter || (letter == 'V' && (*given == 'T' || *given == 'N'));
+  bool fits = *given == letter || (letter == 'V' && (*given == 'T' || *given == 'N')) ||
+              (letter == 'D' && (*given == 'N' || *given == 'L'));
   if (fits && match_rest(signature + 1, given + 1, index + 1, at + 1)) {
     *at = index;
     return true;

@@ -2,6 +2,7 @@
 //
 // A signature has a letter for each parameter, `self` included, and a small letter is optional:
 //   T  a tensor     N  a number     V  either     B  a boolean
+//   L  a list       D  a dimension, or a list of them
 // Optional tensors, which are results, are matched only if need be; other optionals if they can be.
 #pragma once
 

@@ -8,6 +8,7 @@
 #include "binding/overloads.h"
 #include "binding/placement.h"
 #include "binding/second_result.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/ops/generate.h"
 #include "core/tensor/copy.h"
@@ -34,9 +35,12 @@ static int push_sorted(lua_State *L, const Match *match, const SortCall *call) {
     values_at = indices_at;
     indices_at = 0;
   }
+  int entry = TAPE_BEFORE(L, source, "sort", values_at, {match->at[SOURCE]}, {call->dimension + 1},
+                          indices_at);
   Tensor *values = push_result(L, values_at), *indices = push_result(L, indices_at);
   RUN(L,
       (call_variant(L) == BY_FREQUENCY ? tensor_mode : tensor_sort)(values, indices, source, call));
+  if (entry) tape_after(L, entry, -2, -1);
   return return_values_and_indices(L);
 }
 

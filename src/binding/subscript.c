@@ -5,6 +5,7 @@
 
 #include "binding/arguments.h"
 #include "binding/module.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/ops/map.h"
 #include "core/tensor/copy.h"
@@ -43,11 +44,18 @@ int push_element(lua_State *L, const Tensor *single) {
   return 1;
 }
 
+int push_number(lua_State *L, const Tensor *single) {
+  if (!stays_on_device(single)) return push_element(L, single);
+  push_view(L, 0, single);
+  call_method(L, "clone", 1);
+  return 1;
+}
+
 int push_selected(lua_State *L, Tensor *view, int dimension, int position_index) {
   bool is_element = view->shape.rank == 1;
   check_status(
       L, view_select(view, dimension, check_position(L, position_index, view, dimension, false)));
-  return is_element ? push_element(L, view) : push_view(L, 0, view);
+  return is_element ? push_number(L, view) : push_view(L, 0, view);
 }
 
 // The entry on top of the stack is {}, {position}, {first, last} or {first, last, step}.
@@ -143,7 +151,7 @@ static int get(lua_State *L) {
   if (key)
     return check_is_mask(L, key, &view) ? forward_to(L, "maskedSelect")
                                         : forward_along_first(L, &view, "index");
-  return apply_subscript(L, &view) ? push_element(L, &view) : push_view(L, 0, &view);
+  return apply_subscript(L, &view) ? push_number(L, &view) : push_view(L, 0, &view);
 }
 
 static int assign(lua_State *L) {
@@ -153,10 +161,16 @@ static int assign(lua_State *L) {
     raise_expected(L, 3, "the value", "a number or a tensor");
   if (key)
     return check_is_mask(L, key, &view)
-               ? forward_to(L, source ? "maskedCopy" : "maskedFill")
+               ? forward_to(L, source && tensor_count(source) != 1 ? "maskedCopy" : "maskedFill")
                : forward_along_first(L, &view, source ? "indexCopy" : "indexFill");
   apply_subscript(L, &view);
+  int entry = 0, target = lua_gettop(L) + 1;
+  if (autograd_of(&view)->recording) {
+    push_view(L, 0, &view);
+    entry = tape_before(L, &(TapeCall){"copy", target, {3}});
+  }
   RUN(L, source ? tensor_copy(&view, source) : tensor_fill(&view, check_scalar(L, 3, "the value")));
+  if (entry) tape_after(L, entry, target, 0);
   return 0;
 }
 

@@ -12,6 +12,8 @@ void narrow_between(lua_State *L, Tensor *view, int dimension, int first_index, 
 
 // These return 1. Selecting from a vector gives a number.
 int push_selected(lua_State *L, Tensor *view, int dimension, int position_index);
+// A number; or where that stays on the device (binding/tape.h), a copy of the tensor.
+int push_number(lua_State *L, const Tensor *single);
 int push_element(lua_State *L, const Tensor *single);
 // Calls a method of the first argument with this call's arguments. Returns 1.
 int forward_to(lua_State *L, const char *method);

@@ -9,12 +9,16 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/subscript.h"
+#include "binding/tape.h"
 #include "core/tensor/copy.h"
 
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 
 static Tensor *refuse_if_freed(lua_State *L, int index, Tensor *tensor) {
-  if (!is_freed(tensor) && tensor_place(tensor)->session) return tensor;
+  if (!is_freed(tensor) && tensor_place(tensor)->session) {
+    if (autograd_of(tensor)->recording) check_differentiable(L, tensor);
+    return tensor;
+  }
   session_of(L); // which has its own error for a state that is closing
   raise_error(L, "the memory of this %s %s has been freed", tensor_text(tensor).text,
               type_noun(L, index));
@@ -55,6 +59,7 @@ static Tensor *push_new(lua_State *L) {
   collect_if_due(L);
   Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof(TensorObject));
   if (session->changes != before) recheck_arguments(L, before);
+  if (session->autograd.holds_new) tape_hold_new(L, tensor);
   return tensor;
 }
 
@@ -118,7 +123,11 @@ int collect_memory_object(lua_State *L) {
 
 int free_memory_object(lua_State *L) {
   Tensor *tensor = check_object(L, 1, call_variant(L));
-  if (tensor->storage) storage_free(tensor->storage);
+  if (!tensor->storage) return 0;
+  const Session *session = tensor_place(tensor)->session;
+  if (session && session->autograd.recording)
+    RUN(L, tape_move_saved(session->autograd.recording, tensor->storage));
+  storage_free(tensor->storage);
   return 0;
 }
 
@@ -260,8 +269,19 @@ static int item(lua_State *L) { return push_element(L, check_first_of(L, 1)); }
 
 static int copy(lua_State *L) {
   Tensor *to = check_first_of(L, 2), *from = check_tensor(L, 2);
+  int entry = TAPE_BEFORE(L, to, "copy", 1, {2});
   RUN(L, tensor_copy(to, from));
+  if (entry) tape_after(L, entry, 1, 0);
   lua_settop(L, 1);
+  return 1;
+}
+
+// Of the first argument; or that itself, if it `stays`.
+static int push_copy(lua_State *L, const Tensor *tensor, bool stays, Place *place, Dtype to_dtype) {
+  int entry = stays ? 0 : TAPE_BEFORE(L, tensor, "copy", 0, {1});
+  Tensor *result = push_result(L, stays ? 1 : 0);
+  if (!stays) RUN(L, tensor_convert(result, tensor, place, to_dtype));
+  if (entry) tape_after(L, entry, -1, 0);
   return 1;
 }
 
@@ -270,9 +290,7 @@ enum { ALWAYS, IF_STRIDED };
 static int clone(lua_State *L) {
   Tensor *tensor = check_first_of(L, 1);
   bool stays = call_variant(L) == IF_STRIDED && tensor_is_contiguous(tensor);
-  Tensor *result = push_result(L, stays ? 1 : 0);
-  if (!stays) RUN(L, tensor_clone(result, tensor));
-  return 1;
+  return push_copy(L, tensor, stays, tensor_place(tensor), tensor->dtype);
 }
 
 // As in Torch7, a tensor that is already as asked is returned itself.
@@ -280,9 +298,7 @@ static int push_converted(lua_State *L, Device *device, Dtype to_dtype) {
   Tensor *tensor = check_tensor(L, 1);
   Place *place = device ? place_on(L, device) : tensor_place(tensor);
   bool stays = place == tensor_place(tensor) && to_dtype == tensor->dtype;
-  Tensor *result = push_result(L, stays ? 1 : 0);
-  if (!stays) RUN(L, tensor_convert(result, tensor, place, to_dtype));
-  return 1;
+  return push_copy(L, tensor, stays, place, to_dtype);
 }
 
 // So that a misspelt dtype is not reported as an unknown device.

@@ -5,6 +5,7 @@
 #include "binding/module.h"
 #include "binding/second_result.h"
 #include "binding/subscript.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/tensor/copy.h"
 
@@ -115,6 +116,8 @@ static int view(lua_State *L) {
 
 static int expand(lua_State *L) {
   Reshaping call = check_reshaping(L);
+  for (int d = call.shape.rank - 1, own = call.view.shape.rank - 1; d >= 0 && own >= 0; d--, own--)
+    if (call.shape.size[d] == -1) call.shape.size[d] = call.view.shape.size[own];
   check_status(L, shape_check(&call.shape));
   if (!view_expand(&call.view, &call.shape))
     raise_error(L, "cannot expand %s to %s: only sizes of 1 can change",
@@ -125,8 +128,10 @@ static int expand(lua_State *L) {
 static int reshape(lua_State *L) {
   Reshaping call = check_reshaping(L);
   check_status(L, shape_infer(&call.shape, tensor_count(&call.view)));
+  int entry = TAPE_BEFORE(L, &call.view, "copy", call.result, {call.result + 1});
   Tensor *result = push_result(L, call.result);
   RUN(L, tensor_reshape(result, &call.view, &call.shape));
+  if (entry) tape_after(L, entry, -1, 0);
   return 1;
 }
 
@@ -143,7 +148,7 @@ static int squeeze(lua_State *L) {
   for (int d = squeezed.shape.rank - 1; d >= 0; d--)
     if (squeezed.shape.size[d] == 1 && (only < 0 || only == d)) view_select(&squeezed, d, 0);
   push_view(L, result, &squeezed);
-  return to_number ? push_element(L, &squeezed) : 1;
+  return to_number ? push_number(L, &squeezed) : 1;
 }
 
 static int resize(lua_State *L) {
@@ -200,6 +205,7 @@ static int storage(lua_State *L) {
   Tensor *tensor = check_tensor(L, 1);
   check_no_more(L, 1);
   Tensor whole = view_of_storage(tensor->storage, tensor->dtype);
+  whole.detached = tensor->detached;
   return push_view(L, 0, &whole);
 }
 

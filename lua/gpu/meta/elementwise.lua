@@ -3,7 +3,7 @@
 --- `x:f(...)` works in place and `gpu.f(x, ...)` allocates. With one more tensor in front, either
 --- writes to that. With numbers alone, `gpu.f(...)` gives a number.
 ---@alias gpu.Unary fun(x: gpu.Tensor|number, source?: gpu.Tensor): gpu.Tensor
----@alias gpu.Elementwise fun(...: gpu.Tensor|number): gpu.Tensor
+---@alias gpu.Elementwise fun(...: gpu.Tensor|number?): gpu.Tensor
 
 ---@class gpu.Shared
 ---@field zero gpu.Unary
@@ -64,7 +64,7 @@
 ---@field cmax gpu.Elementwise
 ---@field cmin gpu.Elementwise
 ---@field atan2 gpu.Elementwise
----@field clamp gpu.Elementwise x, low, high
+---@field clamp gpu.Elementwise x, low, high; either bound may be nil
 ---@field lerp gpu.Elementwise x + w·(y − x)
 ---@field lt gpu.Elementwise a new uint8 mask
 ---@field le gpu.Elementwise a new uint8 mask
@@ -72,6 +72,9 @@
 ---@field ge gpu.Elementwise a new uint8 mask
 ---@field eq gpu.Elementwise a new uint8 mask
 ---@field ne gpu.Elementwise a new uint8 mask
+---@field isnan gpu.Unary a new uint8 mask
+---@field isinf gpu.Unary a new uint8 mask
+---@field isfinite gpu.Unary a new uint8 mask
 ---@field maskedFill gpu.Elementwise x, mask, number
 ---@field where gpu.Elementwise mask, v, w
 ---@field sigmoidGradient gpu.Elementwise g·y·(1 − y)

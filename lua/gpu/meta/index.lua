@@ -32,6 +32,12 @@
 ---@field split gpu.Cutting x, size [, dimension]
 ---@field chunk gpu.Cutting x, count [, dimension]
 ---@field repeatTensor gpu.Deriving x, counts...
+---@field flatten fun(x: gpu.Tensor, from?: integer, to?: integer): gpu.Tensor a view where possible
+---@field flip fun(x: gpu.Tensor, dimensions: integer|integer[]): gpu.Tensor
+---@field pad fun(x: gpu.Tensor, margins: table<integer, integer[]>, value?: number|gpu.Tensor|"reflect"|"replicate"): gpu.Tensor
+---@field unique fun(x: gpu.Tensor): gpu.Tensor, gpu.Tensor the sorted values, and their counts
+---@field zerosLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
+---@field onesLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
 ---@field diag gpu.Deriving x [, k]: a matrix from a vector, or a diagonal of a matrix
 ---@field tril gpu.Deriving matrices [, k]
 ---@field triu gpu.Deriving matrices [, k]

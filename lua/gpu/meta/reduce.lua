@@ -1,9 +1,9 @@
 ---@meta
 
 --- Gives a number for a whole tensor, and a tensor along a dimension.
----@alias gpu.Reduction fun(x: gpu.Tensor, ...: gpu.Tensor|number|boolean): any
+---@alias gpu.Reduction fun(x: gpu.Tensor, ...: gpu.Tensor|number|integer[]|boolean): any
 --- Along a dimension, the indices are a second result.
----@alias gpu.Extreme fun(x: gpu.Tensor, ...: gpu.Tensor|integer): any, gpu.Tensor
+---@alias gpu.Extreme fun(x: gpu.Tensor, ...: gpu.Tensor|integer|integer[]): any, gpu.Tensor
 ---@alias gpu.AlongLines fun(x: gpu.Tensor, ...: gpu.Tensor|number): gpu.Tensor
 
 ---@class gpu.Shared
@@ -17,6 +17,9 @@
 ---@field any gpu.Reduction whether some element is not 0
 ---@field min gpu.Extreme [values,] [indices,] x [, dimension]
 ---@field max gpu.Extreme [values,] [indices,] x [, dimension]
+---@field argmin gpu.Reduction [result,] x [, dimension]: int64 indices, or one flat position
+---@field argmax gpu.Reduction [result,] x [, dimension]: int64 indices, or one flat position
+---@field logSumExp gpu.Reduction [result,] x [, dimension]
 ---@field dot fun(a: gpu.Tensor, b: gpu.Tensor): number
 ---@field dist fun(a: gpu.Tensor, b: gpu.Tensor, power?: number): number
 ---@field equal fun(a: gpu.Tensor, b: gpu.Tensor): boolean the same sizes and elements

@@ -35,6 +35,8 @@
 
 ---@class gpu: gpu.Shared
 ---@field _VERSION string
+---@field full fun(value: number|gpu.Tensor, ...: any): gpu.Tensor value, sizes, then options
+---@field einsum fun(equation: string, ...: gpu.Tensor): any
 ---@field empty gpu.Constructor undefined contents
 ---@field tensor fun(values: table, options?: gpu.Options): gpu.Tensor
 ---@field copyEach fun(targets: gpu.Tensor[], sources: gpu.Tensor[]): gpu.Tensor[] in order

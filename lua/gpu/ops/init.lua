@@ -5,7 +5,11 @@ local native = require "gpu.native"
 local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
   ["gpu.ops.matrices"] = { "diag" },
+  ["gpu.ops.arranging"] = { "flatten", "flip", "pad", "full", "zerosLike", "onesLike" },
+  ["gpu.ops.values"] = { "isnan", "isinf", "isfinite", "logSumExp", "unique" },
+  ["gpu.ops.einsum"] = { "einsum" },
 }
+local not_methods = { full = true, einsum = true }
 
 --- Raises a failure as one of the user's call, whichever step inside it failed.
 ---@param title string
@@ -29,6 +33,8 @@ end
 for home, names in pairs(homes) do
   for _, name in ipairs(names) do
     native.functions[name] = entry("gpu." .. name, home, name)
-    native.types.Tensor[name] = entry("tensor:" .. name, home, name)
+    if not not_methods[name] then
+      native.types.Tensor[name] = entry("tensor:" .. name, home, name)
+    end
   end
 end

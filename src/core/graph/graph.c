@@ -147,6 +147,7 @@ Status graph_replay(Graph *graph) {
   for (int i = 0; i < graph->named_count; i++)
     if (graph->accesses[i].memory->abandoned)
       return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
+  TRY(check_unguarded(place->session, graph->accesses, graph->access_count));
 
   Generator *generator = session_generator(place->session, place->device);
   if (graph->generator) TRY(memory_write(graph->generator, 0, generator, sizeof *generator));

@@ -39,28 +39,74 @@ static Status check_numbers(const MapCall *call, Dtype dtype) {
   return STATUS_OK;
 }
 
-// Checks the inputs against each other, and finds the tensor that leads and the dtype to work in.
-static Status check_inputs(const MapCall *call, const Tensor **first, Dtype *dtype) {
-  const Tensor *typed = NULL;
+// A tensor of one element counts as a number does, and a wider dtype before a narrower one.
+static bool outranks(const Tensor *tensor, const Tensor *other) {
+  if ((tensor_count(tensor) == 1) != (tensor_count(other) == 1)) return tensor_count(other) == 1;
+  return dtype_size(tensor->dtype) > dtype_size(other->dtype);
+}
+
+// The dtype to work in, and that of the result. They differ only among operands of several dtypes.
+typedef struct {
+  Dtype working, stored;
+} Dtypes;
+
+// Floating arithmetic also takes uint8 masks, one-element tensors of any dtype, and under autocast
+// any floats. `differing` are two operands whose dtypes differ.
+static Status mix_dtypes(const MapCall *call, const Tensor *result,
+                         const Tensor *const differing[2], Dtypes *dtypes) {
+  const MapInput *end = call->input + MAP_INPUTS;
+  const Tensor *lead = NULL;
+  for (const MapInput *input = call->input; input < end; input++)
+    if (input->tensor && !input->is_mask && dtype_is_float(input->tensor->dtype) &&
+        (!lead || outranks(input->tensor, lead)))
+      lead = input->tensor;
+  bool compares = map_definitions[call->op].domain == MAP_COMPARISON,
+       into_integers = !compares && result->storage && !dtype_is_float(result->dtype);
+  if (!lead || into_integers || differing[0]->torch7_rules)
+    return check_same_kind(differing[0], differing[1]);
+
+  *dtypes = (Dtypes){lead->dtype, lead->dtype};
+  bool promotes = tensor_place(lead)->session->autograd.promotes;
+  for (const MapInput *input = call->input; input < end; input++) {
+    const Tensor *tensor = input->tensor;
+    if (!tensor || input->is_mask || tensor->dtype == lead->dtype || tensor->dtype == DTYPE_UINT8)
+      continue;
+    bool is_float = dtype_is_float(tensor->dtype), is_number = tensor_count(tensor) == 1;
+    if (!is_number && !(promotes && is_float))
+      return check_same_kind(differing[0], tensor == differing[0] ? lead : tensor);
+    if (!(compares && is_number)) dtypes->working = compute_dtype(lead->dtype);
+    if (is_float && result->storage && result->dtype == tensor->dtype)
+      dtypes->stored = tensor->dtype;
+  }
+  return STATUS_OK;
+}
+
+// Checks the inputs against each other, and finds the tensor that leads and the dtypes.
+static Status check_inputs(const MapCall *call, const Tensor *result, const Tensor **first,
+                           Dtypes *dtypes) {
+  const Tensor *typed = NULL, *other = NULL;
   for (const MapInput *input = call->input; input < call->input + MAP_INPUTS; input++) {
     if (!input->tensor) continue;
     if (!*first) *first = input->tensor;
     if (!typed && !input->is_mask) typed = input->tensor;
-    TRY(check_same_place(*first, input->tensor));
-    if (!input->is_mask) TRY(check_same_kind(typed, input->tensor));
+    if (tensor_place(*first) != tensor_place(input->tensor))
+      return check_same_place(*first, input->tensor);
+    if (!input->is_mask && input->tensor->dtype != typed->dtype) other = input->tensor;
   }
   if (!*first) return INVALID("needs a tensor among its arguments");
-  *dtype = typed ? typed->dtype : DTYPE_FLOAT32;
+  dtypes->working = dtypes->stored = typed ? typed->dtype : DTYPE_FLOAT32;
+  if (other) TRY(mix_dtypes(call, result, (const Tensor *[]){typed, other}, dtypes));
+  Dtype dtype = dtypes->stored;
   for (const MapInput *input = call->input; input < call->input + MAP_INPUTS; input++)
-    if (input->is_mask) TRY(check_mask(input->tensor, *dtype));
+    if (input->is_mask) TRY(check_mask(input->tensor, dtype));
 
   MapDomain domain = map_definitions[call->op].domain;
-  if (domain == MAP_FLOATS && typed) TRY(check_floating(typed));
-  if (domain == MAP_INTEGERS && dtype_is_float(*dtype))
-    return INVALID("needs an integer dtype, not %s", dtype_name(*dtype));
-  Status numbers = check_numbers(call, *dtype);
+  if (domain == MAP_FLOATS && !dtype_is_float(dtype)) return check_floating(typed);
+  if (domain == MAP_INTEGERS && dtype_is_float(dtype))
+    return INVALID("needs an integer dtype, not %s", dtype_name(dtype));
+  Status numbers = check_numbers(call, dtype);
   if (numbers == STATUS_OK || domain != MAP_COMPARISON) return numbers;
-  *dtype = DTYPE_FLOAT64; // integers can be compared with any number
+  dtypes->working = DTYPE_FLOAT64; // integers can be compared with any number
   return STATUS_OK;
 }
 
@@ -98,8 +144,9 @@ static Status adapt(const Tensor **input, Dtype dtype, const Shape *shape, Adapt
 
 Status tensor_map(Tensor *result, const MapCall *call) {
   const Tensor *first = NULL;
-  MapPlan plan = {.op = call->op, .scale = call->scale};
-  TRY(check_inputs(call, &first, &plan.dtype));
+  Dtypes dtypes = {0};
+  TRY(check_inputs(call, result, &first, &dtypes));
+  MapPlan plan = {call->op, dtypes.working, .scale = call->scale};
   Shape shape;
   TRY(find_shape(&shape, result, call));
   bool compares = map_definitions[call->op].domain == MAP_COMPARISON;
@@ -120,8 +167,9 @@ Status tensor_map(Tensor *result, const MapCall *call) {
   }
 
   // As in Torch7, a comparison may also be written to a tensor of the operands' dtype.
-  Dtype wanted = compares && result->storage && result->dtype == first->dtype ? first->dtype
-                                                                              : plan.result_dtype;
+  Dtype wanted = !compares                                          ? dtypes.stored
+                 : result->storage && result->dtype == first->dtype ? first->dtype
+                                                                    : DTYPE_UINT8;
   TRY(result_open(&out, result, tensor_place(first), wanted, &shape));
   bool direct = wanted == plan.result_dtype;
   for (int i = 1; direct && i < MAX_OPERANDS; i++)
@@ -130,6 +178,8 @@ Status tensor_map(Tensor *result, const MapCall *call) {
   if (!direct) TRY(tensor_create(&out, tensor_place(first), plan.result_dtype, &shape));
 
   TRY(submit_map(&plan, operands));
+  if (!result->storage && out.dtype != wanted)
+    return tensor_convert(result, &out, tensor_place(first), wanted);
   return result_close(result, &out);
 }
 

@@ -15,12 +15,23 @@ typedef struct {
   unsigned process; // the fork generation that took the seed; 0 before there is one
 } RandomState;
 
+// What gpu.grad and gpu.autocast ask of the calls inside them. All is zero outside.
+typedef struct {
+  struct Tape *open, *recording; // the second is NULL while suspended, and in the backward pass
+  uint64_t guard;                // memory that has this as its own cannot be written to
+  bool holds_new;                // the tape releases new tensors once the running rule returns
+  bool promotes;                 // elementwise operands may have different floating dtypes
+  bool casts;                    // products are made in `autocast`
+  Dtype autocast;
+} Autograd;
+
 typedef struct Session {
   Device *selected;            // NULL before any selection
   Device *seat;                // the device that counts this session among its `states`
   Place *places[MAX_GPUS + 1]; // by device index; NULL until the device is first used
   RandomState random[MAX_GPUS + 1];
-  Recorder *recording;            // inside gpu.capture
+  Recorder *recording; // inside gpu.capture
+  Autograd autograd;
   struct Memory *external_in_use; // a host's memory that Lua has dropped, but queued work has not
   bool collection_due;            // some place has outgrown its allowance
   bool short_of_memory;           // collecting did not help: do without optional scratch

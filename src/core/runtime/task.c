@@ -23,6 +23,7 @@ Status task_submit(Place *place, const Task *task) {
     return INVALID("gpu.capture is recording %s, and could not replay work on %s",
                    recording->place->device->label, place->device->label);
 
+  TRY(check_unguarded(place->session, task->accesses, task->access_count));
   OWNED_MEMORY scratch = NULL;
   Preparation preparation;
   if (task->operation->prepare) TRY(prepare(place, task, &preparation, &scratch));
@@ -39,6 +40,15 @@ Status task_submit(Place *place, const Task *task) {
   Status status = place->backend->run(task->operation, &launch, task->plan);
   TRY(accesses_end(stream, task->accesses, task->access_count));
   return status == STATUS_OK && place->backend->is_host ? place_check_fault(place) : status;
+}
+
+Status refuse_guarded(uint64_t guard, const Access *accesses, int count) {
+  for (const Access *access = accesses; access < accesses + count; access++)
+    if (access->writes && access->memory && access->memory->guard == guard)
+      return INVALID("inside gpu.grad this would overwrite a tensor that the gradient depends on, "
+                     "in a way that it cannot follow. Write to another tensor; or if a kernel only "
+                     "reads this one, declare its parameter const");
+  return STATUS_OK;
 }
 
 Status check_not_recording(const Session *session, const char *what) {

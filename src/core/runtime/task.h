@@ -27,5 +27,12 @@ Status task_submit(Place *place, const Task *task);
   task_submit(place, &(Task){operation, &(plan), sizeof(plan), (Access[]){__VA_ARGS__}, \
                              sizeof((Access[]){__VA_ARGS__}) / sizeof(Access)})
 
+Status refuse_guarded(uint64_t guard, const Access *accesses, int count);
+// Refuses, inside gpu.grad, a write to what the tape needs and has not been told of.
+static inline Status check_unguarded(const Session *session, const Access *accesses, int count) {
+  uint64_t guard = session->autograd.guard;
+  return guard ? refuse_guarded(guard, accesses, count) : STATUS_OK;
+}
+
 // Refuses, inside gpu.capture, what needs finished work. `what` is "reading a value", say.
 Status check_not_recording(const Session *session, const char *what);

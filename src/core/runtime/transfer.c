@@ -108,6 +108,7 @@ static Status transfer_between_gpus(Memory *to, size_t to_offset, Memory *from, 
 
 Status memory_transfer(Memory *to, size_t to_offset, Memory *from, size_t from_offset,
                        size_t bytes) {
+  TRY(check_unguarded(to->place->session, &(Access){to, true}, 1));
   if (to->place != from->place && !on_host(to) && !on_host(from))
     return transfer_between_gpus(to, to_offset, from, from_offset, bytes);
   if (to->place == from->place || !(is_pageable(to) || is_pageable(from)))
@@ -134,6 +135,7 @@ static Status record_write(Memory *to, size_t offset, const void *source, size_t
 }
 
 Status memory_write(Memory *to, size_t offset, const void *source, size_t bytes) {
+  TRY(check_unguarded(to->place->session, &(Access){to, true}, 1));
   if (to->place->session->recording) return record_write(to, offset, source, bytes);
   if (!on_host(to) && bytes > INLINE_UPLOAD) return upload(to, offset, source, bytes);
   TransferPlan plan = {inside(to, offset), {device_cpu(), (void *)source}, bytes};

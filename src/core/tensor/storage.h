@@ -9,6 +9,8 @@ typedef struct {
   Memory *memory; // NULL when empty or freed
   Device *pinned_by;
   uint64_t id;
+  uint64_t tape; // the serial number of the last tape that knew of it (core/autograd/tape.h)...
+  int node;      // ...and where
   int references;
   bool freed;
   bool has_moved; // to grow

@@ -17,6 +17,7 @@ typedef struct {
   int64_t stride[MAX_RANK];
   uint64_t rearranged_at; // the session's `changes` when it was last set or resized
   bool is_view;           // Lua made it from another tensor: see core/tensor/result.h
+  bool detached;          // gpu.grad takes it for a constant
   bool torch7_rules;      // it belongs to the Torch7 bridge, whose rules for shapes differ
 } Tensor;
 

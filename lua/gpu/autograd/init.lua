@@ -1,0 +1,213 @@
+-- gpu.grad and gpu.customGradient.
+local gpu = require "gpu"
+local hooks = require "gpu.autograd.hooks"
+local tape = require "gpu.autograd.tape"
+local tree = require "gpu.tree"
+
+local internal, is_tensor = require("gpu.native").internal, gpu.isTensor
+local shape = require("gpu.ops.common").shape
+local unpack = table.unpack or unpack
+
+local autograd = {}
+
+local MOST_DEPTH = 100
+
+local function pack(...) return { n = select("#", ...), ... } end
+
+---@param value any
+---@return string
+local function describe(value)
+  if is_tensor(value) then return ("a %s %s tensor"):format(shape(value), value:dtype()) end
+  return value == nil and "nil" or "a " .. type(value)
+end
+
+---@param title string
+---@param value any
+---@param what string
+local function check_callable(title, value, what)
+  local metatable = type(value) == "table" and getmetatable(value)
+  if type(value) == "function" or type(metatable) == "table" and metatable.__call then return end
+  error(("%s: %s must be a function, not %s"):format(title, what, describe(value)), 3)
+end
+
+local function fail(format, ...) error("gpu.grad: " .. format:format(...), 0) end
+
+--- Tables with the keys that lead to trainable tensors, and a region in the place of each.
+---@param branch table
+---@param seen table<table|gpu.Tensor, table|integer|false>
+---@param found table[] receives the tables that are made
+---@param depth integer
+---@return table|false
+local function add_parameters(branch, seen, found, depth)
+  if depth > MOST_DEPTH then fail("the parameters' tables nest more than %d deep", MOST_DEPTH) end
+  local regions = {}
+  seen[branch] = false -- a link back to a table on the path is passed over
+  for key, value in next, branch do
+    local kind = type(value)
+    if kind == "table" and seen[value] == nil then
+      seen[value] = add_parameters(value, seen, found, depth + 1)
+    elseif kind == "userdata" and seen[value] == nil then
+      seen[value] = is_tensor(value) and tree.trainable(value) and internal.addParameter(value)
+    end
+    regions[key] = (kind == "table" or kind == "userdata") and seen[value] or nil
+  end
+  if next(regions) == nil then return false end
+  found[#found + 1] = regions
+  return regions
+end
+
+---@param tables table[] whose regions are replaced
+local function deliver(tables)
+  local gradients = {}
+  for _, regions in ipairs(tables) do
+    for key, region in next, regions do
+      if type(region) == "number" then
+        gradients[region] = gradients[region] or internal.deliverGradient(region)
+        regions[key] = gradients[region]
+      end
+    end
+  end
+end
+
+local function check_loss(loss, ...)
+  if type(loss) == "number" then
+    fail(
+      "the function returned a Lua number, which has no gradient. Either it does not depend on "
+        .. "the first argument, or item, totable or detach has cut it off"
+    )
+  end
+  if not is_tensor(loss) or loss:nElement() ~= 1 or not tree.floating(loss) then
+    fail(
+      "the function's first result must be a floating tensor of one element, such as y:sum(), not %s",
+      describe(loss)
+    )
+  end
+  return internal.addOperand(loss), pack(loss, ...)
+end
+
+local function run_forward(fn, ...) return check_loss(fn(...)) end
+
+local function run_backward(region, loss)
+  internal.addGradient(region, gpu.ones(1, { dtype = loss:dtype(), device = loss:device() }))
+  tape.unwind()
+end
+
+local function differentiate(fn, parameters, ...)
+  local tables = {}
+  local root = add_parameters({ parameters }, {}, tables, 0)
+  if not root then
+    fail(
+      "the first argument must be or hold a floating tensor that is not frozen, but it is %s",
+      describe(parameters)
+    )
+  end
+  local region, results = internal.record(run_forward, fn, parameters, ...)
+  if region then internal.runRules(run_backward, region, results[1]) end
+  deliver(tables)
+  return root[1], unpack(results, 1, results.n)
+end
+
+local function finish(succeeded, ...)
+  tape.clear()
+  if not succeeded then error((...), 0) end
+  return ...
+end
+
+---@param fn function
+---@return function
+function autograd.grad(fn)
+  check_callable("gpu.grad", fn, "the argument")
+  return function(...)
+    if select(2, internal.tapeState()) then
+      error(
+        "gpu.grad: cannot run inside another gpu.grad: a gradient of a gradient is not supported",
+        2
+      )
+    end
+    return finish(pcall(internal.withTape, hooks, differentiate, fn, ...))
+  end
+end
+
+local function fail_custom(format, ...) error("gpu.customGradient: " .. format:format(...), 0) end
+
+--- The user's function gets views of its own, which it may keep, and a `g` that it may write to.
+local function call_users_rule(backward, g, ...)
+  local values = pack(...)
+  for i = 1, values.n do
+    if is_tensor(values[i]) then values[i] = values[i].new(values[i]) end
+  end
+  return backward(g:clone(), unpack(values, 1, values.n))
+end
+
+---@param backward function
+local function checked(backward)
+  return function(g, needs, result, ...)
+    local gradients = pack(internal.runUsersRule(call_users_rule, backward, g, result, ...))
+    for i, needed in ipairs(needs) do
+      local gradient, argument = gradients[i], select(i, ...)
+      if
+        needed
+        and not (
+          is_tensor(gradient)
+          and tree.floating(gradient)
+          and gradient:isSameSizeAs(argument)
+        )
+      then
+        fail_custom(
+          "argument %d is %s, but backward gave %s for it. Give a gradient of its sizes, or pass it with :detach()",
+          i,
+          describe(argument),
+          describe(gradient)
+        )
+      end
+    end
+    return unpack(gradients, 1, #needs)
+  end
+end
+
+--- Calls `forward` on constants, so that only `backward` decides the gradient.
+local function call_forward(forward, ...)
+  local arguments, length = pack(...), tape.length()
+  for i = 1, arguments.n do
+    if tape.tracks(arguments[i]) then arguments[i] = arguments[i]:detach() end
+  end
+  local results = pack(forward(unpack(arguments, 1, arguments.n)))
+  if tape.length() > length or tape.tracks(results[1]) then
+    fail_custom(
+      "forward uses a tensor that depends on the parameters and is not one of its arguments. Pass it as one, outside any table"
+    )
+  end
+  return results
+end
+
+---@param forward function
+---@param backward function
+---@return function
+function autograd.customGradient(forward, backward)
+  check_callable("gpu.customGradient", forward, "forward")
+  check_callable("gpu.customGradient", backward, "backward")
+  backward = checked(backward)
+  return function(...)
+    if not select(2, internal.tapeState()) then return forward(...) end
+    local operands, newest = tape.operands(...), gpu.empty(0, { device = "cpu" }):storageId()
+    local results = call_forward(forward, ...)
+    if not operands then return unpack(results, 1, results.n) end
+    local result = results[1]
+    if not is_tensor(result) or not tree.floating(result) then
+      fail_custom("forward must return a floating tensor first, not %s", describe(result))
+    end
+    for i = 2, results.n do
+      if is_tensor(results[i]) and tree.floating(results[i]) then
+        fail_custom(
+          "only forward's first result has a gradient, but result %d is floating too. Join them into one tensor",
+          i
+        )
+      end
+    end
+    if result:storageId() < newest then result = result:clone() end
+    results[1] = tape.record(operands, backward, 1, result, result, ...)
+    return unpack(results, 1, results.n)
+  end
+end
+
+return autograd

@@ -1,0 +1,9 @@
+---@meta
+
+---@class gpu.Shared
+---@field detach fun(x: gpu.Tensor): gpu.Tensor the same memory, as a constant
+
+---@class gpu
+---@field grad fun(fn: function): function gives the gradient for the first argument, then fn's results
+---@field customGradient fun(forward: function, backward: function): function
+---@field autocast fun(dtype: "bfloat16"|"float16"|"float32", fn: function, ...: any): ...

@@ -1,0 +1,9 @@
+// Elementwise operators, for the parts of the binding that share one.
+#pragma once
+
+#include "binding/call.h"
+#include "core/ops/map.h"
+
+// Pushes a new tensor made from the first two arguments, of which either may be a number.
+// Returns 1.
+int push_operation(lua_State *L, MapOp op);

@@ -1,0 +1,79 @@
+#include "core/ops/reduce_over.h"
+
+#include "core/tensor/copy.h"
+#include "core/tensor/view.h"
+
+static bool has(Dimensions dimensions, int d) { return dimensions >> d & 1; }
+
+// Folds the dimensions into the one with the finest stride, as far as their strides allow. Returns
+// that one, and takes those that it has used out of the set.
+static int merge_finest(Tensor *view, Dimensions *dimensions) {
+  int64_t *size = view->shape.size, *stride = view->stride;
+  int finest = __builtin_ctz(*dimensions), rank = view->shape.rank;
+  for (int d = 0; d < rank; d++)
+    if (has(*dimensions, d) && size[d] != 1 && (size[finest] == 1 || stride[d] < stride[finest]))
+      finest = d;
+  *dimensions &= ~(1U << finest);
+  for (int d = 0; d < rank; d++) {
+    bool continues =
+        size[d] <= 1 || size[finest] == 0 || stride[d] == stride[finest] * size[finest];
+    if (!has(*dimensions, d) || !continues) continue;
+    size[finest] *= size[d];
+    size[d] = 1;
+    *dimensions &= ~(1U << d);
+    d = -1;
+  }
+  return finest;
+}
+
+// Whether reducing the results of reducing some of the dimensions loses next to nothing.
+static bool works_in_stages(const Reduction *reduction) {
+  switch (reduction->op) {
+  case REDUCE_SUM:
+  case REDUCE_MEAN: return dtype_size(reduction->input->dtype) != 2;
+  case REDUCE_MIN:
+  case REDUCE_MAX:
+  case REDUCE_ALL:
+  case REDUCE_ANY: return true;
+  default: return false;
+  }
+}
+
+// A copy of the input, laid out so that the dimensions merge.
+static Status bring_together(Tensor *owned, const Tensor *input, Dimensions dimensions) {
+  TRY(tensor_create(owned, tensor_place(input), input->dtype, &input->shape));
+  int64_t stride = 1;
+  for (int reduced = 1; reduced >= 0; reduced--)
+    for (int d = input->shape.rank - 1; d >= 0; d--) {
+      if (has(dimensions, d) != reduced) continue;
+      owned->stride[d] = stride;
+      stride *= input->shape.size[d];
+    }
+  return tensor_copy(owned, input);
+}
+
+Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions dimensions) {
+  Tensor merged = *reduction->input;
+  Dimensions left = dimensions;
+  int along = merge_finest(&merged, &left);
+  Reduction stage = *reduction;
+  stage.input = &merged;
+  if (!left) return tensor_reduce_along(result, NULL, &stage, along);
+
+  OWNED Tensor between = {0};
+  bool staged = works_in_stages(reduction);
+  TRY(staged ? tensor_reduce_along(&between, NULL, &stage, along)
+             : bring_together(&between, reduction->input, dimensions));
+  stage.input = &between;
+  return tensor_reduce_over(result, &stage, staged ? left : dimensions);
+}
+
+Status tensor_reduce_whole(Tensor *result, const Reduction *reduction) {
+  Tensor input = *reduction->input;
+  if (input.shape.rank == 0) tensor_set_contiguous(&input, &(Shape){1, {0}});
+  Reduction whole = *reduction;
+  whole.input = &input;
+  TRY(tensor_reduce_over(result, &whole, all_dimensions(&input)));
+  view_reshape(result, &(Shape){1, {1}});
+  return STATUS_OK;
+}
