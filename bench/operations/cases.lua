@@ -95,6 +95,11 @@ family({ operands = one "positive" }, {
 })
 family({ operands = one() }, {
   { "gpu.sigmoid(x)", "x.sigmoid()", "1 / (1 + xp.exp(-x))" },
+  { "gpu.gelu(x)", "aten.gelu(x)", false },
+  { "gpu.geluTanh(x)", "aten.gelu(x, approximate='tanh')", false },
+  { "gpu.silu(x)", "aten.silu(x)", "x / (1 + xp.exp(-x))" },
+  { "gpu.softplus(x)", "aten.softplus(x)", "xp.logaddexp(x, 0)" },
+  { "gpu.leakyRelu(x, 0.1)", "aten.leaky_relu(x, 0.1)", "xp.where(x > 0, x, 0.1 * x)" },
   { "gpu.erf(x)", "x.erf()", false },
   { "gpu.frac(x)", "x.frac()", "x - xp.trunc(x)" },
   { "x / 3", "x / 3" },
@@ -144,6 +149,15 @@ family({ operands = two(nil, "unit") }, {
   { "gpu.add(x, 0.5, y)", "x.add(y, alpha=0.5)", "x + 0.5 * y" },
   { "gpu.lerp(x, y, 0.3)", "x.lerp(y, 0.3)", "x + 0.3 * (y - x)" },
   { "gpu.sigmoidGradient(x, y)", "aten.sigmoid_backward(x, y)", "x * y * (1 - y)" },
+  { "gpu.geluGradient(x, y)", "aten.gelu_backward(x, y)", false },
+  { "gpu.geluTanhGradient(x, y)", "aten.gelu_backward(x, y, approximate='tanh')", false },
+  { "gpu.siluGradient(x, y)", "aten.silu_backward(x, y)", false },
+  { "gpu.softplusGradient(x, y)", "aten.softplus_backward(x, y, 1, 20)", "x / (1 + xp.exp(-y))" },
+  {
+    "gpu.leakyReluGradient(x, y, 0.1)",
+    "aten.leaky_relu_backward(x, y, 0.1, False)",
+    "xp.where(y > 0, x, 0.1 * x)",
+  },
   { "gpu.tanhGradient(x, y)", "aten.tanh_backward(x, y)", "x * (1 - y * y)" },
 })
 family({ operands = three }, {

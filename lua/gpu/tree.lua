@@ -12,6 +12,10 @@ local FLOATING = { float32 = true, float64 = true, float16 = true, bfloat16 = tr
 ---@type table<gpu.Tensor, true|"buffer">
 tree.frozen = setmetatable({}, { __mode = "k" })
 
+--- A token that nn.to gives both a tensor and its replacement, for an optimizer to follow.
+---@type table<gpu.Tensor, table>
+tree.lineage = setmetatable({}, { __mode = "k" })
+
 ---@param tensor gpu.Tensor
 ---@return boolean
 function tree.floating(tensor) return FLOATING[tensor:dtype()] == true end

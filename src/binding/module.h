@@ -17,6 +17,7 @@ void open_kernel(lua_State *L);
 void open_map(lua_State *L);
 void open_matmul(lua_State *L);
 void open_memory(lua_State *L);
+void open_nn(lua_State *L);
 void open_random(lua_State *L);
 void open_reduce(lua_State *L);
 void open_checks(lua_State *L);

@@ -20,6 +20,10 @@
 ---@field log1p gpu.Unary
 ---@field sigmoid gpu.Unary
 ---@field tanh gpu.Unary
+---@field gelu gpu.Unary
+---@field geluTanh gpu.Unary
+---@field silu gpu.Unary
+---@field softplus gpu.Unary
 ---@field erf gpu.Unary
 ---@field sin gpu.Unary
 ---@field cos gpu.Unary
@@ -79,3 +83,9 @@
 ---@field where gpu.Elementwise mask, v, w
 ---@field sigmoidGradient gpu.Elementwise g·y·(1 − y)
 ---@field tanhGradient gpu.Elementwise g·(1 − y²)
+---@field leakyRelu gpu.Elementwise x, slope
+---@field geluGradient gpu.Elementwise g, x
+---@field geluTanhGradient gpu.Elementwise g, x
+---@field siluGradient gpu.Elementwise g, x
+---@field softplusGradient gpu.Elementwise g, x
+---@field leakyReluGradient gpu.Elementwise g, x, slope

@@ -133,6 +133,17 @@ function check.number(value, what, lowest, highest)
   return value
 end
 
+---@param options table
+---@param name string
+---@param default number
+---@param lowest? number
+---@param highest? number
+---@return number
+function check.number_option(options, name, default, lowest, highest)
+  if options[name] == nil then return default end
+  return check.number(options[name], "option '" .. name .. "'", lowest, highest)
+end
+
 ---@param value any
 ---@param what string
 ---@param default? boolean what nil stands for, if it is allowed

@@ -118,6 +118,8 @@ function nn.to(model, target)
   for _, place in ipairs(places) do
     local parent, key, tensor = place[1], place[2], place[3]
     parent[key], tree.frozen[converted[tensor]] = converted[tensor], tree.frozen[tensor]
+    tree.lineage[tensor] = tree.lineage[tensor] or {}
+    tree.lineage[converted[tensor]] = tree.lineage[tensor]
   end
   return model
 end

@@ -15,6 +15,9 @@ Text fault_text(Fault fault) {
   case FAULT_COUNT:
     return format_text("%s cannot hold a count of %" PRId64 ". Give histc an int64 result in front",
                        dtype_name((Dtype)fault.size), fault.index);
+  case FAULT_CLASS:
+    return format_text("class %" PRId64 " is out of range: there are %" PRId64 ", numbered from 1",
+                       fault.index, fault.size);
   default:
     return format_text("index %" PRId64 " is out of range (1 to %" PRId64 ")", fault.index,
                        fault.size);

@@ -10,6 +10,7 @@ typedef enum {
   FAULT_DIVISION, // an integer was divided by 0
   FAULT_WEIGHTS,  // row `index` has a bad weight, or fewer than `size` above 0
   FAULT_COUNT,    // the dtype `size` cannot hold the count `index`
+  FAULT_CLASS,    // a loss was given the class `index`, where there are `size`
 } FaultKind;
 
 // Work fills this in unless it is already raised. It skips a bad index.

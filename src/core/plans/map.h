@@ -38,7 +38,7 @@
   FOR_FLOATS(X, expm1,   "T",    expm1(a)) \
   FOR_FLOATS(X, log,     "T",    log(a)) \
   FOR_FLOATS(X, log1p,   "T",    log1p(a)) \
-  FOR_FLOATS(X, sigmoid, "T",    1 / (1 + exp(-a))) \
+  FOR_FLOATS(X, sigmoid, "T",    SIGMOID(a)) \
   FOR_FLOATS(X, erf,     "T",    erf(a)) \
   FOR_FLOATS(X, sin,     "T",    sin(a)) \
   FOR_FLOATS(X, cos,     "T",    cos(a)) \
@@ -57,6 +57,16 @@
   FOR_FLOATS(X, frac,    "T",    a - trunc(a)) \
   FOR_FLOATS(X, sigmoidGradient, "TT", a * b * (1 - b)) \
   FOR_FLOATS(X, tanhGradient,    "TT", a * ((1 - b) * (1 + b))) \
+  FOR_FLOATS(X, gelu,      "T",  a * NORMAL_CDF(a)) \
+  FOR_FLOATS(X, geluTanh,  "T",  a * SIGMOID(GELU_LOGIT(a))) \
+  FOR_FLOATS(X, silu,      "T",  a * SIGMOID(a)) \
+  FOR_FLOATS(X, softplus,  "T",  (a > 0 ? a : 0) + log1p(exp(-fabs(a)))) \
+  FOR_FLOATS(X, leakyRelu, "TN", a > 0 ? a : a * b) \
+  FOR_FLOATS(X, geluGradient,      "TT",  a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
+  FOR_FLOATS(X, geluTanhGradient,  "TT",  a * GATED_SLOPE(b, SIGMOID(GELU_LOGIT(b)), GELU_LOGIT_SLOPE(b))) \
+  FOR_FLOATS(X, siluGradient,      "TT",  a * GATED_SLOPE(b, SIGMOID(b), 1)) \
+  FOR_FLOATS(X, softplusGradient,  "TT",  a * SIGMOID(b)) \
+  FOR_FLOATS(X, leakyReluGradient, "TTN", b > 0 ? a : a * c) \
   FOR_INTEGERS(X, cbitand, "TV", a & b) \
   FOR_INTEGERS(X, cbitor,  "TV", a | b) \
   FOR_INTEGERS(X, cbitxor, "TV", a ^ b) \
@@ -87,6 +97,16 @@
                                              : (1 - (w)) * (a) + (w) * (b) \
    : (w) < 0.5F ? (a) + (w) * ((b) - (a))                                  \
                                 : (b) - (1 - (w)) * ((b) - (a)))
+// A constant in the precision of `a`.
+#define LIKE(a, constant) ((__typeof__(a))(constant))
+#define SIGMOID(a) (1 / (1 + exp(-(a))))
+#define NORMAL_CDF(a) ((1 + erf(LIKE(a, 0.70710678118654752) * (a))) / 2)
+#define NORMAL_DENSITY(a) (LIKE(a, 0.39894228040143268) * exp(-(a) * (a) / 2))
+// (1 + tanh(u)) / 2 is the sigmoid of 2u, which this is.
+#define GELU_LOGIT(a) (LIKE(a, 1.5957691216057308) * (a) * (1 + LIKE(a, 0.044715) * (a) * (a)))
+#define GELU_LOGIT_SLOPE(a) (LIKE(a, 1.5957691216057308) * (1 + LIKE(a, 0.134145) * (a) * (a)))
+// Of a·gate, where the gate is the sigmoid of a logit.
+#define GATED_SLOPE(a, gate, logit_slope) ((gate) * (1 + (a) * (1 - (gate)) * (logit_slope)))
 // Integer division traps on a CPU for a divisor of 0, and for the lowest value over -1.
 #define QUOTIENT(a, b) ((b) == 0 ? 0 : (b) == -1 ? -WRAP(a) : WRAP((a) / (b)))
 #define MODULUS(a, b) ((a) % ((b) == 0 || (b) == -1 ? 1 : (b)))

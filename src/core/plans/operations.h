@@ -19,6 +19,10 @@
   X(reduce) \
   X(scan) \
   X(softmax) \
+  X(row_norm) \
+  X(channel_norm) \
+  X(cross_entropy) \
+  X(optimizer) \
   X(sort) \
   X(mode) \
   X(index) \

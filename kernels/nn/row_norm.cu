@@ -1,0 +1,226 @@
+// Layer and RMS normalization. A block takes a tile of rows, and a thread the same columns of each.
+// Only the first pass over a tile reads device memory; the others find it in the cache.
+#include "kernels/nn/block.cuh"
+#include "kernels/nn/launchers.h"
+
+namespace {
+
+constexpr int TILE = 4, MOST_THREADS = 512, SUMMING_THREADS = 1024;
+
+// Past the last row, a tile repeats that row.
+template <typename T, int Lanes> struct Tile {
+  using V = Compute<T>;
+  const RowNormPlan &plan;
+  int64_t first;
+  int rows;
+
+  __device__ Tile(const RowNormPlan &plan_, int64_t index)
+      : plan(plan_), first(index * TILE),
+        rows(static_cast<int>(min(int64_t{TILE}, plan.rows - first))) {}
+
+  __device__ int64_t row(int nth) const { return first + min(nth, rows - 1); }
+  __device__ V *statistics(int nth) const {
+    return static_cast<V *>(plan.statistics) + row(nth) * NORM_STATISTICS;
+  }
+
+  template <typename Visit> __device__ void each_column(Visit visit) const {
+#pragma unroll 1
+    for (int64_t column = threadIdx.x * Lanes; column < plan.columns; column += blockDim.x * Lanes)
+      visit(column);
+  }
+
+  __device__ void read(const void *tensor, int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
+#pragma unroll
+    for (int nth = 0; nth < TILE; nth++)
+      packs[nth] = load<Lanes>(static_cast<const T *>(tensor) + row(nth) * plan.columns + column);
+  }
+
+  // Writes `value(nth, lane)`.
+  template <typename Value> __device__ void write(int64_t column, Value value) const {
+#pragma unroll
+    for (int nth = 0; nth < TILE; nth++)
+      if (nth < rows)
+        store<Lanes>(static_cast<T *>(plan.result) + (first + nth) * plan.columns + column,
+                     [&](int lane) { return value(nth, lane); });
+  }
+
+  __device__ void read_parameter(const void *vector, int64_t column, V absent,
+                                 V (&values)[Lanes]) const {
+    auto unpack = [&](auto pack) {
+      for (int lane = 0; lane < Lanes; lane++) values[lane] = pack[lane];
+    };
+    if (!vector)
+      for (V &value : values) value = absent;
+    else if (sizeof(T) < sizeof(V) && plan.parameter_dtype == plan.dtype)
+      unpack(load<Lanes>(static_cast<const T *>(vector) + column));
+    else
+      unpack(load<Lanes>(static_cast<const V *>(vector) + column));
+  }
+
+  // Gives each row the mean of `term(nth, x)`.
+  template <typename Term> __device__ void average(V (&means)[TILE], Term term) const {
+    each_column([&](int64_t column) {
+      Loaded<T, Lanes> x[TILE];
+      read(plan.input, column, x);
+#pragma unroll
+      for (int nth = 0; nth < TILE; nth++)
+        for (int lane = 0; lane < Lanes; lane++) means[nth] += term(nth, x[nth][lane]);
+    });
+    sum_along_x(means);
+    for (V &mean : means) mean /= static_cast<V>(plan.columns);
+  }
+};
+
+template <typename T, int Lanes>
+__global__ void __launch_bounds__(MOST_THREADS)
+    normalize_rows(const __grid_constant__ RowNormPlan plan) {
+  grid_dependency_wait();
+  using V = Compute<T>;
+  Tile<T, Lanes> tile(plan, blockIdx.x);
+  V mean[TILE] = {}, inverse[TILE] = {};
+  if (plan.centered) tile.average(mean, [](int, V x) { return x; });
+  tile.average(inverse, [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
+#pragma unroll
+  for (int nth = 0; nth < TILE; nth++) {
+    inverse[nth] = INVERSE_DEVIATION(inverse[nth], static_cast<V>(plan.epsilon));
+    if (threadIdx.x > 0) continue;
+    tile.statistics(nth)[NORM_MEAN] = mean[nth];
+    tile.statistics(nth)[NORM_INVERSE] = inverse[nth];
+  }
+  tile.each_column([&](int64_t column) {
+    Loaded<T, Lanes> x[TILE];
+    V weight[Lanes], bias[Lanes];
+    tile.read(plan.input, column, x);
+    tile.read_parameter(plan.weight, column, 1, weight);
+    tile.read_parameter(plan.bias, column, 0, bias);
+    tile.write(column, [&](int nth, int lane) {
+      return NORMALIZED(x[nth][lane], mean[nth], inverse[nth]) * weight[lane] + bias[lane];
+    });
+  });
+}
+
+// Each block adds up its tiles' part of the parameters' gradients in two rows of `partials`.
+template <typename T, int Lanes>
+__global__ void __launch_bounds__(MOST_THREADS, sizeof(T) < 8 ? 2 : 1)
+    differentiate_rows(const __grid_constant__ RowNormPlan plan, Compute<T> *partials) {
+  grid_dependency_wait();
+  using V = Compute<T>;
+  for (int64_t index = blockIdx.x; index * TILE < plan.rows; index += gridDim.x) {
+    Tile<T, Lanes> tile(plan, index);
+    V mean[TILE], inverse[TILE], sums[2 * TILE] = {}, weight[Lanes];
+    Loaded<T, Lanes> x[TILE], gradient[TILE];
+#pragma unroll
+    for (int nth = 0; nth < TILE; nth++) {
+      mean[nth] = tile.statistics(nth)[NORM_MEAN];
+      inverse[nth] = tile.statistics(nth)[NORM_INVERSE];
+    }
+    auto read = [&](int64_t column) {
+      tile.read(plan.input, column, x);
+      tile.read(plan.gradient, column, gradient);
+      tile.read_parameter(plan.weight, column, 1, weight);
+    };
+    auto normalized = [&](int nth, int lane) {
+      return NORMALIZED(x[nth][lane], mean[nth], inverse[nth]);
+    };
+
+    tile.each_column([&](int64_t column) {
+      read(column);
+#pragma unroll
+      for (int nth = 0; nth < TILE; nth++)
+        for (int lane = 0; lane < Lanes; lane++) {
+          V slope = gradient[nth][lane] * weight[lane];
+          sums[nth] += slope;
+          sums[TILE + nth] += slope * normalized(nth, lane);
+        }
+    });
+    sum_along_x(sums);
+    V share = 1 / static_cast<V>(plan.columns);
+    for (V &sum : sums) sum *= share;
+
+    tile.each_column([&](int64_t column) {
+      read(column);
+      if (partials) {
+        V *of_weight = partials + 2 * plan.columns * blockIdx.x + column,
+          *of_bias = of_weight + plan.columns;
+        Loaded<V, Lanes> weight_so_far = {}, bias_so_far = {};
+        if (index != blockIdx.x) {
+          weight_so_far = load<Lanes>(of_weight);
+          bias_so_far = load<Lanes>(of_bias);
+        }
+        auto add = [&](V *target, Loaded<V, Lanes> so_far, auto factor) {
+          store<Lanes>(target, [&](int lane) {
+            V sum = 0;
+#pragma unroll
+            for (int nth = 0; nth < TILE; nth++)
+              if (nth < tile.rows) sum += gradient[nth][lane] * factor(nth, lane);
+            return so_far[lane] + sum;
+          });
+        };
+        add(of_weight, weight_so_far, normalized);
+        add(of_bias, bias_so_far, [](int, int) { return V{1}; });
+      }
+      tile.write(column, [&](int nth, int lane) {
+        return NORM_GRADIENT(gradient[nth][lane] * weight[lane], normalized(nth, lane),
+                             inverse[nth], plan.centered ? sums[nth] : 0, sums[TILE + nth]);
+      });
+    });
+  }
+}
+
+template <typename V>
+__global__ void __launch_bounds__(SUMMING_THREADS)
+    sum_partials(const V *partials, unsigned blocks, int64_t columns, V *of_weight, V *of_bias) {
+  grid_dependency_wait();
+  int64_t column = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  V sum[1] = {};
+#pragma unroll 8
+  for (unsigned block = threadIdx.y; block < blocks; block += blockDim.y)
+    sum[0] += partials[2 * columns * block + min(column, 2 * columns - 1)];
+  sum_along_y<SUMMING_THREADS>(sum);
+  if (threadIdx.y > 0 || column >= 2 * columns) return;
+  (column < columns ? of_weight[column] : of_bias[column - columns]) = sum[0];
+}
+
+int lanes_of(const RowNormPlan &plan) {
+  return lanes_for(plan.dtype, plan.columns,
+                   {plan.input, plan.weight, plan.bias, plan.gradient, plan.result});
+}
+
+// Backward there are just enough blocks to fill a large GPU, since each has partial sums. Their
+// number does not depend on the GPU, and so neither do the bits.
+Grid grid_of(const RowNormPlan &plan) {
+  constexpr int64_t THREADS_IN_ALL = 1 << 17, MOST_PARTIALS = 1 << 23;
+  int64_t packs = plan.columns / lanes_of(plan), blocks = ceil_div(plan.rows, TILE);
+  unsigned threads = warps_for(ceil_div(packs, ceil_div(packs, MOST_THREADS)), MOST_THREADS);
+  if (plan.weight_gradient) {
+    int64_t most = std::min(THREADS_IN_ALL / threads, ceil_div(MOST_PARTIALS, plan.columns));
+    blocks = ceil_div(blocks, ceil_div(blocks, most));
+  }
+  return {static_cast<unsigned>(std::min<int64_t>(blocks, UINT32_MAX)), threads};
+}
+
+} // namespace
+
+size_t row_norm_scratch_bytes(const RowNormPlan *plan) {
+  if (!plan->weight_gradient) return 0;
+  return 2 * plan->columns * grid_of(*plan).blocks.x * dtype_size(compute_dtype(plan->dtype));
+}
+
+cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t stream) {
+  Grid grid = grid_of(*plan);
+  return with_lanes(plan->dtype, lanes_of(*plan), [&](auto tag, auto lanes) {
+    using T = typename decltype(tag)::Type;
+    using V = Compute<T>;
+    if (!plan->gradient) return launch_dependent(normalize_rows<T, lanes>, grid, stream, *plan);
+    auto *partials = static_cast<V *>(scratch);
+    cudaError_t error =
+        launch_dependent(differentiate_rows<T, lanes>, grid, stream, *plan, partials);
+    if (error != cudaSuccess || !partials) return error;
+    constexpr unsigned WIDTH = 16;
+    Grid summing = {static_cast<unsigned>(ceil_div(2 * plan->columns, WIDTH)),
+                    {WIDTH, SUMMING_THREADS / WIDTH}};
+    return launch_dependent(sum_partials<V>, summing, stream, partials, grid.blocks.x,
+                            plan->columns, static_cast<V *>(plan->weight_gradient),
+                            static_cast<V *>(plan->bias_gradient));
+  });
+}

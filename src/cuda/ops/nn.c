@@ -1,0 +1,40 @@
+#include "cuda/operations.h"
+#include "cuda/runtime.h"
+#include "kernels/nn/launchers.h"
+
+#define DEFINE_PREPARE(name)                                                                       \
+  static Status prepare_##name(const Device *device, const void *plan, Preparation *preparation) { \
+    (void)device;                                                                                  \
+    preparation->scratch_bytes = name##_scratch_bytes(plan);                                       \
+    return STATUS_OK;                                                                              \
+  }
+DEFINE_PREPARE(row_norm)
+DEFINE_PREPARE(channel_norm)
+DEFINE_PREPARE(optimizer)
+
+static Status row_norm(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_row_norm(plan, launch->scratch, launch->stream),
+                    "normalizing");
+}
+
+static Status channel_norm(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_channel_norm(plan, launch->scratch, launch->stream),
+                    "normalizing");
+}
+
+static Status cross_entropy(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_cross_entropy(plan, launch->fault, launch->stream),
+                    "starting a cross-entropy");
+}
+
+static Status optimize(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device,
+                    launch_optimizer(plan, launch->scratch, launch->fault, launch->stream),
+                    "starting an optimizer's step");
+}
+
+const Operation cuda_row_norm = {row_norm, prepare_row_norm};
+const Operation cuda_channel_norm = {channel_norm, prepare_channel_norm};
+const Operation cuda_cross_entropy = {cross_entropy, .may_fault = cross_entropy_may_fault};
+// It raises no fault, but looks for one.
+const Operation cuda_optimizer = {optimize, prepare_optimizer, .may_fault = any_plan};
