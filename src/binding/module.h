@@ -3,6 +3,7 @@
 
 #include "binding/compat.h"
 
+void open_attention(lua_State *L);
 void open_buffer(lua_State *L);
 void open_constructors(lua_State *L);
 void open_batched_copy(lua_State *L);

@@ -5,6 +5,7 @@ local check = require "gpu.nn.check"
 local nn = {}
 
 for _, home in ipairs {
+  "attention",
   "model",
 } do
   for name, fn in pairs(require("gpu.nn." .. home)) do

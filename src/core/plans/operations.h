@@ -23,6 +23,8 @@
   X(channel_norm) \
   X(cross_entropy) \
   X(optimizer) \
+  X(attention) \
+  X(rotary) \
   X(sort) \
   X(mode) \
   X(index) \
