@@ -70,6 +70,8 @@ $(BUILD)/src/binding/%.c.o: src/binding/%.c
 
 $(OBJECTS_DIR)/src/cpu/%.c.o: C_OPTIONS += -ftree-vectorize -fno-trapping-math
 $(OBJECTS_DIR)/src/cpu/generate.c.o: C_OPTIONS += -fpeel-loops
+# Tracking the variables of their many loops would double the time that these take to compile.
+$(patsubst %,$(OBJECTS_DIR)/src/cpu/%.c.o,convert formulas lanes): CFLAGS := $(CFLAGS:-g=-g1)
 $(OBJECTS_DIR)/%.c.o: %.c
 	@mkdir -p $(@D)
 	@echo "cc   $<"

@@ -30,6 +30,10 @@ local function digests(gpu, _, exact)
     mask:nonzero(),
     x:histc(50),
     x:tril(),
+    x * x:t(),
+    x:t() * x:select(2, 1),
+    columns:mode(2),
+    tall:narrow(2, 1, 3):cross(tall:narrow(2, 4, 3), 2),
     x:clone():abs():multinomial(2),
   }
   if not exact then

@@ -2,6 +2,7 @@
 
 #include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 #include "cpu/rows.h"
 
 enum { CHUNK = 256 };
@@ -42,16 +43,25 @@ static void cross_chunk(const CrossPlan *plan, const Row *row, int64_t start, in
   }
 }
 
+static int64_t chunks_per_row(const Walk *walk) {
+  return (walk->size[walk->rank - 1] + CHUNK - 1) / CHUNK;
+}
+
+static void cross_chunks(const void *context, int64_t first, int64_t end) {
+  const CrossPlan *plan = context;
+  const Walk *walk = &plan->lines.starts;
+  for (int64_t chunk = first; chunk < end; chunk++) {
+    Row row = row_at(walk, chunk / chunks_per_row(walk));
+    int64_t start = chunk % chunks_per_row(walk) * CHUNK;
+    cross_chunk(plan, &row, start, (int)least(CHUNK, walk->size[walk->rank - 1] - start));
+  }
+}
+
 static Status cross(const Launch *launch, const void *untyped) {
   (void)launch;
-  const CrossPlan *plan = untyped;
-  const Walk *walk = &plan->lines.starts;
-  int64_t length = walk->size[walk->rank - 1];
-  Row row = {0};
-  do {
-    for (int64_t start = 0; start < length; start += CHUNK)
-      cross_chunk(plan, &row, start, length - start < CHUNK ? (int)(length - start) : CHUNK);
-  } while (next_row(&row, walk));
+  const Walk *walk = &((const CrossPlan *)untyped)->lines.starts;
+  parallel_for(count_rows(walk) * chunks_per_row(walk), 64 * (double)walk->count, cross_chunks,
+               untyped);
   return STATUS_OK;
 }
 

@@ -71,46 +71,55 @@ void lanes_collapse(Lanes *lanes, int count) {
 // Unrolled once it is vectorised, so that the running values stay in registers.
 #define EACH_WAY(count) \
   _Pragma("GCC unroll 4") for (int64_t lane = 0; lane < (int64_t)(count); lane++)
-#define HALVE(COMBINE, by) \
-  if (IS_REAL)             \
-  EACH_WAY(WAYS / (by)) COMBINE_INTO(COMBINE, running[lane], running[WAYS / (by) + lane])
+#define HALVE(COMBINE, by)                                                                  \
+  if (IS_REAL) {                                                                            \
+    EACH_WAY(WAYS / (by)) COMBINE_INTO(COMBINE, running[lane], running[WAYS / (by) + lane]) \
+  }
 
 // Within a panel the running values are `Narrow`; `widened` makes a lane's value from one, v. A
 // line alone is dealt out among 256 bytes of them, which are then merged: floats pairwise.
-#define FOLD(Narrow, target, nothing, COMBINE, term, widened)                                   \
-  for (int line = 0; line < count && panel->alone; line++) {                                    \
-    const Element *run = xs + line * x_block->column_stride,                                    \
-                  *paired = ys + line * y_block->column_stride;                                 \
-    const Widest line_pivot = pivots[line];                                                     \
-    enum { WAYS = 256 / sizeof(Narrow), IS_REAL = (Narrow)1 / 2 > 0 };                          \
-    _Alignas(64) Narrow running[WAYS];                                                          \
-    EACH_WAY(WAYS) running[lane] = (nothing);                                                   \
-    int64_t done = 0;                                                                           \
-    for (; done + WAYS <= rows; done += WAYS) EACH_WAY(WAYS)                                    \
-    ADD_ALONE(COMBINE, term, done) /* The rest are the end of a step that overlaps the last. */ \
-    const int repeated = WAYS - (int)(rows - done);                                             \
-    if (done == 0) EACH_LANE(rows)                                                              \
-    ADD_ALONE(COMBINE, term, 0)                                                                 \
-    else EACH_WAY(WAYS) ADD_ALONE(COMBINE, (Narrow)(term);                                      \
-                                  if ((int)lane < repeated) next = (nothing), rows - WAYS)      \
-        HALVE(COMBINE, 2) HALVE(COMBINE, 4) HALVE(COMBINE, 8) HALVE(COMBINE, 16)                \
-            HALVE(COMBINE, 32) HALVE(COMBINE, 64) __typeof__(target(0)) total = target(line);   \
-    for (int lane = 0; lane < (IS_REAL ? 1 : WAYS); lane++) {                                   \
-      const Narrow v = running[lane];                                                           \
-      COMBINE_INTO(COMBINE, total, widened)                                                     \
-    }                                                                                           \
-    target(line) = total;                                                                       \
-  }                                                                                             \
-  if (!panel->alone) {                                                                          \
-    _Alignas(64) Narrow running[MOST_LANES];                                                    \
-    EACH_LANE(count) running[lane] = (nothing);                                                 \
-    for (int64_t r = 0; r < rows; r++) EACH_LANE(count)                                         \
-    ADD_TERM(COMBINE, term, xs[r * x_stride + lane], ys[r * y_stride + lane], r, pivots[lane])  \
-    EACH_LANE(count) {                                                                          \
-      const Narrow v = running[lane];                                                           \
-      COMBINE_INTO(COMBINE, target(lane), widened)                                              \
-    }                                                                                           \
+// clang-format off
+#define FOLD(Narrow, target, nothing, COMBINE, term, widened)                                     \
+  for (int line = 0; line < count && panel->alone; line++) {                                      \
+    const Element *run = xs + line * x_block->column_stride;                                      \
+    const Element *paired = ys + line * y_block->column_stride;                                   \
+    const Widest line_pivot = pivots[line];                                                       \
+    enum { WAYS = 256 / sizeof(Narrow), IS_REAL = (Narrow)1 / 2 > 0 };                            \
+    _Alignas(64) Narrow running[WAYS];                                                            \
+    EACH_WAY(WAYS) running[lane] = (nothing);                                                     \
+    int64_t done = 0;                                                                             \
+    for (; done + WAYS <= rows; done += WAYS) {                                                   \
+      EACH_WAY(WAYS) ADD_ALONE(COMBINE, term, done)                                               \
+    }                                                                                             \
+    if (done == 0) {                                                                              \
+      EACH_LANE(rows) ADD_ALONE(COMBINE, term, 0)                                                 \
+    } else { /* The rest are the end of a step that overlaps the last. */                         \
+      const int repeated = WAYS - (int)(rows - done);                                             \
+      EACH_WAY(WAYS)                                                                              \
+        ADD_ALONE(COMBINE, (term); if ((int)lane < repeated) next = (nothing), rows - WAYS)       \
+    }                                                                                             \
+    HALVE(COMBINE, 2) HALVE(COMBINE, 4) HALVE(COMBINE, 8)                                         \
+    HALVE(COMBINE, 16) HALVE(COMBINE, 32) HALVE(COMBINE, 64)                                      \
+    __typeof__(target(0)) total = target(line);                                                   \
+    for (int lane = 0; lane < (IS_REAL ? 1 : WAYS); lane++) {                                     \
+      const Narrow v = running[lane];                                                             \
+      COMBINE_INTO(COMBINE, total, widened)                                                       \
+    }                                                                                             \
+    target(line) = total;                                                                         \
+  }                                                                                               \
+  if (!panel->alone) {                                                                            \
+    _Alignas(64) Narrow running[MOST_LANES];                                                      \
+    EACH_LANE(count) running[lane] = (nothing);                                                   \
+    for (int64_t r = 0; r < rows; r++) {                                                          \
+      EACH_LANE(count)                                                                            \
+        ADD_TERM(COMBINE, term, xs[r * x_stride + lane], ys[r * y_stride + lane], r, pivots[lane]) \
+    }                                                                                             \
+    EACH_LANE(count) {                                                                            \
+      const Narrow v = running[lane];                                                             \
+      COMBINE_INTO(COMBINE, target(lane), widened)                                                \
+    }                                                                                             \
   }
+// clang-format on
 
 #define REAL(lane) lanes->first[lane].real
 #define SECOND(lane) lanes->second[lane].real

@@ -1,7 +1,8 @@
 #include "core/plans/mode.h"
 
+#include "cpu/bundles.h"
 #include "cpu/operations.h"
-#include "cpu/rows.h"
+#include "cpu/parallel.h"
 
 static void find_mode(const ModePlan *plan, const int64_t *offset) {
   int64_t longest = 0, end = 0;
@@ -14,19 +15,21 @@ static void find_mode(const ModePlan *plan, const int64_t *offset) {
   write_mode(plan, offset, end);
 }
 
+static void find_modes(const void *context, int64_t first, int64_t end) {
+  const ModePlan *plan = context;
+  const Walk *starts = &plan->lines.starts;
+  Bundling one_by_one = {&plan->lines, true, 1, starts->count, starts->size[starts->rank - 1]};
+  for (int64_t line = first; line < end; line++) {
+    Bundle bundle = bundle_at(&one_by_one, line);
+    find_mode(plan, bundle.offset);
+  }
+}
+
 static Status mode(const Launch *launch, const void *untyped) {
   (void)launch;
-  const ModePlan *plan = untyped;
-  const Walk *walk = &plan->lines.starts;
-  int last = walk->rank - 1;
-  Row row = {0};
-  do {
-    for (int64_t line = 0, offset[LINE_OPERANDS]; line < walk->size[last]; line++) {
-      for (int i = 0; i < LINE_OPERANDS; i++)
-        offset[i] = row.offset[i] + line * walk->stride[i][last];
-      find_mode(plan, offset);
-    }
-  } while (next_row(&row, walk));
+  const Lines *lines = &((const ModePlan *)untyped)->lines;
+  parallel_for(lines->starts.count, 16 * (double)lines->starts.count * (double)lines->length,
+               find_modes, untyped);
   return STATUS_OK;
 }
 
