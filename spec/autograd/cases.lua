@@ -16,7 +16,7 @@ local M = { 2, 3 }
 
 for name in
   ([[neg abs relu exp expm1 log1p sigmoid erf sin cos tan asin acos atan sinh cosh tanh
-  frac sign floor ceil round trunc softmax logSoftmax]]):gmatch "%w+"
+  frac sign floor ceil round trunc softmax logSoftmax gelu geluTanh silu softplus]]):gmatch "%w+"
 do
   add({ M }, ("gpu.F(a); t(a):F(); out:F(a)"):gsub("F", name) .. "")
 end

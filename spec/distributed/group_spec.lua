@@ -5,6 +5,8 @@ local simulator = require "spec.support.simulator"
 local support = require "spec.support"
 local fails, same = support.fails, support.same
 
+require "gpu.distributed"
+
 local SIGINT = 2
 
 support.each_device("a group of one", function()
@@ -30,7 +32,10 @@ support.each_device("a group of one", function()
   it("refuses what a larger group would", function()
     local x = gpu.ones(2)
     fails(function() group:allReduce(x, "avg") end, "group:allReduce: ", 'max, prod, not "avg"')
-    fails(function() group:allReduce { x } end, "must be a tensor or a number, not a table")
+    fails(function() group:allReduce "x" end, "must be a tensor or a number")
+    fails(function() group:broadcast { 1 } end, "group:broadcast: ", "a table that holds tensors")
+    fails(function() group:allReduce { x, loss = 1 } end, '"loss" is a number')
+    fails(function() group:allReduce({ x }, "avg") end, 'not "avg"')
     fails(function() group.allReduce(x) end, "with a colon")
     fails(function() group:allReduce(gpu.ones(1):expand(2)) end, "its elements share memory")
     fails(function() group:broadcast(x, 0) end, "a rank from 1 to 1, not 0")
@@ -91,6 +96,33 @@ nccl.describe("a group", function(new_machine, is_real)
       assert.equal(size == 2 and 3.5 or 6.75, number)
       assert.matches(("^rank %d of %d on GPU %%d$"):format(rank, size), description)
       assert.matches("the tensor is on the CPU, but this rank's group is on GPU", refusal)
+    end
+  end)
+
+  it("takes tables of tensors, and combines a tied one once", function()
+    for _, process in
+      ipairs(nccl.job(new_machine(), 2, function(gpu, _, runs_kernels) -- luacheck: ignore 431
+        local group = require("gpu.distributed").init()
+        local function mine(dtype)
+          return gpu.tensor({ group.rank, 10 * group.rank }, { dtype = dtype })
+        end
+        local tied = mine "float32"
+        local grads, model = { a = tied, b = { tied, mine "int64" } }, { size = 2, mine "float64" }
+        -- Only real GPUs run the kernel that packs several into one message.
+        grads.c = runs_kernels and gpu.tensor({ { 1, 2 }, { 3, group.rank } }):t() or nil
+        assert(group:allReduce(grads) == grads and group:broadcast(model, 2) == model)
+        return {
+          tied:totable(),
+          grads.b[2]:totable(),
+          model[1]:totable(),
+          grads.c and grads.c:totable(),
+        }
+      end, { args = { is_real } }))
+    do
+      assert.same(
+        { { 3, 30 }, { 3, 30 }, { 2, 20 }, is_real and { { 2, 6 }, { 4, 3 } } or nil },
+        process:results()
+      )
     end
   end)
 

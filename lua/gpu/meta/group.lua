@@ -9,14 +9,14 @@
 local Group = {}
 
 --- Replaces each element by its combination over all ranks.
----@generic T: gpu.Tensor|number
+---@generic T: gpu.Tensor|number|table
 ---@param value T
 ---@param operation? gpu.Combination "sum" by default
 ---@return T
 function Group:allReduce(value, operation) end
 
 --- Replaces every rank's elements by the root's.
----@generic T: gpu.Tensor|number
+---@generic T: gpu.Tensor|number|table
 ---@param value T
 ---@param root? integer 1 by default
 ---@return T

@@ -5,8 +5,13 @@ local check = require "gpu.nn.check"
 local nn = {}
 
 for _, home in ipairs {
+  "activations",
   "attention",
+  "dense",
+  "losses",
   "model",
+  "norms",
+  "recurrent",
 } do
   for name, fn in pairs(require("gpu.nn." .. home)) do
     nn[name] = check.titled("nn." .. name, fn)

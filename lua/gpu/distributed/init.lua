@@ -3,6 +3,8 @@ local cause = require "gpu.cause"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
 
+require "gpu.distributed.tables"
+
 local distributed = {}
 
 local DEFAULT_TIMEOUT = 300
