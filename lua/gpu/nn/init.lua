@@ -7,10 +7,12 @@ local nn = {}
 for _, home in ipairs {
   "activations",
   "attention",
+  "convolution",
   "dense",
   "losses",
   "model",
   "norms",
+  "pooling",
   "recurrent",
 } do
   for name, fn in pairs(require("gpu.nn." .. home)) do
