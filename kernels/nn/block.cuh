@@ -48,6 +48,8 @@ template <int Threads, int Count, typename V> __device__ void sum_along_y(V (&va
   }
 }
 
+inline size_t compute_size(Dtype dtype) { return std::max(dtype_size(dtype), sizeof(float)); }
+
 // The least power of 2 that is at least `wanted`, or else `most`, which is one.
 inline unsigned power_of_2_for(int64_t wanted, unsigned most) {
   unsigned power = 1;

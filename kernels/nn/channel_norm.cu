@@ -266,7 +266,7 @@ __global__ void __launch_bounds__(THREADS) write_chunks(const __grid_constant__ 
   });
 }
 
-size_t pair_size(const ChannelNormPlan &plan) { return 2 * dtype_size(compute_dtype(plan.dtype)); }
+size_t pair_size(const ChannelNormPlan &plan) { return 2 * compute_size(plan.dtype); }
 
 } // namespace
 

@@ -203,7 +203,7 @@ Grid grid_of(const RowNormPlan &plan) {
 
 size_t row_norm_scratch_bytes(const RowNormPlan *plan) {
   if (!plan->weight_gradient) return 0;
-  return 2 * plan->columns * grid_of(*plan).blocks.x * dtype_size(compute_dtype(plan->dtype));
+  return 2 * plan->columns * grid_of(*plan).blocks.x * compute_size(plan->dtype);
 }
 
 cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t stream) {
