@@ -153,6 +153,7 @@ family({ operands = two(nil, "unit") }, {
   { "gpu.geluTanhGradient(x, y)", "aten.gelu_backward(x, y, approximate='tanh')", false },
   { "gpu.siluGradient(x, y)", "aten.silu_backward(x, y)", false },
   { "gpu.softplusGradient(x, y)", "aten.softplus_backward(x, y, 1, 20)", "x / (1 + xp.exp(-y))" },
+  { "gpu.reluGradient(x, y)", "aten.threshold_backward(x, y, 0)", "xp.where(y > 0, x, 0)" },
   {
     "gpu.leakyReluGradient(x, y, 0.1)",
     "aten.leaky_relu_backward(x, y, 0.1, False)",

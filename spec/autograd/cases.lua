@@ -60,6 +60,7 @@ add(
   [[
   t(a):add(c, b); gpu.csub(a, c, b); out:add(a, c, b); t(a):addcmul(c, a, b); t(a):addcdiv(c, a, b)
   gpu.lerp(a, b, c); a * c + b; c * a + b; t(a):fill(c) + b; gpu.maskedFill(a, mask, c) + b
+  gpu.leakyRelu(a - b, c); gpu.leakyRelu(a - b, 0.1) + c
   gpu.clamp(a, c, 1.7) + b; gpu.clamp(a, 0.6, c) + b; gpu.full(c, { 2, 3 }, { dtype = "float64" }) + a + b
   t(a):indexFill(2, long { 1, 3 }, c) + b; set(t(a), mask, c) + b; gpu.pad(a + b, { { 1, 0 } }, c)]],
   true

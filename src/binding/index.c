@@ -49,6 +49,8 @@ static int scatter(lua_State *L) {
     call.value = check_scalar(L, 4, "the value");
   } else if (call.op == INDEX_FILL) {
     call.op = INDEX_SCATTER;
+    if (dtype_is_float(check_tensor(L, 1)->dtype))
+      call.source = convert_argument(L, 4, check_tensor(L, 1)->dtype);
   }
   static const char *const rules[][2] = {{"scatter", "indexCopy"}, {"scatterAdd", "indexAdd"}};
   int entry = TAPE_BEFORE(L, call.index, rules[call.op == INDEX_ADD][call.slices], 1, {1, 3, 4},

@@ -147,8 +147,8 @@ static int map(lua_State *L) { return map_as(L, call_variant(L), UNIT_SCALE); }
 // Either bound may be nil.
 static int clamp(lua_State *L) {
   int top = lua_gettop(L);
-  if (top == 2 || (top > 2 && lua_isnil(L, top) && !lua_isnil(L, top - 1) &&
-                   (top == 3 || (top == 4 && test_tensor(L, 2) && !is_single(test_tensor(L, 2))))))
+  bool has_result = top == 4 && test_tensor(L, 2);
+  if (top == 2 || ((top == 3 || has_result) && lua_isnil(L, top) && !lua_isnil(L, top - 1)))
     return map_as(L, MAP_cmax, UNIT_SCALE);
   if (top < 3 || !lua_isnil(L, top - 1) || lua_isnil(L, top)) return map(L);
   lua_remove(L, top - 1);

@@ -26,11 +26,8 @@ static void cast_operands(lua_State *L, const Tensor *any, Places places) {
   const int operands[] = {places.a, places.b, places.addend};
   for (int i = 0; i < 3 && dtype_is_float(dtype) && dtype != DTYPE_FLOAT64; i++) {
     Dtype own = operands[i] ? check_tensor(L, operands[i])->dtype : dtype;
-    if (own == dtype || !dtype_is_float(own) || own == DTYPE_FLOAT64) continue;
-    lua_pushvalue(L, operands[i]);
-    lua_pushstring(L, dtype_name(dtype));
-    call_method(L, "to", 2);
-    lua_replace(L, operands[i]);
+    if (own != dtype && dtype_is_float(own) && own != DTYPE_FLOAT64)
+      convert_argument(L, operands[i], dtype);
   }
 }
 

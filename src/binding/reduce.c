@@ -36,11 +36,7 @@ static int record_reduction(lua_State *L, int result_index, int input_index,
 // Converts the argument, where it is on the stack, to a dtype that holds totals as a number would.
 static const Tensor *widen(lua_State *L, int index) {
   Dtype dtype = check_tensor(L, index)->dtype;
-  lua_pushvalue(L, index);
-  lua_pushstring(L, dtype_name(dtype_is_float(dtype) ? compute_dtype(dtype) : DTYPE_INT64));
-  call_method(L, "to", 2);
-  lua_replace(L, index);
-  return check_tensor(L, index);
+  return convert_argument(L, index, dtype_is_float(dtype) ? compute_dtype(dtype) : DTYPE_INT64);
 }
 
 static int push_whole_as_tensor(lua_State *L, Reduction reduction) {
@@ -58,11 +54,8 @@ static int push_whole_as_tensor(lua_State *L, Reduction reduction) {
 
 // The mean of a mask is the share of it that is set.
 static void average_mask(lua_State *L, int index, Reduction *reduction) {
-  if (reduction->op != REDUCE_MEAN || reduction->input->dtype != DTYPE_UINT8) return;
-  lua_pushvalue(L, index);
-  call_method(L, "float", 1);
-  lua_replace(L, index);
-  reduction->input = check_tensor(L, index);
+  if (reduction->op == REDUCE_MEAN && reduction->input->dtype == DTYPE_UINT8)
+    reduction->input = convert_argument(L, index, DTYPE_FLOAT32);
 }
 
 // Of the first argument.

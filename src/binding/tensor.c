@@ -81,6 +81,16 @@ int push_view(lua_State *L, int index, const Tensor *view) {
   return 1;
 }
 
+Tensor *convert_argument(lua_State *L, int index, Dtype dtype) {
+  Tensor *tensor = check_tensor(L, index);
+  if (tensor->dtype == dtype) return tensor;
+  lua_pushvalue(L, index);
+  lua_pushstring(L, dtype_name(dtype));
+  call_method(L, "to", 2);
+  lua_replace(L, index);
+  return check_tensor(L, index);
+}
+
 int check_dimension(lua_State *L, int index, int rank) {
   int64_t dimension = check_integer(L, index, "the dimension");
   if (dimension == 0 || dimension > rank || dimension < -rank)

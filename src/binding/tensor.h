@@ -25,6 +25,9 @@ Tensor *push_result(lua_State *L, int index);
 // Pushes a view, in the tensor at `index` or with 0 in a new one. Returns 1.
 int push_view(lua_State *L, int index, const Tensor *view);
 
+// Replaces the tensor at `index` with what its method `to` gives.
+Tensor *convert_argument(lua_State *L, int index, Dtype dtype);
+
 // Counts from 1, or from the end if negative; the result counts from 0.
 int check_dimension(lua_State *L, int index, int rank);
 // The arguments from `first` on: whole numbers, or one array of them. It does not judge the sizes.

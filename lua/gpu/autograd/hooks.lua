@@ -56,6 +56,7 @@ local function undo(entry)
   end
   for operand = 1, 3 do
     local region, formula = entry[operand], rule[2 * operand]
+    assert(not region or formula ~= nil, "gpu.grad: an operand has no rule")
     local gradient = region
       and formula
       and formula(g, a, b, c, entry.y, entry[4], entry[5], entry[6], entry[7], entry[8], entry[9])

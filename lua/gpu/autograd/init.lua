@@ -109,8 +109,11 @@ end
 
 local function finish(succeeded, ...)
   tape.clear()
-  if not succeeded then error((...), 0) end
-  return ...
+  if succeeded then return ... end
+  local problem = ...
+  if type(problem) ~= "string" then error(problem, 0) end
+  local own = problem:match "^gpu%.grad: (.*)" or problem:match "^[^\n]-: gpu%.addParameter: (.*)"
+  error(own and "gpu.grad: " .. own or problem, own and 2 or 0)
 end
 
 ---@param fn function

@@ -4,12 +4,14 @@
 --   a b c  the operands' values     A B C  their sizes, in the same places
 --   y      the result               i      the indices that came with it, in b's place
 -- A formula gets the result's gradient g, then a, b, c, y and the settings from the binding. It
--- returns what `tape.operation`'s backward would; with no formula the gradient is zero.
+-- returns what `tape.operation`'s backward would. With `false` for a formula the gradient is zero.
 local gpu = require "gpu"
 
 local conform = require("gpu.native").internal.conform
 local div, mul, where = gpu.div, gpu.mul, gpu.where
 local unpack = table.unpack or unpack
+
+local FLAT = { false, false }
 
 local function same(g) return g end
 
@@ -34,7 +36,11 @@ local function power_base(g, a, b)
   return (b == 2 and mul(a, g) or gpu.pow(a, b - 1):mul(g)):mul(b)
 end
 
-local function power_exponent(g, a, _, _, y) return mul(y, gpu.log(a)):maskedFill(y:eq(0), 0):mul(g) end
+local function power_exponent(g, a, _, _, y)
+  if a == 0 then return nil end
+  local slope = mul(y, gpu.log(a))
+  return (is_number(a) and slope or slope:maskedFill(a:eq(0), 0)):mul(g)
+end
 
 local function modulus_divisor(g, a, b, _, y) return (y - a):div(b):round():mul(g) end
 
@@ -113,7 +119,7 @@ local rules = {
   neg = { "", function(g) return -g end },
   frac = { "", same },
   abs = { "a", function(g, a) return gpu.sign(a):mul(g) end },
-  relu = { "y", function(g, _, _, _, y) return where(y:gt(0), g, 0) end },
+  relu = { "y", function(g, _, _, _, y) return gpu.reluGradient(g, y) end },
   cinv = { "y", function(g, _, _, _, y) return mul(g, y):mul(y):neg() end },
   sqrt = { "y", function(g, _, _, _, y) return div(g, y):mul(0.5) end },
   rsqrt = { "y", function(g, _, _, _, y) return gpu.pow(y, 3):mul(g):mul(-0.5) end },
@@ -140,7 +146,15 @@ local rules = {
   atan = { "a", function(g, a) return div(g, squares(a, 1)) end },
   sinh = { "a", function(g, a) return gpu.cosh(a):mul(g) end },
   cosh = { "a", function(g, a) return gpu.sinh(a):mul(g) end },
-  sign = {}, floor = {}, ceil = {}, round = {}, trunc = {}, fill = {},
+  gelu = { "a", function(g, a) return gpu.geluGradient(g, a) end },
+  geluTanh = { "a", function(g, a) return gpu.geluTanhGradient(g, a) end },
+  silu = { "a", function(g, a) return gpu.siluGradient(g, a) end },
+  softplus = { "a", function(g, a) return gpu.softplusGradient(g, a) end },
+  leakyRelu = {
+    "ab", function(g, a, b) return gpu.leakyReluGradient(g, a, is_number(b) and b or b.new(b, b:storageOffset(), { 1 })) end,
+    "a", function(g, a) return gpu.cmin(a, 0):mul(g) end,
+  },
+  sign = FLAT, floor = FLAT, ceil = FLAT, round = FLAT, trunc = FLAT, fill = {},
 }
 
 for _, rule in pairs(rules) do
@@ -416,6 +430,7 @@ rules.indexAdd = {
 }
 rules.maskedSelect = {
   "Ab", function(g, sizes, mask) return g.new(sizes):zero():maskedCopy(mask, g) end,
+  false, false,
 }
 rules.maskedCopy = {
   "b", function(g, _, mask) return where(conform(mask, g), 0, g) end,

@@ -88,4 +88,5 @@
 ---@field geluTanhGradient gpu.Elementwise g, x
 ---@field siluGradient gpu.Elementwise g, x
 ---@field softplusGradient gpu.Elementwise g, x
+---@field reluGradient gpu.Elementwise g, x
 ---@field leakyReluGradient gpu.Elementwise g, x, slope

@@ -62,6 +62,7 @@ Status tape_add_operand(Tape *tape, const Tensor *tracked, int *region) {
   added->view.storage = NULL;
   added->view.torch7_rules = false;
   node->tracked = true;
+  if (tracked->storage->memory) tracked->storage->memory->tracked_by = tape->serial;
   return STATUS_OK;
 }
 

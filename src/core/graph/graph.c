@@ -140,6 +140,15 @@ static Status launch(const Graph *graph, Stream *stream) {
   return place_check_fault(place);
 }
 
+static Status check_untracked(const Graph *graph) {
+  const Autograd *autograd = &graph->recorder.place->session->autograd;
+  for (int i = 0; autograd->recording && i < graph->access_count; i++)
+    if (graph->accesses[i].memory->tracked_by == autograd->guard)
+      return INVALID("a replay has no gradient, but this one reads a tensor that depends on the "
+                     "parameters. Call the function itself inside gpu.grad");
+  return STATUS_OK;
+}
+
 Status graph_replay(Graph *graph) {
   Place *place = graph->recorder.place;
   TRY(check_not_interrupted(place->session));
@@ -148,6 +157,7 @@ Status graph_replay(Graph *graph) {
     if (graph->accesses[i].memory->abandoned)
       return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
   TRY(check_unguarded(place->session, graph->accesses, graph->access_count));
+  TRY(check_untracked(graph));
 
   Generator *generator = session_generator(place->session, place->device);
   if (graph->generator) TRY(memory_write(graph->generator, 0, generator, sizeof *generator));

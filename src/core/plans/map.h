@@ -62,6 +62,7 @@
   FOR_FLOATS(X, silu,      "T",  a * SIGMOID(a)) \
   FOR_FLOATS(X, softplus,  "T",  (a > 0 ? a : 0) + log1p(exp(-fabs(a)))) \
   FOR_FLOATS(X, leakyRelu, "TN", a > 0 ? a : a * b) \
+  FOR_FLOATS(X, reluGradient,      "TT",  b > 0 ? a : 0) \
   FOR_FLOATS(X, geluGradient,      "TT",  a * (NORMAL_CDF(b) + b * NORMAL_DENSITY(b))) \
   FOR_FLOATS(X, geluTanhGradient,  "TT",  a * GATED_SLOPE(b, SIGMOID(GELU_LOGIT(b)), GELU_LOGIT_SLOPE(b))) \
   FOR_FLOATS(X, siluGradient,      "TT",  a * GATED_SLOPE(b, SIGMOID(b), 1)) \

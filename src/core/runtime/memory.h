@@ -26,7 +26,8 @@ struct Memory {
   bool address_is_known; // to other code, now or at any earlier time
   bool given_to_kernel;  // a user's, which may keep the address or write despite a `const`
 
-  uint64_t guard; // the serial number of the tape that needs its values to stay
+  uint64_t guard;      // the serial number of the tape that needs its values to stay
+  uint64_t tracked_by; // and of the one for which they depend on the parameters
 
   uint64_t recorded_in; // the serial number of the last graph that listed it...
   int recorded_at;      // ...and where

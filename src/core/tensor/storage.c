@@ -48,6 +48,7 @@ static Status move_to_larger(Storage *storage, size_t bytes) {
     status = memory_create(storage->place, bytes, storage->pinned_by, &memory);
   TRY(status);
   if (old) TRY(memory_transfer(memory, 0, old, 0, storage_bytes(storage)));
+  if (old) memory->guard = old->guard;
   storage->has_moved = old != NULL;
   abandon_memory(storage);
   storage->memory = memory_retain(memory);
