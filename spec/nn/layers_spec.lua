@@ -195,9 +195,8 @@ support.each_device("the layers", function(device)
       local symbols = gpu.empty(600, { dtype = "int64" }):random(5)
       local optimizer, targets = optim.adamw(model), symbols % 5 + 1
       local function step()
-        local grads, loss = gpu.grad(function() return nn.crossEntropy(model(symbols), targets) end)(
-          model
-        )
+        local function loss_of() return nn.crossEntropy(model(symbols), targets) end
+        local grads, loss = gpu.grad(loss_of)(model)
         optim.clipNorm(grads, 1)
         optimizer:step(grads)
         return loss

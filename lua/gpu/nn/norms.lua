@@ -128,23 +128,25 @@ local channel_norm = tape.operation(
   end
 )
 
-local BatchNorm = layer.kind(
-  "BatchNorm",
-  function(self, x)
-    return channel_norm(
-      fitting(self, x, 2),
-      self.weight,
-      self.bias,
-      self.epsilon,
-      0,
-      not self.training,
-      self.running_mean,
-      self.running_var,
-      self.momentum,
-      self.num_batches_tracked
-    )
+local BatchNorm = layer.kind("BatchNorm", function(self, x)
+  if fitting(self, x, 2):dim() >= 2 and self.training and x:nElement() == x:size(2) then
+    local problem = "a %s input has one value for each channel, and so no variance. "
+      .. "Use a larger batch, or leave training mode"
+    check.fail(problem, check.shape(x))
   end
-)
+  return channel_norm(
+    x,
+    self.weight,
+    self.bias,
+    self.epsilon,
+    0,
+    not self.training,
+    self.running_mean,
+    self.running_var,
+    self.momentum,
+    self.num_batches_tracked
+  )
+end)
 
 --- Normalizes each channel, the second dimension: in training mode by the batch's statistics, and
 --- otherwise by their running means.

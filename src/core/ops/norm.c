@@ -125,7 +125,7 @@ static bool keeps_channels_last(const Tensor *images, int64_t places) {
   return true;
 }
 
-static Status adapt_running(const NormCall *call, int64_t per_channel, Adapted *adapted) {
+static Status adapt_running(const NormCall *call, Adapted *adapted) {
   const Tensor *input = call->input, *batches = call->batches;
   if (call->gradient || (!call->uses_running && !call->running_mean)) return STATUS_OK;
   if (call->groups || !call->running_mean || !call->running_variance)
@@ -137,10 +137,6 @@ static Status adapt_running(const NormCall *call, int64_t per_channel, Adapted *
   TRY(adapt_vector(&adapted->running_variance, call->running_variance, "the running variance",
                    channels, dtype, input));
   if (call->uses_running) return STATUS_OK;
-  if (per_channel == 1)
-    return INVALID("a %s input has one value for each channel, and so no variance. Use a larger "
-                   "batch, or leave training mode",
-                   shape_text(&input->shape).text);
   TRY(check_writable(call->running_mean));
   TRY(check_writable(call->running_variance));
   if (batches && (batches->dtype != DTYPE_INT64 || tensor_count(batches) != 1))
@@ -162,7 +158,7 @@ Status tensor_channel_norm(const NormResults *results, const NormCall *call) {
   Layout layout = {channels, call->groups ? samples * call->groups : channels,
                    compute_dtype(input->dtype), keeps_channels_last(input, places), true};
   ADAPTED adapted = {0};
-  TRY(adapt_running(call, samples * places, &adapted));
+  TRY(adapt_running(call, &adapted));
   TRY(open_norm(results, call, layout, &adapted));
   if (tensor_count(input) == 0) return STATUS_OK;
 

@@ -1,7 +1,6 @@
 -- THNN's activations, on tensors of this module. The arguments are those that nn passes.
 
 local gpu = require "gpu"
-local soft_plus = require "gpu.torch.layers.soft_plus"
 local widen = require "gpu.torch.layers.widen"
 
 local layers = {}
@@ -55,11 +54,13 @@ layers.Threshold = {
 
 layers.LeakyReLU = {
   updateOutput = function(input, output, slope, inPlace)
-    choose(output, inPlace and input, input:gt(0), input, input * slope)
+    if inPlace then output:set(input) end
+    output:leakyRelu(input, slope)
   end,
   updateGradInput = function(input, gradOutput, gradInput, slope, inPlace)
     local gradient = shaped_as(gradOutput, input)
-    choose(gradInput, inPlace and gradOutput, input:gt(0), gradient, gradient * slope)
+    if not inPlace then return gradInput:leakyReluGradient(gradient, input, slope) end
+    gradInput:set(gradOutput):copy(gpu.leakyReluGradient(gradient, input, slope))
   end,
 }
 
@@ -160,16 +161,16 @@ layers.Sigmoid = {
 }
 
 layers.LogSigmoid = {
-  updateOutput = function(input, output) output:neg(soft_plus(gpu.neg(input))) end,
+  updateOutput = function(input, output) output:neg(gpu.softplus(gpu.neg(input))) end,
   updateGradInput = function(input, gradOutput, gradInput)
-    gradInput:cmul(gpu.neg(input):sigmoid(), shaped_as(gradOutput, input))
+    gradInput:softplusGradient(shaped_as(gradOutput, input), gpu.neg(input))
   end,
 }
 
 layers.SoftPlus = {
   updateOutput = function(input, output, beta, threshold)
     local scaled = input * beta
-    gpu.where(output, scaled:gt(threshold), input, soft_plus(scaled):div(beta))
+    gpu.where(output, scaled:gt(threshold), input, gpu.softplus(scaled):div(beta))
   end,
   updateGradInput = function(_, gradOutput, gradInput, output, beta, threshold)
     local scaled = output * beta

@@ -1,7 +1,6 @@
 -- THNN's criteria, on tensors of this module. The arguments are those that nn passes.
 
 local gpu = require "gpu"
-local soft_plus = require "gpu.torch.layers.soft_plus"
 local widen = require "gpu.torch.layers.widen"
 
 local layers = {}
@@ -68,7 +67,7 @@ elementwise("MarginCriterion", {
 })
 
 elementwise("SoftMarginCriterion", {
-  terms = function(input, target) return soft_plus(gpu.cmul(input, target):neg()) end,
+  terms = function(input, target) return gpu.softplus(gpu.cmul(input, target):neg()) end,
   slopes = function(input, target)
     return gpu.cmul(input, target):neg():sigmoid():cmul(target):neg()
   end,
