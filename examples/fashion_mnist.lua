@@ -65,15 +65,6 @@ function dataset.labels(part, folder)
   return read_idx(("%s/%s-labels-idx1-ubyte"):format(folder, part), 1):long():add(1)
 end
 
---- Converts an option for argparse.
----@param text string
----@return integer? count, string? complaint
-function dataset.count(text)
-  local count = tonumber(text:match "^%s*(%d+)%s*$" or "0")
-  if count >= 1 and count < 2 ^ 31 then return count end
-  return nil, ("expected a whole number from 1 up, not '%s'"):format(text)
-end
-
 --- Adds the options that every example on this data has.
 ---@param parser table an argparse parser
 ---@return table

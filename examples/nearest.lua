@@ -7,7 +7,7 @@ local BATCH = 500
 
 local parser =
   require "argparse"("nearest.lua", "Nearest-neighbour classification of Fashion-MNIST.")
-parser:option("--images", "How many test images to classify.", "10000", dataset.count)
+parser:option("--images", "How many test images to classify.", "10000", require("training").count)
 local options = dataset.add_options(parser):parse()
 local device = gpu.use(options.useDevice)
 
