@@ -70,6 +70,11 @@ support.each_device("with Fashion-MNIST, the example", function(device)
     assert.is_true(tonumber(run("train.lua" .. use):match "test accuracy ([%d.]+)") >= 88)
   end)
 
+  with_data("cnn.lua reaches 93%", function()
+    if not is_fast then return pending "it takes hours on the CPU" end
+    assert.is_true(tonumber(run("cnn.lua" .. use):match "test accuracy ([%d.]+)") >= 93)
+  end)
+
   with_data("train.lua refuses bad options before it trains", function()
     for options, cause in pairs {
       ["--epochs 1.5"] = "whole number",
@@ -85,15 +90,35 @@ support.each_device("with Fashion-MNIST, the example", function(device)
     end
   end)
 
-  with_data("train.lua resumes to the same result", function()
-    local command = "train.lua --epochs 3 --steps 20" .. use
-    local resuming = command
-      .. " --checkpoint "
-      .. support.quote(support.scratch_folder(finally) .. "/run.t7")
+  local function check_resuming(command, folder)
+    local resuming = command .. " --checkpoint " .. support.quote(folder .. "/run.t7")
     local whole = run(command):match "test accuracy.*"
     assert.not_equal(whole, run(resuming .. " --stopAfter 1"):match "test accuracy.*")
     local resumed = run(resuming)
     assert.equal(whole, resumed:match "test accuracy.*")
-    assert.is_nil(resumed:find "epoch 1/3")
+    assert.is_nil(resumed:find "epoch 1/")
+  end
+
+  with_data(
+    "train.lua resumes to the same result",
+    function()
+      check_resuming("train.lua --epochs 3 --steps 20" .. use, support.scratch_folder(finally))
+    end
+  )
+
+  with_data("cnn.lua resumes to the same result, on its first 8 images", function()
+    local folder = support.scratch_folder(finally)
+    for kind, lengths in pairs { ["images-idx3"] = { 16, 784 }, ["labels-idx1"] = { 8, 1 } } do
+      local path = support.quote(("%s/t10k-%s-ubyte"):format(DATA, kind))
+      local pipe = assert(io.popen(("gzip -dcf %s* 2>/dev/null"):format(path)))
+      local start = pipe:read(lengths[1] + 8 * lengths[2])
+      pipe:close()
+      for _, part in ipairs { "train", "t10k" } do
+        local file = assert(io.open(("%s/%s-%s-ubyte"):format(folder, part, kind), "wb"))
+        file:write(start:sub(1, 4), string.char(0, 0, 0, 8), start:sub(9))
+        file:close()
+      end
+    end
+    check_resuming("cnn.lua --epochs 2 --batch 4 " .. support.quote(folder) .. use, folder)
   end)
 end)
