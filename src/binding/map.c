@@ -50,7 +50,7 @@ static const Tensor *first_tensor(const MapCall *call) {
 }
 
 // `at` has the inputs' places on the stack. Pushes the result, unless it is `given`.
-static void run_map(lua_State *L, const MapCall *call, const int at[MAP_INPUTS], int given,
+static inline void run_map(lua_State *L, const MapCall *call, const int at[MAP_INPUTS], int given,
                     Tensor *result) {
   const MapDefinition *definition = &map_definitions[call->op];
   const Tensor *first = first_tensor(call);
@@ -64,7 +64,7 @@ static void run_map(lua_State *L, const MapCall *call, const int at[MAP_INPUTS],
   if (entry) tape_after(L, entry, given ? given : -1, 0);
 }
 
-static bool is_single(const Tensor *tensor) { return tensor && tensor_count(tensor) == 1; }
+static inline bool is_single(const Tensor *tensor) { return tensor && tensor_count(tensor) == 1; }
 
 // The place of a one-element tensor that stands for the scale of a function of so many inputs, or
 // 0. In x:add(s, b) it is not an operand with x for the result, unless x is too small for b.
@@ -114,7 +114,7 @@ static int map_as(lua_State *L, MapOp op, Scalar scale) {
   Match match;
   bool matches = match_arguments(L, signature, &match);
   if (!match.tensor[1] && push_map_of_numbers(L, op)) return 1;
-  if (letters[1] == 's' && (!matches || match.at[0]) && op == (MapOp)call_variant(L)) {
+  if (letters[1] == 's' && (!matches || (match.at[0] && is_single(match.tensor[2]))) && op == (MapOp)call_variant(L)) {
     int scale_index = find_tensor_scale(L, &match, length - 1);
     if (scale_index) return map_with_tensor_scale(L, op, scale_index);
   }
@@ -155,14 +155,17 @@ static int clamp(lua_State *L) {
   return map_as(L, MAP_cmin, UNIT_SCALE);
 }
 
-int push_operation(lua_State *L, MapOp op) {
-  MapCall call = {op, {read_input(L, 1)}, UNIT_SCALE};
-  if (op != MAP_neg) call.input[1] = read_input(L, 2);
-  run_map(L, &call, (int[MAP_INPUTS]){1, op != MAP_neg ? 2 : 0}, 0, NULL);
+int push_operation(lua_State *L, MapOp op, MapInput a, MapInput b) {
+  run_map(L, &(MapCall){op, {a, b}, UNIT_SCALE}, (int[MAP_INPUTS]){1, op != MAP_neg ? 2 : 0}, 0, NULL);
   return 1;
 }
 
-static int operate(lua_State *L) { return push_operation(L, call_variant(L)); }
+// Either side may be a number.
+static int operate(lua_State *L) {
+  MapOp op = call_variant(L);
+  MapInput a = read_input(L, 1);
+  return push_operation(L, op, a, op != MAP_neg ? read_input(L, 2) : (MapInput){0});
+}
 
 enum { GIVEN_VALUE, ZERO };
 

@@ -4,6 +4,5 @@
 #include "binding/call.h"
 #include "core/ops/map.h"
 
-// Pushes a new tensor made from the first two arguments, of which either may be a number.
-// Returns 1.
-int push_operation(lua_State *L, MapOp op);
+// Pushes a new tensor made from `a` and `b`, which are the first two arguments. Returns 1.
+int push_operation(lua_State *L, MapOp op, MapInput a, MapInput b);

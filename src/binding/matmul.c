@@ -63,14 +63,14 @@ static bool inner_sizes_agree(const Shape *a, const Shape *b) {
 static int times(lua_State *L) {
   const Tensor *a = test_tensor(L, 1), *b = test_tensor(L, 2);
   if (!a || !b) {
-    check_scalar(L, a ? 2 : 1, "the other factor");
+    MapInput number = {.number = check_scalar(L, a ? 2 : 1, "the other factor")};
     if (!a) lua_insert(L, 1);
-    return push_operation(L, MAP_mul);
+    return push_operation(L, MAP_mul, (MapInput){a ? a : b}, number);
   }
   bool both_single = tensor_count(a) == 1 && tensor_count(b) == 1;
   if ((tensor_count(a) == 1 || tensor_count(b) == 1) && !a->torch7_rules &&
       (!inner_sizes_agree(&a->shape, &b->shape) || (both_single && a->dtype != b->dtype)))
-    return push_operation(L, MAP_mul);
+    return push_operation(L, MAP_mul, (MapInput){a}, (MapInput){b});
   if (a->shape.rank == 1 && b->shape.rank == 1) return forward_to(L, "dot");
   Places places = {0, 1, 2};
   if (autograd_of(a)->casts) {

@@ -15,19 +15,25 @@ static char letter_of(lua_State *L, int index, Tensor **tensor) {
   }
 }
 
+static inline bool fits(int letter, char given) {
+  return given == letter || (letter == 'V' && (given == 'T' || given == 'N')) ||
+         (letter == 'D' && (given == 'N' || given == 'L'));
+}
+
 static bool match_rest(const char *signature, const char *given, int index, int *at) {
+  for (; *signature && *signature < 'a'; signature++) {
+    if (!fits(*signature, *given++)) return false;
+    *at++ = index++;
+  }
   if (!*signature) return !*given;
-  bool optional = *signature >= 'a', last_resort = *signature == 't';
-  int letter = optional ? *signature - 'a' + 'A' : *signature;
+  bool last_resort = *signature == 't';
   *at = 0;
   if (last_resort && match_rest(signature + 1, given, index, at + 1)) return true;
-  bool fits = *given == letter || (letter == 'V' && (*given == 'T' || *given == 'N')) ||
-              (letter == 'D' && (*given == 'N' || *given == 'L'));
-  if (fits && match_rest(signature + 1, given + 1, index + 1, at + 1)) {
+  if (fits(*signature - 'a' + 'A', *given) && match_rest(signature + 1, given + 1, index + 1, at + 1)) {
     *at = index;
     return true;
   }
-  return optional && !last_resort && match_rest(signature + 1, given, index, at + 1);
+  return !last_resort && match_rest(signature + 1, given, index, at + 1);
 }
 
 static int argument_count(lua_State *L) {

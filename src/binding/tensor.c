@@ -14,18 +14,20 @@
 
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 
-static Tensor *refuse_if_freed(lua_State *L, int index, Tensor *tensor) {
-  if (!is_freed(tensor) && tensor_place(tensor)->session) {
-    if (autograd_of(tensor)->recording) check_differentiable(L, tensor);
-    return tensor;
-  }
+static __attribute__((noinline)) _Noreturn void raise_freed(lua_State *L, int index, const Tensor *tensor) {
   session_of(L); // which has its own error for a state that is closing
   raise_error(L, "the memory of this %s %s has been freed", tensor_text(tensor).text,
               type_noun(L, index));
 }
 
+static inline Tensor *check_usable(lua_State *L, int index, Tensor *tensor) {
+  if (is_freed(tensor) || !tensor_place(tensor)->session) raise_freed(L, index, tensor);
+  if (autograd_of(tensor)->recording) check_differentiable(L, tensor);
+  return tensor;
+}
+
 Tensor *check_alive(lua_State *L, int index, Type type) {
-  return refuse_if_freed(L, index, check_object(L, index, type));
+  return check_usable(L, index, check_object(L, index, type));
 }
 
 // For calls that take `count` arguments, of which the first is a tensor.
@@ -39,7 +41,7 @@ Tensor *check_tensor(lua_State *L, int index) { return check_alive(L, index, TYP
 
 Tensor *test_tensor(lua_State *L, int index) {
   Tensor *tensor = test_object(L, index, TYPE_TENSOR);
-  return tensor ? refuse_if_freed(L, index, tensor) : NULL;
+  return tensor ? check_usable(L, index, tensor) : NULL;
 }
 
 void recheck_arguments(lua_State *L, uint64_t before) {
@@ -47,7 +49,7 @@ void recheck_arguments(lua_State *L, uint64_t before) {
     Tensor *tensor = test_object(L, index, TYPE_TENSOR);
     if (!tensor) tensor = test_object(L, index, TYPE_BUFFER);
     if (!tensor || !tensor->storage) continue;
-    refuse_if_freed(L, index, tensor);
+    check_usable(L, index, tensor);
     if (tensor->rearranged_at > before)
       raise_error(L, "a finaliser has set or resized one of the tensors during the call");
   }
