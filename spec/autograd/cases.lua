@@ -61,8 +61,10 @@ add(
   t(a):add(c, b); gpu.csub(a, c, b); out:add(a, c, b); t(a):addcmul(c, a, b); t(a):addcdiv(c, a, b)
   gpu.lerp(a, b, c); a * c + b; c * a + b; t(a):fill(c) + b; gpu.maskedFill(a, mask, c) + b
   gpu.leakyRelu(a - b, c); gpu.leakyRelu(a - b, 0.1) + c
-  gpu.clamp(a, c, 1.7) + b; gpu.clamp(a, 0.6, c) + b; gpu.full(c, { 2, 3 }, { dtype = "float64" }) + a + b
-  t(a):indexFill(2, long { 1, 3 }, c) + b; set(t(a), mask, c) + b; gpu.pad(a + b, { { 1, 0 } }, c)]],
+  gpu.clamp(a, c, 1.7) + b; gpu.clamp(a, 0.6, c) + b
+  gpu.full(c, { 2, 3 }, { dtype = "float64" }) + a + b
+  t(a):indexFill(2, long { 1, 3 }, c) + b; set(t(a), mask, c) + b
+  gpu.pad(a + b, { { 1, 0 } }, c)]],
   true
 )
 
@@ -70,9 +72,11 @@ add(
 add(
   { { 4, 6 } },
   [[
-  a:clone(); a:t():contiguous(); a:t():reshape(2, 12); out:reshape(a, 24); a:to "float64"; a:double()
+  a:clone(); a:t():contiguous(); a:t():reshape(2, 12); out:reshape(a, 24); a:to "float64"
+  a:double()
   a:cpu(); a:typeAs(a); gpu.zeros(3, 4, 6):double():copy(a); t(a):view(6, 4):t():copy(a)
-  a:narrow(2, 2, 3); a:select(2, 2); a:sub(2, 3, 2, 5); a:transpose(1, 2); a:view(2, 12); a[2]; a[2][3]
+  a:narrow(2, 2, 3); a:select(2, 2); a:sub(2, 3, 2, 5); a:transpose(1, 2); a:view(2, 12); a[2]
+  a[2][3]
   a[{ 2, 3 }]; a[{ {}, { 1, -1, 2 } }]; a:unfold(2, 3, 1); a:unfold(1, 2, 1):unfold(2, 3, 2)
   a:expand(2, -1, -1); a[1]:expandAs(a); a:view(2, 2, 6):permute(3, 1, 2); a:unsqueeze(2):squeeze()
   a:sub(1, 1, 2, 2):squeeze(); a:storage(); a.new():set(a, 2, { 3, 3 }, { 2, 3 }); t(a):resize(2, 5)
@@ -81,7 +85,8 @@ add(
   a:chunk(3, 2)[2]:repeatTensor(1, 3) + a; gpu.cat(a, a * 2, 1); gpu.cat({ a, a.new(), a }, 3)
   gpu.stack({ a, a:detach() * 0, a * 2 }, 2); a:repeatTensor(2, 1, 2); a:diag(1); a[1]:diag(-1)
   a:tril(1); a:triu(-1); a:view(2, 2, 6):tril(); a:t():flatten(); a:flip(2); a:flip { 1, 2 }
-  a:pad { { 1, 2 }, { 0, 1 } }; a:pad({ [2] = { 2, 3 } }, "reflect"); a:pad({ { 5, 1 } }, "replicate")
+  a:pad { { 1, 2 }, { 0, 1 } }; a:pad({ [2] = { 2, 3 } }, "reflect")
+  a:pad({ { 5, 1 } }, "replicate")
   set(t(a), 2, a[3] * 2); set(t(a), { {}, 2 }, 5); set(t(a), { 1, 2 }, a[{ 3, 4 }] * 3)
   gpu.copyEach({ t(a), t(a) }, { a * 2, a * 3 })[2]; a:unique()]]
 )
@@ -106,7 +111,8 @@ add(
   { { 2, 3 }, { 3, 4 }, { 2, 4 } },
   [[
   gpu.mm(a, b) + c; gpu.addmm(2, c, 3, a, b); t(c):addmm(a, b); gpu.addmm(c[1], a, b)
-  gpu.matmul(a, b, { out = t(c), beta = 0.5 }); t(c):addmm(0, 2, a, b) + c; gpu.mv(a, b:t()[1]) + c:t()
+  gpu.matmul(a, b, { out = t(c), beta = 0.5 }); t(c):addmm(0, 2, a, b) + c
+  gpu.mv(a, b:t()[1]) + c:t()
   gpu.addmv(2, c[1], 3, b:t(), a[1]); gpu.ger(a[1], b[1]) + c[1]; gpu.addr(2, b, 3, a[1], c[1])
   gpu.einsum("ij,jk,ik->j", a, b, c); gpu.einsum("ii,jk,lk", a:narrow(2, 1, 2), b, c)]]
 )
@@ -132,7 +138,8 @@ end
 add(
   { { 3, 5 } },
   [[
-  a:var(true); a:std(2, true); a:cumsum(2); a:cumprod(2); a:cumprod(); gpu.softmax(a, 1); gpu.logSoftmax(a, 1)
+  a:var(true); a:std(2, true); a:cumsum(2); a:cumprod(2); a:cumprod(); gpu.softmax(a, 1)
+  gpu.logSoftmax(a, 1)
   gpu.renorm(a, 2, 1, 1.3); t(a):renorm(3, 2, 0.8); a:sort(2); a:sort(1, true); a:topk(2, 2, true)
   a:kthvalue(2, 1); a:median(2); a:mode(2); gpu.sort(t(a), long { 1 }, a)]]
 )
@@ -141,9 +148,12 @@ add(
 add(
   { M },
   [[
-  a:index(2, long { 3, 1, 3, 3 }); a:index(1, long { { 1, 2 }, { 2, 2 } }); a[long { 2, 2 }]; a[mask]
-  a[1]:expand(2, 3):index(2, long { 1, 1 }); a:gather(2, long { { 1, 1 }, { 3, 2 } }); a:maskedSelect(mask[1])
-  t(a):indexFill(2, long { 3, 3 }, 7); t(a):scatter(2, long { { 1 }, { 3 } }, 7); set(t(a), mask, 3)]]
+  a:index(2, long { 3, 1, 3, 3 }); a:index(1, long { { 1, 2 }, { 2, 2 } }); a[long { 2, 2 }]
+  a[mask]
+  a[1]:expand(2, 3):index(2, long { 1, 1 }); a:gather(2, long { { 1, 1 }, { 3, 2 } })
+  a:maskedSelect(mask[1])
+  t(a):indexFill(2, long { 3, 3 }, 7); t(a):scatter(2, long { { 1 }, { 3 } }, 7)
+  set(t(a), mask, 3)]]
 )
 for name in ("indexCopy indexAdd"):gmatch "%w+" do
   local function spelt(text) return (text:gsub("F", name)) end

@@ -10,7 +10,9 @@ local function compile(expression)
     local function t(x) return x:clone() end
     local function long(values) return gpu.tensor(values, { dtype = "int64" }) end
     local function set(x, key, value) x[key] = value return x end
-    local function turned(x) return x:dim() == 1 and x or x:transpose(-1, -2):clone():transpose(-1, -2) end
+    local function turned(x)
+      return x:dim() == 1 and x or x:transpose(-1, -2):clone():transpose(-1, -2)
+    end
     return ]] .. expression))
 end
 

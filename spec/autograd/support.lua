@@ -15,7 +15,7 @@ function autograd.spread(sizes, low, high)
   return tensor:mul((high - low) / count):add(low)
 end
 
--- A loss that weighs every element of a result differently. Outside gpu.grad a result may be a number.
+-- A loss that weighs each element differently. Outside gpu.grad a result may be a number.
 local function weighed(result)
   if type(result) == "number" then return result * math.sin(1) end
   local weights = gpu.range(1, result:nElement(), { dtype = "float64", device = result:device() })

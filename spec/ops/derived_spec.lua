@@ -7,13 +7,13 @@ local INF, NAN = math.huge, 0 / 0
 support.each_device("reductions over a list of dimensions", function()
   it("agree with those over the same elements in one row", function()
     gpu.manualSeed(1)
+    local orders = { { 1, 2, 3, 4 }, { 2, 4, 1, 3 }, { 1, 4, 3, 2 }, { 3, 4, 2, 1 } }
     for _, dtype in ipairs { "float64", "float16", "int32" } do
+      local names = dtype == "int32" and "sum min max all any" or "sum mean min max var std"
       local x = gpu.randn(2, 3, 4, 5):mul(2):to(dtype)
-      for _, view in ipairs { x, x:transpose(2, 4), x[1]:expand(2, -1, -1, -1), x:narrow(3, 1, 1) } do
-        for name in
-          (dtype == "int32" and "sum min max all any" or "sum mean min max var std"):gmatch "%w+"
-        do
-          for _, order in ipairs { { 1, 2, 3, 4 }, { 2, 4, 1, 3 }, { 1, 4, 3, 2 }, { 3, 4, 2, 1 } } do
+      for _, view in ipairs { x, x:transpose(2, 4), x[1]:expandAs(x), x:narrow(3, 1, 1) } do
+        for name in names:gmatch "%w+" do
+          for _, order in ipairs(orders) do
             local actual, extra = view[name](view, { order[3], order[4] - 5 })
             local expected = gpu[name](view:permute(support.unpack(order)):flatten(3), 3)
             same(
@@ -205,14 +205,11 @@ support.each_device("derived functions", function(device)
 
   it("einsum takes NumPy's short forms, and explains bad equations", function()
     local x, batch = matrix(), gpu.range(1, 12):view(2, 1, 3, 2)
-    same(
-      { x:t(), x * x:t(), x * batch },
-      {
-        gpu.einsum("ji", x),
-        gpu.einsum("ij, kj", x, x),
-        gpu.einsum("...ij,...jk", x:view(1, 2, 3), batch),
-      }
-    )
+    same({ x:t(), x * x:t(), x * batch }, {
+      gpu.einsum("ji", x),
+      gpu.einsum("ij, kj", x, x),
+      gpu.einsum("...ij,...jk", x:view(1, 2, 3), batch),
+    })
     assert.are_not.equal(x:storageId(), gpu.einsum("ij", x):storageId())
     fails(function() gpu.einsum("ij,jk", x, x) end, "dimension 1 of operand 2 has a size of 2", "3")
     fails(function() gpu.einsum("ijk", x) end, "2x3", '"ijk"')

@@ -51,7 +51,7 @@ static const Tensor *first_tensor(const MapCall *call) {
 
 // `at` has the inputs' places on the stack. Pushes the result, unless it is `given`.
 static inline void run_map(lua_State *L, const MapCall *call, const int at[MAP_INPUTS], int given,
-                    Tensor *result) {
+                           Tensor *result) {
   const MapDefinition *definition = &map_definitions[call->op];
   const Tensor *first = first_tensor(call);
   int entry = 0;
@@ -114,7 +114,8 @@ static int map_as(lua_State *L, MapOp op, Scalar scale) {
   Match match;
   bool matches = match_arguments(L, signature, &match);
   if (!match.tensor[1] && push_map_of_numbers(L, op)) return 1;
-  if (letters[1] == 's' && (!matches || (match.at[0] && is_single(match.tensor[2]))) && op == (MapOp)call_variant(L)) {
+  if (letters[1] == 's' && (!matches || (match.at[0] && is_single(match.tensor[2]))) &&
+      op == (MapOp)call_variant(L)) {
     int scale_index = find_tensor_scale(L, &match, length - 1);
     if (scale_index) return map_with_tensor_scale(L, op, scale_index);
   }
@@ -156,7 +157,8 @@ static int clamp(lua_State *L) {
 }
 
 int push_operation(lua_State *L, MapOp op, MapInput a, MapInput b) {
-  run_map(L, &(MapCall){op, {a, b}, UNIT_SCALE}, (int[MAP_INPUTS]){1, op != MAP_neg ? 2 : 0}, 0, NULL);
+  run_map(L, &(MapCall){op, {a, b}, UNIT_SCALE}, (int[MAP_INPUTS]){1, op != MAP_neg ? 2 : 0}, 0,
+          NULL);
   return 1;
 }
 

@@ -29,7 +29,8 @@ static bool match_rest(const char *signature, const char *given, int index, int 
   bool last_resort = *signature == 't';
   *at = 0;
   if (last_resort && match_rest(signature + 1, given, index, at + 1)) return true;
-  if (fits(*signature - 'a' + 'A', *given) && match_rest(signature + 1, given + 1, index + 1, at + 1)) {
+  if (fits(*signature - 'a' + 'A', *given) &&
+      match_rest(signature + 1, given + 1, index + 1, at + 1)) {
     *at = index;
     return true;
   }

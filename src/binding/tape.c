@@ -183,7 +183,7 @@ static int with_tape(lua_State *L) {
   state.open = &tape;
   bool returned = call_in(L, state, 2);
   tape_close(&tape);
-  if (!lua_checkstack(L, 1)) lua_pop(L, 1); // check_outcome then raises
+  luaL_checkstack(L, 1, "too many results");
   lua_pushnil(L);
   lua_setfield(L, LUA_REGISTRYINDEX, held_key);
   check_outcome(L, returned, STATUS_OK);

@@ -14,7 +14,8 @@
 
 static bool is_freed(const Tensor *tensor) { return !tensor->storage || tensor->storage->freed; }
 
-static __attribute__((noinline)) _Noreturn void raise_freed(lua_State *L, int index, const Tensor *tensor) {
+static __attribute__((noinline)) _Noreturn void raise_freed(lua_State *L, int index,
+                                                            const Tensor *tensor) {
   session_of(L); // which has its own error for a state that is closing
   raise_error(L, "the memory of this %s %s has been freed", tensor_text(tensor).text,
               type_noun(L, index));

@@ -78,7 +78,7 @@ local function check_loss(loss, ...)
   end
   if not is_tensor(loss) or loss:nElement() ~= 1 or not tree.floating(loss) then
     fail(
-      "the function's first result must be a floating tensor of one element, such as y:sum(), not %s",
+      "the first result must be a floating tensor of one element, such as y:sum(), not %s",
       describe(loss)
     )
   end
@@ -127,6 +127,7 @@ function autograd.grad(fn)
         2
       )
     end
+    tape.clear() -- Ctrl-C may have kept the last call from doing so
     return finish(pcall(internal.withTape, hooks, differentiate, fn, ...))
   end
 end
@@ -157,7 +158,8 @@ local function checked(backward)
         )
       then
         fail_custom(
-          "argument %d is %s, but backward gave %s for it. Give a gradient of its sizes, or pass it with :detach()",
+          "argument %d is %s, but backward gave %s for it. "
+            .. "Give a gradient of its sizes, or pass it with :detach()",
           i,
           describe(argument),
           describe(gradient)
@@ -177,7 +179,8 @@ local function call_forward(forward, ...)
   local results = pack(forward(unpack(arguments, 1, arguments.n)))
   if tape.length() > length or tape.tracks(results[1]) then
     fail_custom(
-      "forward uses a tensor that depends on the parameters and is not one of its arguments. Pass it as one, outside any table"
+      "forward uses a tensor that depends on the parameters and is not "
+        .. "one of its arguments. Pass it as one, outside any table"
     )
   end
   return results
@@ -202,7 +205,8 @@ function autograd.customGradient(forward, backward)
     for i = 2, results.n do
       if is_tensor(results[i]) and tree.floating(results[i]) then
         fail_custom(
-          "only forward's first result has a gradient, but result %d is floating too. Join them into one tensor",
+          "only forward's first result has a gradient, but result %d is floating too. "
+            .. "Join them into one tensor",
           i
         )
       end

@@ -44,6 +44,9 @@ end
 
 local function modulus_divisor(g, a, b, _, y) return (y - a):div(b):round():mul(g) end
 
+--- An operand that stands for a number, as it was given.
+local function unexpanded(b) return is_number(b) and b or b.new(b, b:storageOffset(), { 1 }) end
+
 local function clamped_above(a, b, c) return a:gt(c):mul(a:ge(b)) end
 
 local function one_less_square(a) return (1 - a):mul(1 + a) end
@@ -129,14 +132,6 @@ local rules = {
   log1p = { "a", function(g, a) return div(g, a + 1) end },
   sigmoid = { "y", function(g, _, _, _, y) return gpu.sigmoidGradient(g, y) end },
   tanh = { "y", function(g, _, _, _, y) return gpu.tanhGradient(g, y) end },
-  gelu = { "a", function(g, a) return gpu.geluGradient(g, a) end },
-  geluTanh = { "a", function(g, a) return gpu.geluTanhGradient(g, a) end },
-  silu = { "a", function(g, a) return gpu.siluGradient(g, a) end },
-  softplus = { "a", function(g, a) return gpu.softplusGradient(g, a) end },
-  leakyRelu = {
-    "ab", function(g, a, b) return gpu.leakyReluGradient(g, a, b) end,
-    "a", function(g, a) return gpu.cmin(a, 0):mul(g) end,
-  },
   erf = { "a", function(g, a) return mul(a, a):neg():exp():mul(g):mul(2 / math.sqrt(math.pi)) end },
   sin = { "a", function(g, a) return gpu.cos(a):mul(g) end },
   cos = { "a", function(g, a) return gpu.sin(a):mul(g):neg() end },
@@ -151,7 +146,7 @@ local rules = {
   silu = { "a", function(g, a) return gpu.siluGradient(g, a) end },
   softplus = { "a", function(g, a) return gpu.softplusGradient(g, a) end },
   leakyRelu = {
-    "ab", function(g, a, b) return gpu.leakyReluGradient(g, a, is_number(b) and b or b.new(b, b:storageOffset(), { 1 })) end,
+    "ab", function(g, a, b) return gpu.leakyReluGradient(g, a, unexpanded(b)) end,
     "a", function(g, a) return gpu.cmin(a, 0):mul(g) end,
   },
   sign = FLAT, floor = FLAT, ceil = FLAT, round = FLAT, trunc = FLAT, fill = {},
@@ -332,7 +327,10 @@ end
 
 --- The gradient of what was overwritten is zero.
 local function without(method)
-  return function(g, _, indices, _, _, dimension) return g[method](g:clone(), dimension, indices, 0) end
+  return function(g, _, indices, _, _, dimension)
+    local cleared = g:clone()
+    return cleared[method](cleared, dimension, indices, 0)
+  end
 end
 
 local function int64(g) return { dtype = "int64", device = g:device() } end

@@ -8,6 +8,8 @@
 --- Changes `x` and returns it.
 ---@alias gpu.Scattering fun(x: gpu.Tensor, d: integer, at: gpu.Tensor, from: any): gpu.Tensor
 
+---@alias gpu.Padding number|gpu.Tensor|"reflect"|"replicate"
+
 ---@class gpu.Shared
 ---@field index gpu.Deriving x, dimension, indices: the slices at indices of any shape
 ---@field indexCopy gpu.Scattering replaces slices; of equal indices the last wins
@@ -34,7 +36,7 @@
 ---@field repeatTensor gpu.Deriving x, counts...
 ---@field flatten fun(x: gpu.Tensor, from?: integer, to?: integer): gpu.Tensor a view where possible
 ---@field flip fun(x: gpu.Tensor, dimensions: integer|integer[]): gpu.Tensor
----@field pad fun(x: gpu.Tensor, margins: table<integer, integer[]>, value?: number|gpu.Tensor|"reflect"|"replicate"): gpu.Tensor
+---@field pad fun(x: gpu.Tensor, margins: integer[][], value?: gpu.Padding): gpu.Tensor
 ---@field unique fun(x: gpu.Tensor): gpu.Tensor, gpu.Tensor the sorted values, and their counts
 ---@field zerosLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
 ---@field onesLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
