@@ -4,9 +4,10 @@ local gpu = require "gpu"
 local measure = require "bench.measure"
 local nn = require "gpu.nn"
 
--- Batch, heads, key heads, queries, keys and size. Attention is causal.
+-- Batch, heads, key heads, queries, keys and size. Attention is causal, or has a mask of padding.
 local SHAPES = {
   { 8, 12, 12, 1024, 1024, 64 },
+  { 16, 12, 12, 512, 512, 64, padded = true },
   { 2, 16, 16, 4096, 4096, 128 },
   { 12, 4, 4, 64, 64, 32 },
   { 1, 12, 12, 1, 1024, 64 },
@@ -34,7 +35,10 @@ local function time_row(row)
   end
   local inputs, g =
     { drawn(heads, queries), drawn(key_heads, keys), drawn(key_heads, keys) }, drawn(heads, queries)
-  local function forward(x) return nn.attention(x[1], x[2], x[3], { causal = true }) end
+  local mask = row.padded and gpu.rand(batch, 1, 1, keys):lt(0.9) or nil
+  local function forward(x)
+    return nn.attention(x[1], x[2], x[3], { causal = not mask, mask = mask })
+  end
   -- Hands g to the backward pass without the cost of a loss.
   local zero = gpu.zeros(1)
   local seeded = gpu.customGradient(function() return zero:clone() end, function() return g end)
@@ -45,8 +49,10 @@ end
 local device, rows = gpu.use(1), {}
 for _, dtype in ipairs { "bfloat16", "float32" } do
   for _, shape in ipairs(SHAPES) do
-    rows[#rows + 1] = { shape = shape, dtype = dtype, backward = false }
-    if shape[4] > 1 then rows[#rows + 1] = { shape = shape, dtype = dtype, backward = true } end
+    for passes = 1, shape[4] > 1 and 2 or 1 do
+      rows[#rows + 1] =
+        { shape = { unpack(shape) }, dtype = dtype, backward = passes == 2, padded = shape.padded }
+    end
   end
 end
 
@@ -58,7 +64,7 @@ for i, row in ipairs(rows) do
   local ours = time_row(row)
   print(
     ("| %s | %s | %s | %.1f | %.1f | %.2f |"):format(
-      table.concat(row.shape, ", "),
+      table.concat(row.shape, ", ") .. (row.padded and ", padded" or ""),
       row.dtype,
       row.backward and "both" or "forward",
       ours * 1e6,

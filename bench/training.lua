@@ -81,7 +81,7 @@ local function train_peer(case, model, batches)
 end
 
 print(("%s, %d steps. Each pair is ours, then PyTorch's."):format(device.name, options.steps))
-print "| case | ms a step | ratio | target | peak GiB | first loss | last loss | largest gap in loss |"
+print "| case | ms a step | ratio | target | peak GiB | first loss | last loss | largest gap |"
 print "| --- | --- | --- | --- | --- | --- | --- | --- |"
 for _, case in ipairs(CASES) do
   if case.name:find(options.filter, 1, true) then

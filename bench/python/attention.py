@@ -27,15 +27,16 @@ def seconds_of(call):
     return statistics.median(runs[1:]) / job["calls"]
 
 
-def time_row(shape, dtype, backward):
+def time_row(shape, dtype, backward, padded=False):
     batch, heads, key_heads, queries, keys, size = shape
     options = {"device": "cuda", "dtype": getattr(torch, dtype), "requires_grad": backward}
     q, g = (torch.randn(batch, heads, queries, size, **options) for _ in range(2))
     k, v = (torch.randn(batch, key_heads, keys, size, **options) for _ in range(2))
+    mask = torch.rand(batch, 1, 1, keys, device="cuda") < 0.9 if padded else None
 
     def call():
         out = torch.nn.functional.scaled_dot_product_attention(
-            q, k, v, is_causal=queries > 1, enable_gqa=key_heads < heads
+            q, k, v, mask, is_causal=queries > 1 and not padded, enable_gqa=key_heads < heads
         )
         return torch.autograd.grad(out, (q, k, v), g) if backward else out
 

@@ -1,6 +1,7 @@
 local autograd = require "spec.autograd.support"
 local gpu = require "gpu"
 local nn = require "gpu.nn"
+local simulator = require "spec.support.simulator"
 local support = require "spec.support"
 
 local NAMES = { "the result", "d_q", "d_k", "d_v" }
@@ -68,7 +69,7 @@ local MASKS = {
     mask[{ 1, {}, {}, { 1, math.ceil(keys * 0.6) } }] = 0
     return mask
   end,
-  bias = function(_, heads, queries, keys) return gpu.randn(heads, keys, queries):transpose(2, 3) end,
+  bias = function(_, heads, rows, keys) return gpu.randn(heads, keys, rows):transpose(2, 3) end,
   blind = function(_, _, queries, keys)
     local mask = gpu.randn(queries, keys)
     mask[1] = -math.huge
@@ -200,6 +201,12 @@ support.each_device("nn.attention", function(device)
     assert.is_true(nn.attention(q:contiguous(), k, v):isContiguous())
   end)
 
+  it("takes any stride along a size of 1", function()
+    local q, k, v = draw({ 1, 1, 1, 1, 70, 8 }, "float16")
+    local odd = q.new(q, 1, q:size(), { 3, 5, 7, 1 })
+    assert.is_true(nn.attention(q, k, v):equal(nn.attention(odd, k, v)))
+  end)
+
   it("takes no keys, queries or sequences", function()
     for _, case in ipairs { { 2, 2, 1, 3, 0, 8 }, { 2, 2, 1, 0, 3, 8 }, { 0, 2, 1, 3, 3, 8 } } do
       local q, k, v, _, g = draw(case, "float32")
@@ -302,5 +309,33 @@ support.each_gpu("attention's kernels", function()
     v:uniform(1, 2)
     local expected = nn.attention(q:double(), k:double(), v:double())
     support.same(0, nn.attention(q, k, v):double():csub(expected):mean(), 6e-7)
+  end)
+end)
+
+simulator.describe("nn.attention", function()
+  local function fused_launches(capability, dtype, queries)
+    local machine, names = simulator.machine { gpus = 1, every = { capability = capability } }, {}
+    machine:call(function(module, _, options, length)
+      module.use(1)
+      local q, k = module.empty(1, 2, length, 64, options), module.empty(1, 2, 4096, 64, options)
+      module.grad(function(x) return require("gpu.nn").attention(x, k, k):sum() end)(q)
+    end, { args = { { dtype = dtype }, queries } })
+    for _, entry in ipairs(machine:log "launch") do
+      names[#names + 1] = entry.kernel:match "%dattention_([%l_]+)"
+    end
+    return names
+  end
+
+  it("is fused from Ampere on, and shares out the keys of few queries", function()
+    assert.same(
+      { "forward", "query_gradient", "key_gradient" },
+      fused_launches(90, "float32", 20000)
+    )
+    assert.same(
+      { "forward", "combine", "query_gradient", "key_gradient" },
+      fused_launches(80, "float16", 1)
+    )
+    assert.same({}, fused_launches(75, "float16", 1))
+    assert.same({}, fused_launches(90, "float64", 1))
   end)
 end)

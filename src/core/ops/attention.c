@@ -35,6 +35,11 @@ static Status expand_mask(Tensor *mask, const Attention *call) {
                  shape_text(&call->mask->shape).text, shape_text(&scores).text);
 }
 
+// A dimension of size 1 may have any stride, aligned or not.
+static int64_t step_along(const Tensor *tensor, int dimension) {
+  return tensor->shape.size[dimension] == 1 ? 0 : tensor->stride[dimension];
+}
+
 static bool is_aligned(const Tensor *tensor, int64_t elements) {
   return elements * dtype_size(tensor->dtype) % ATTENTION_ALIGNMENT == 0;
 }
@@ -43,8 +48,7 @@ static bool is_aligned(const Tensor *tensor, int64_t elements) {
 static Status align_rows(Tensor *owned, const Tensor *tensor) {
   bool aligned =
       tensor->stride[SIZE] == 1 && (uintptr_t)tensor_data(tensor) % ATTENTION_ALIGNMENT == 0;
-  for (int d = BATCH; d < SIZE; d++)
-    aligned = aligned && (tensor->shape.size[d] == 1 || is_aligned(tensor, tensor->stride[d]));
+  for (int d = BATCH; d < SIZE; d++) aligned = aligned && is_aligned(tensor, step_along(tensor, d));
   if (!aligned) return tensor_clone(owned, tensor);
   tensor_assign(owned, tensor);
   return STATUS_OK;
@@ -52,8 +56,8 @@ static Status align_rows(Tensor *owned, const Tensor *tensor) {
 
 static Heads heads_of(const Tensor *tensor) {
   if (!tensor) return (Heads){0};
-  return (Heads){tensor_data(tensor), tensor->stride[BATCH], tensor->stride[HEADS],
-                 tensor->stride[LENGTH]};
+  return (Heads){tensor_data(tensor), step_along(tensor, BATCH), step_along(tensor, HEADS),
+                 step_along(tensor, LENGTH)};
 }
 
 static Status submit_attention(const Attention *call) {

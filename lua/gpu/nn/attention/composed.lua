@@ -46,7 +46,7 @@ local function scores_of(x, part)
 end
 
 --- Makes the heads that share a key head into more rows of one head.
-local function grouped(x, call) return x:contiguous():view(x:size(1), call.k:size(2), -1, x:size(4)) end
+local function grouped(x, call) return x:view(x:size(1), call.k:size(2), -1, x:size(4)) end
 
 local function ungrouped(x, call) return x:view(x:size(1), call.q:size(2), -1, x:size(4)) end
 
@@ -66,9 +66,9 @@ local function normalize(scores, call, part, hidden, triangle)
   if is_blind then scores:maskedFill(is_blind:expandAs(scores), 0) end
 end
 
---- Calls `visit` for all the queries that the causal mask leaves a key, with tensors in `grouped` form.
+--- Visits the queries that the causal mask leaves a key. The tensors are `grouped`.
 ---@param call gpu.AttentionCall
----@param k gpu.Tensor widened
+---@param k gpu.Tensor in the dtype of the arithmetic
 ---@param spares 0|1 whether `visit` needs room for as many numbers as the weights
 ---@param visit fun(part: gpu.AttentionPart, q: gpu.Tensor, weights: gpu.Tensor, spare: gpu.Tensor)
 local function each_part(call, k, spares, visit)
@@ -106,11 +106,15 @@ end
 ---@param call gpu.AttentionCall
 ---@param out gpu.Tensor
 function composed.forward(call, out)
-  local v = widened(call.v)
+  local k, v = call.k:to(composed.dtype(out)), call.v:to(composed.dtype(out))
+  -- For one query, copying a cache would cost more than reading it where it lies.
+  if out:size(3) > 1 then
+    k, v = k:contiguous(), v:contiguous()
+  end
   out:zero()
   each_part(
     call,
-    widened(call.k),
+    k,
     0,
     function(part, _, weights)
       queries_of(out, part):copy(ungrouped(weights * keys_of(v, part), call))

@@ -31,7 +31,7 @@ end
 
 ---@class gpu.AttentionOptions
 ---@field causal? boolean the last query sees every key, and each one before it a key fewer
----@field mask? gpu.Tensor expands to batch × heads × queries × keys; uint8 marks what is seen, and a floating one is added
+---@field mask? gpu.Tensor expands to the scores; uint8 marks what is seen, and floats are added
 ---@field scale? number|gpu.Tensor 1 / √size
 
 --- softmax(scale·q·kᵀ + mask)·v, for tensors of batch × heads × length × size.
