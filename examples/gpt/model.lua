@@ -3,7 +3,7 @@ local nn = require "gpu.nn"
 
 local gpt = {}
 
----@alias gpt.Config { vocab_size: integer, n_positions: integer, n_embd: integer, n_head: integer, n_layer: integer }
+---@alias gpt.Config table<"vocab_size"|"n_positions"|"n_embd"|"n_head"|"n_layer", integer>
 
 --- The keys and values of the first `length` positions, by block.
 ---@alias gpt.Cache { length: integer, [table]: gpu.Tensor }

@@ -119,6 +119,9 @@ end
 function Tokenizer:encode(text)
   local tokens, known, position = {}, {}, 0
   local special = self.end_of_text and text:find(END_OF_TEXT, 1, true)
+  if text:find("\0", 1, true) then
+    return nil, "has a zero byte, as UTF-16 does. Save it as UTF-8"
+  end
   if pcre.pcre2_match_8(pattern, text, #text, 0, 0, match, nil) < -1 then
     local _, lines = text:sub(1, tonumber(pcre.pcre2_get_startchar_8(match))):gsub("\n", "")
     return nil, ("is not UTF-8, in line %d. Save it as UTF-8"):format(lines + 1)
