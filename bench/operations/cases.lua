@@ -465,6 +465,71 @@ family({ operands = one "positive", dtypes = "wide" }, {
   },
 })
 
+-- The fused layers, alone and with their gradients, and the optimizers. NumPy has none of them.
+
+local function layer_operands(m, n)
+  return { x = { m, n }, g = { m, n }, w = { n }, b = { n }, c = indices(n, m) }
+end
+local function images(m, n)
+  local shape = { ceil(m * n / 64 / 196) + 1, 64, 14, 14 }
+  return { x = shape, g = shape }
+end
+local function fused(operands, ours, theirs, our_setup, their_setup)
+  local setup = {
+    'local nn = require "gpu.nn" ' .. (our_setup or ""),
+    "F = xp.nn.functional; " .. (their_setup or ""),
+  }
+  local is_loss = ours:find "Entropy"
+  family({ operands = operands, setup = setup, rows = { "small", "large" } }, {
+    { ours, theirs, false },
+    {
+      ("gpu.grad(function(x) return %s%s end)(x)"):format(ours, is_loss and "" or ":dot(g)"),
+      ("xp.autograd.grad(%s%s, x)"):format(
+        theirs:gsub("%(x", "(x.requires_grad_()"),
+        is_loss and "" or ".flatten().dot(g.flatten())"
+      ),
+      false,
+    },
+  })
+end
+fused(layer_operands, "nn.layerNorm(x, w, b)", "F.layer_norm(x, w.shape, w, b)")
+fused(layer_operands, "nn.rmsNorm(x, w)", "F.rms_norm(x, w.shape, w, 1e-5)")
+fused(layer_operands, "nn.crossEntropy(x, c)", "F.cross_entropy(x, c)")
+fused(
+  images,
+  "batchNorm(x)",
+  "norm(x)",
+  "local batchNorm = nn.BatchNorm(64)",
+  "norm = xp.nn.BatchNorm2d(64, **here)"
+)
+fused(
+  images,
+  "groupNorm(x)",
+  "norm(x)",
+  "local groupNorm = nn.GroupNorm(8, 64)",
+  "norm = xp.nn.GroupNorm(8, 64, **here)"
+)
+family({
+  title = "100 tensors",
+  rows = { "small", "large" },
+  statement = true,
+  operands = function(m, n)
+    local shape = { 100, ceil(m * n / 100), written = true }
+    return { x = shape, g = shape }
+  end,
+  setup = {
+    'local optim, model, grads = require "gpu.optim", x:split(1), g:split(1) '
+      .. "local adamw, sgd = optim.adamw(model), optim.sgd(model, { momentum = 0.9 })",
+    "model = [row.clone() for row in x]\nfor p, row in zip(model, g): p.grad = row.clone()\n"
+      .. "adamw = xp.optim.AdamW(model, fused=True)\n"
+      .. "sgd = xp.optim.SGD(model, momentum=0.9, fused=True)",
+  },
+}, {
+  { "adamw:step(grads)", "adamw.step()", false },
+  { "sgd:step(grads)", "sgd.step()", false },
+  { "optim.clipNorm(grads, 1)", "xp.nn.utils.clip_grad_norm_(model, 1)", false },
+})
+
 -- Products. bench/matmul.lua goes deeper.
 
 local function factors(m, n)

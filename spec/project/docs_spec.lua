@@ -86,6 +86,15 @@ describe("the manual", function()
     end
   )
 
+  it("has every function of gpu.nn and gpu.optim", function()
+    local text = joined(pages)
+    for _, module in ipairs { "nn", "optim" } do
+      for name in pairs(require("gpu." .. module)) do
+        assert.is_truthy(text:find("[`.]" .. name .. "[`( {]"), module .. "." .. name)
+      end
+    end
+  end)
+
   it("links only to pages that exist", function()
     for _, page in ipairs(pages) do
       for target in page.text:gmatch "%]%(([%w./_-]+)[#)]" do

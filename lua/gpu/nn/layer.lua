@@ -18,7 +18,7 @@ local layer = {}
 ---@field device? any the selected one
 
 ---@param name string such as "Linear"
----@param forward fun(self: any, ...): gpu.Tensor, any
+---@param forward function takes the layer, and then the arguments of its call
 ---@return fun(fields: table): gpu.Layer
 function layer.kind(name, forward)
   local title = "nn." .. name

@@ -128,9 +128,10 @@ end
 ---@param cell gpu.nn.Cell
 ---@return fun(inputs: integer, hidden: integer, options?: gpu.RecurrentOptions): gpu.Layer
 local function constructor(name, cell)
-  local make = layer.kind(name, function(...) return run(cell, ...) end)
+  local make = layer.kind(name, function(self, ...) return run(cell, self, ...) end)
   return function(inputs, hidden, options)
     options = layer.options(options, { "layers", "bidirectional", "batchFirst", "dropout", "bias" })
+    ---@type table<string, any>
     local self = {
       inputs = check.count(inputs, "the number of inputs"),
       hidden = check.count(hidden, "the hidden size"),

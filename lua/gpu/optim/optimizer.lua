@@ -34,7 +34,7 @@ local MOMENTS = {
 ---@field rule string
 ---@field settings table
 ---@field decays? fun(name: string, tensor: gpu.Tensor): any
----@field rate number|gpu.Tensor
+---@field rate any a number, or a tensor of one element
 ---@field rates table<gpu.Device, gpu.Tensor>
 ---@field batches gpu.optim.Batch[]
 ---@field slots gpu.optim.Slot[]
