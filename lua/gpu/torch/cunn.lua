@@ -1,7 +1,7 @@
 -- What `require "cunn"` loads: the THNN functions through which nn's layers reach a CUDA tensor.
 
 require "cutorch"
-local nn = require "nn" -- before its parts
+local nn = require "nn" ---@type any before its parts
 local THNN = require "nn.THNN"
 local torch = require "torch" ---@type any
 require "gpu.torch.half_layers"

@@ -1,7 +1,7 @@
 -- Some of nn's layers square their input, or add an epsilon, in Lua. In float16 the squares
 -- overflow and the epsilon vanishes, so such a half layer has a float32 twin do its work.
 
-local nn = require "nn"
+local nn = require "nn" ---@type any
 local torch = require "torch" ---@type any
 
 local CLASSES = "Normalize Cosine CosineDistance Euclidean WeightedEuclidean PairwiseDistance "

@@ -3,7 +3,7 @@
 
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
-local nn = require "nn"
+local nn = require "nn" ---@type any
 
 local inner = handle.inner
 
