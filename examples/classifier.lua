@@ -1,4 +1,4 @@
--- Trains a model to classify Fashion-MNIST. Under mpiexec, srun or torchrun the ranks share each batch.
+-- Trains a model to classify Fashion-MNIST. Under a launcher the ranks share each batch.
 local dataset = require "fashion_mnist"
 local gpu = require "gpu"
 local nn = require "gpu.nn"
