@@ -3,6 +3,7 @@
 #include "core/base/element.h"
 #include "cpu/convert.h"
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 
 typedef double Real;
 typedef struct {
@@ -24,7 +25,7 @@ GENERIC Real source_at(Source source, int64_t offset) {
 
 #include "core/plans/pooled.h"
 
-enum { CHUNK = 256 };
+enum { CHUNK = 256, PIXEL_COST = 32 };
 
 GENERIC void pool_plane(const PoolingPlan *plan, Source source, Pixel pixel) {
   int64_t width = plan->size[IMAGE_WIDTH], count = plan->size[IMAGE_HEIGHT] * width;
@@ -43,11 +44,10 @@ GENERIC void pool_plane(const PoolingPlan *plan, Source source, Pixel pixel) {
   }
 }
 
-static Status pool(const Launch *launch, const void *untyped) {
-  (void)launch;
-  const PoolingPlan plan = *(const PoolingPlan *)untyped;
+static void pool_planes(const void *context, int64_t first, int64_t end) {
+  const PoolingPlan plan = *(const PoolingPlan *)context;
   int64_t channels = plan.size[IMAGE_CHANNELS];
-  for (int64_t plane = 0; plane < plan.size[IMAGE_BATCH] * channels; plane++) {
+  for (int64_t plane = first; plane < end; plane++) {
     Pixel pixel = {plane, plane / channels * plan.stride[IMAGE_BATCH] +
                               plane % channels * plan.stride[IMAGE_CHANNELS]};
     if (plan.dtype == DTYPE_FLOAT32)
@@ -55,6 +55,15 @@ static Status pool(const Launch *launch, const void *untyped) {
     else
       pool_plane(&plan, (Source){plan.dtype, plan.source}, pixel);
   }
+}
+
+static Status pool(const Launch *launch, const void *untyped) {
+  (void)launch;
+  const PoolingPlan *plan = untyped;
+  const PoolingAxis *axis = plan->axis;
+  int64_t planes = plan->size[IMAGE_BATCH] * plan->size[IMAGE_CHANNELS];
+  double pixels = (double)axis[0].input * axis[1].input + (double)axis[0].output * axis[1].output;
+  parallel_for(planes, (double)planes * pixels * PIXEL_COST, pool_planes, plan);
   return STATUS_OK;
 }
 
