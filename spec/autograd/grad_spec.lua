@@ -95,6 +95,15 @@ support.each_device("gpu.grad", function(device)
     refuses(function(x) return gpu.ones(2):detach():mul(x) end, "detached")
   end)
 
+  it("gives zeros for a selection or a batch with no elements", function()
+    for _, fn in ipairs {
+      function(w) return w[w:gt(5)]:exp():sum() end,
+      function(w) return (gpu.empty(0, 2) * w):sum() end,
+    } do
+      same({ { 0, 0 }, { 0 } }, { gpu.grad(fn)(tensor { 1, 2 }) })
+    end
+  end)
+
   it("follows conversions between dtypes and devices", function()
     local gradient = gpu.grad(
       function(x)
@@ -354,5 +363,26 @@ support.each_device("gpu.autocast", function()
     fails(function() return gpu.ones(2):half() + gpu.ones(2) end, "Convert with")
     fails(function() gpu.autocast("int32", print) end, "gpu.autocast", "bfloat16")
     fails(function() gpu.autocast "float16" end, "must be a function")
+  end)
+end)
+
+support.each_gpu("a user's kernel inside gpu.grad", function()
+  it("needs a custom gradient, and may not overwrite a saved value", function()
+    local kernel = gpu.kernel(
+      "__global__ void twice(const float *x, float *y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }",
+      "twice"
+    )
+    local function twice(x, y)
+      y = y or gpu.empty(2)
+      kernel({ grid = 1, block = 2 }, x, y)
+      return y
+    end
+    local differentiable = gpu.customGradient(twice, function(g) return twice(g) end)
+    same({ 8, 16 }, (gpu.grad(function(x) return squares(differentiable(x)) end)(tensor { 1, 2 })))
+    refuses(function(x) return twice(x):sum() end, "has no gradient")
+    refuses(function(x)
+      local saved = gpu.ones(2)
+      return x:dot(saved), twice(gpu.ones(2), saved)
+    end, "overwrite a tensor that the gradient depends on")
   end)
 end)

@@ -79,15 +79,17 @@ static void plan_collection(lua_State *L, Tape *tape, size_t at_least) {
   session_of(L)->collection_due = true;
 }
 
+// Pushes false if no gradient can pass. An empty result is still tracked, so that its sum is a
+// tensor.
 static void push_result_region(lua_State *L, Tape *tape, const Tensor *result) {
   int region = 0;
-  if (!dtype_is_float(result->dtype) || tensor_count(result) == 0) {
-    lua_pushboolean(L, false);
-    return;
-  }
-  check_status(L, tape_add_result(tape, result, &region));
+  bool is_float = dtype_is_float(result->dtype);
+  if (is_float) check_status(L, tape_add_result(tape, result, &region));
   plan_collection(L, tape, tape->bytes / 4);
-  lua_pushinteger(L, region);
+  if (is_float && tensor_count(result) > 0)
+    lua_pushinteger(L, region);
+  else
+    lua_pushboolean(L, false);
 }
 
 static bool lists_tracked(lua_State *L, const Tape *tape, int list) {

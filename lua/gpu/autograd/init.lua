@@ -47,7 +47,8 @@ local function add_parameters(branch, seen, found, depth)
     if kind == "table" and seen[value] == nil then
       seen[value] = add_parameters(value, seen, found, depth + 1)
     elseif kind == "userdata" and seen[value] == nil then
-      seen[value] = is_tensor(value) and tree.trainable(value) and internal.addParameter(value)
+      local tensor = value --[[@as gpu.Tensor]]
+      seen[value] = is_tensor(value) and tree.trainable(tensor) and internal.addParameter(value)
     end
     regions[key] = (kind == "table" or kind == "userdata") and seen[value] or nil
   end
@@ -69,7 +70,7 @@ local function deliver(tables)
   end
 end
 
-local function check_loss(loss, ...)
+local function check_loss(loss)
   if type(loss) == "number" then
     fail(
       "the function returned a Lua number, which has no gradient. Either it does not depend on "
@@ -82,10 +83,7 @@ local function check_loss(loss, ...)
       describe(loss)
     )
   end
-  return internal.addOperand(loss), pack(loss, ...)
 end
-
-local function run_forward(fn, ...) return check_loss(fn(...)) end
 
 local function run_backward(region, loss)
   internal.addGradient(region, gpu.ones(1, { dtype = loss:dtype(), device = loss:device() }))
@@ -101,7 +99,9 @@ local function differentiate(fn, parameters, ...)
       describe(parameters)
     )
   end
-  local region, results = internal.record(run_forward, fn, parameters, ...)
+  local results = pack(internal.record(fn, parameters, ...))
+  check_loss(results[1])
+  local region = internal.record(internal.addOperand, results[1])
   if region then internal.runRules(run_backward, region, results[1]) end
   deliver(tables)
   return root[1], unpack(results, 1, results.n)

@@ -46,9 +46,8 @@ end
 local CAST = { float32 = true, float16 = true, bfloat16 = true }
 
 --- An operand of a product, in the dtype that autocast asks for.
----@generic T: gpu.Tensor?
----@param tensor T
----@return T
+---@param tensor any a tensor or nil
+---@return any
 function tape.cast(tensor)
   local dtype = tensor and internal.autocastDtype()
   return dtype and CAST[tensor:dtype()] and tensor:to(dtype) or tensor

@@ -16,9 +16,9 @@ static Status grow(void **items, int *capacity, size_t item_size) {
   return STATUS_OK;
 }
 
-#define RESERVE(list)             \
-  ((list).count < (list).capacity \
-       ? STATUS_OK                \
+#define RESERVE(list)                             \
+  ((list).items && (list).count < (list).capacity \
+       ? STATUS_OK                                \
        : grow((void **)&(list).items, &(list).capacity, sizeof *(list).items))
 
 void tape_open(Tape *tape) {
@@ -37,14 +37,15 @@ void tape_close(Tape *tape) {
 // Also guards the memory against writes that the tape does not see.
 static Status watch(Tape *tape, const Tensor *tensor, Node **node) {
   Storage *storage = tensor->storage;
-  if (!tape_node(tape, storage)) {
+  *node = tape_node(tape, storage);
+  if (!*node) {
     TRY(RESERVE(tape->nodes));
     storage->tape = tape->serial;
     storage->node = tape->nodes.count++;
-    tape->nodes.items[storage->node] = (Node){{storage->place}, .last_saved = -1};
+    *node = &tape->nodes.items[storage->node];
+    **node = (Node){{storage->place}, .last_saved = -1};
   }
   if (storage->memory) storage->memory->guard = tape->serial;
-  *node = tape_node(tape, storage);
   return STATUS_OK;
 }
 
