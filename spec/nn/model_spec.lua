@@ -133,6 +133,13 @@ support.each_device("a model", function()
       function() nn.Sequential { nn.relu, nn.ReLU, nn.relu } end,
       "step 2 must be a layer or a function, not nil"
     )
+    local nested = nn.Sequential { nn.relu, nn.Sequential { nn.Linear(3, 1) } }
+    fails(
+      function() nested(gpu.ones(2)) end,
+      "model_spec.lua:",
+      "step 2: nn.Sequential: step 1: nn.Linear"
+    )
+    fails(function() nn.Sequential { error } "mine" end, "mine")
     fails(function() nn.Sequential(nn.Linear(1, 1)) end, "nn.Sequential { first, second }")
   end)
 end)

@@ -36,35 +36,36 @@ static const double *field_of(Run *run, int field) {
   const double *values = run->fields[field] + run->slot;
   if (run->plan->channels_last) return values;
   double value = *values;
-  for (int i = 0; i < run->count; i++) run->repeated[field][i] = value;
+  SIMD for (int i = 0; i < run->count; i++) run->repeated[field][i] = value;
   return run->repeated[field];
 }
 
 static void accumulate(Run *run, int field, const double *terms) {
   double *sums = run->fields[field] + run->slot;
   if (run->plan->channels_last)
-    for (int i = 0; i < run->count; i++) sums[i] += terms[i];
+    SIMD for (int i = 0; i < run->count; i++) sums[i] += terms[i];
   else
     *sums += sum_of_reals(terms, run->count);
 }
 
 static void add_squares(Run *run) {
   const double *mean = field_of(run, MEAN);
-  for (int i = 0; i < run->count; i++) run->x[i] = (run->x[i] - mean[i]) * (run->x[i] - mean[i]);
+  SIMD for (int i = 0; i < run->count; i++) run->x[i] =
+      (run->x[i] - mean[i]) * (run->x[i] - mean[i]);
   accumulate(run, SUM_OF_PRODUCTS, run->x);
 }
 
 // Returns the inverse deviations.
 static const double *normalize(Run *run) {
   const double *mean = field_of(run, MEAN), *inverse = field_of(run, INVERSE);
-  for (int i = 0; i < run->count; i++) run->x[i] = NORMALIZED(run->x[i], mean[i], inverse[i]);
+  SIMD for (int i = 0; i < run->count; i++) run->x[i] = NORMALIZED(run->x[i], mean[i], inverse[i]);
   return inverse;
 }
 
 static void write_output(Run *run) {
   normalize(run);
   const double *weight = field_of(run, WEIGHT), *bias = field_of(run, BIAS);
-  for (int i = 0; i < run->count; i++) run->x[i] = run->x[i] * weight[i] + bias[i];
+  SIMD for (int i = 0; i < run->count; i++) run->x[i] = run->x[i] * weight[i] + bias[i];
   store_reals(run->x, run->plan->dtype, run->plan->result, run->start, run->count);
 }
 
@@ -72,7 +73,7 @@ static void add_gradients(Run *run) {
   double gradient[RUN_LENGTH];
   load_reals(gradient, run->plan->dtype, run->plan->gradient, run->start, run->count);
   normalize(run);
-  for (int i = 0; i < run->count; i++) run->x[i] *= gradient[i];
+  SIMD for (int i = 0; i < run->count; i++) run->x[i] *= gradient[i];
   accumulate(run, SUM, gradient);
   accumulate(run, SUM_OF_PRODUCTS, run->x);
 }
@@ -83,9 +84,8 @@ static void write_gradient(Run *run) {
   load_reals(gradient, run->plan->dtype, run->plan->gradient, run->start, run->count);
   const double *inverse = normalize(run), *weight = field_of(run, WEIGHT),
                *mean_slope = field_of(run, SUM), *mean_product = field_of(run, SUM_OF_PRODUCTS);
-  for (int i = 0; i < run->count; i++)
-    run->x[i] = NORM_GRADIENT(gradient[i] * weight[i], run->x[i], inverse[i], mean_slope[i],
-                              mean_product[i]);
+  SIMD for (int i = 0; i < run->count; i++) run->x[i] =
+      NORM_GRADIENT(gradient[i] * weight[i], run->x[i], inverse[i], mean_slope[i], mean_product[i]);
   store_reals(run->x, run->plan->dtype, run->plan->result, run->start, run->count);
 }
 

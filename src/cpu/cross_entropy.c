@@ -30,14 +30,15 @@ static void measure_row(const CrossEntropyPlan *plan, int64_t row, int64_t targe
     double x[RUN_LENGTH], terms[RUN_LENGTH], before = largest;
     int count = run_length(start, plan->classes);
     load_reals(x, plan->dtype, plan->logits, row * plan->classes + start, count);
+#pragma omp simd reduction(max : largest)
     for (int i = 0; i < count; i++) largest = x[i] > largest ? x[i] : largest;
-    for (int i = 0; i < count; i++) terms[i] = x[i] - largest;
+    SIMD for (int i = 0; i < count; i++) terms[i] = x[i] - largest;
     vector_math(MATH_exp, DTYPE_FLOAT64, terms, NULL, count);
     sum = sum * exp(before - largest) + sum_of_reals(terms, count);
     if (spread == 0) continue;
     load_weights(plan, terms, start, count);
     weights += sum_of_reals(terms, count);
-    for (int i = 0; i < count; i++) terms[i] *= x[i] - logit;
+    SIMD for (int i = 0; i < count; i++) terms[i] *= x[i] - logit;
     excess += sum_of_reals(terms, count);
   }
   load_weights(plan, &share, target, 1);
@@ -87,9 +88,9 @@ VECTORIZED(differentiate_rows, (const void *untyped, int64_t first, int64_t end)
       int count = run_length(start, plan->classes);
       load_reals(x, plan->dtype, plan->logits, row * plan->classes + start, count);
       load_weights(plan, weights, start, count);
-      for (int i = 0; i < count; i++) x[i] = ENTROPY_LOG_PROBABILITY(x[i], largest, log_sum);
+      SIMD for (int i = 0; i < count; i++) x[i] = ENTROPY_LOG_PROBABILITY(x[i], largest, log_sum);
       vector_math(MATH_exp, DTYPE_FLOAT64, x, NULL, count);
-      for (int i = 0; i < count; i++) {
+      SIMD for (int i = 0; i < count; i++) {
         double wanted = ENTROPY_MASS(kept, start + i + 1 == target ? share : 0, spread, weights[i]);
         x[i] = counted ? scale * ENTROPY_SLOPE(mass, x[i], wanted) : 0;
       }

@@ -61,7 +61,7 @@ static void add_squares(const OptimizerPlan *plan, const OptimizerEntry *entry) 
     double values[RUN_LENGTH];
     int count = run_length(start, entry->count);
     load_reals(values, plan->dtype, entry->values, start, count);
-    for (int i = 0; i < count; i++) values[i] *= values[i];
+    SIMD for (int i = 0; i < count; i++) values[i] *= values[i];
     *plan->scalar += sum_of_reals(values, count);
   }
 }
@@ -72,7 +72,7 @@ static void clip(const OptimizerPlan *plan, const OptimizerEntry *entry) {
     double values[RUN_LENGTH];
     int count = run_length(start, entry->count);
     load_reals(values, plan->dtype, entry->values, start, count);
-    for (int i = 0; i < count; i++) values[i] *= factor;
+    SIMD for (int i = 0; i < count; i++) values[i] *= factor;
     store_reals(values, plan->dtype, entry->values, start, count);
   }
 }

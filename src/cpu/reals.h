@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/convert.h"
+#include "cpu/vectors.h"
 
 enum { RUN_LENGTH = 512 };
 
@@ -19,8 +20,10 @@ static inline void load_reals(double *reals, Dtype dtype, const void *data, int6
 // The same, or `absent` throughout if there is no data.
 static inline void load_reals_or(double absent, double *reals, Dtype dtype, const void *data,
                                  int64_t start, int64_t count) {
-  if (data) load_reals(reals, dtype, data, start, count);
-  for (int64_t i = 0; !data && i < count; i++) reals[i] = absent;
+  if (data)
+    load_reals(reals, dtype, data, start, count);
+  else
+    SIMD for (int64_t i = 0; i < count; i++) reals[i] = absent;
 }
 
 static inline void store_reals(const double *reals, Dtype dtype, void *data, int64_t start,
@@ -45,7 +48,7 @@ static inline double sum_of_reals(const double *reals, int64_t count) {
   double lanes[LANES] = {0}, sum = 0;
   int64_t next = 0;
   for (; next + LANES <= count; next += LANES)
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] += reals[next + lane];
+    SIMD for (int lane = 0; lane < LANES; lane++) lanes[lane] += reals[next + lane];
   for (; next < count; next++) sum += reals[next];
   for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
   return sum;

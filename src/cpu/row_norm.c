@@ -41,10 +41,10 @@ static double mean_of(const double *values, int64_t count) {
 static void forward(const RowNormPlan *plan, int64_t row, Rows rows) {
   int64_t columns = plan->columns;
   double *x = rows.x, mean = plan->centered ? mean_of(x, columns) : 0;
-  for (int64_t i = 0; i < columns; i++) rows.terms[i] = (x[i] - mean) * (x[i] - mean);
+  SIMD for (int64_t i = 0; i < columns; i++) rows.terms[i] = (x[i] - mean) * (x[i] - mean);
   double inverse = INVERSE_DEVIATION(mean_of(rows.terms, columns), plan->epsilon);
-  for (int64_t i = 0; i < columns; i++)
-    x[i] = NORMALIZED(x[i], mean, inverse) * rows.weight[i] + rows.bias[i];
+  SIMD for (int64_t i = 0; i < columns; i++) x[i] =
+      NORMALIZED(x[i], mean, inverse) * rows.weight[i] + rows.bias[i];
   store_reals((double[]){[NORM_MEAN] = mean, [NORM_INVERSE] = inverse}, compute_dtype(plan->dtype),
               plan->statistics, row * NORM_STATISTICS, NORM_STATISTICS);
 }
@@ -56,15 +56,15 @@ static void backward(const RowNormPlan *plan, int64_t row, Rows rows) {
              NORM_STATISTICS);
   load_reals(slope, plan->dtype, plan->gradient, row * columns, columns);
   double mean = saved[NORM_MEAN], inverse = saved[NORM_INVERSE];
-  for (int64_t i = 0; i < columns; i++) x[i] = NORMALIZED(x[i], mean, inverse);
-  for (int64_t i = 0; i < columns; i++) rows.weight_gradient[i] += slope[i] * x[i];
-  for (int64_t i = 0; i < columns; i++) rows.bias_gradient[i] += slope[i];
-  for (int64_t i = 0; i < columns; i++) slope[i] *= rows.weight[i];
-  for (int64_t i = 0; i < columns; i++) rows.terms[i] = slope[i] * x[i];
+  SIMD for (int64_t i = 0; i < columns; i++) x[i] = NORMALIZED(x[i], mean, inverse);
+  SIMD for (int64_t i = 0; i < columns; i++) rows.weight_gradient[i] += slope[i] * x[i];
+  SIMD for (int64_t i = 0; i < columns; i++) rows.bias_gradient[i] += slope[i];
+  SIMD for (int64_t i = 0; i < columns; i++) slope[i] *= rows.weight[i];
+  SIMD for (int64_t i = 0; i < columns; i++) rows.terms[i] = slope[i] * x[i];
   double mean_slope = plan->centered ? mean_of(slope, columns) : 0,
          mean_product = mean_of(rows.terms, columns);
-  for (int64_t i = 0; i < columns; i++)
-    x[i] = NORM_GRADIENT(slope[i], x[i], inverse, mean_slope, mean_product);
+  SIMD for (int64_t i = 0; i < columns; i++) x[i] =
+      NORM_GRADIENT(slope[i], x[i], inverse, mean_slope, mean_product);
 }
 
 VECTORIZED(run_bands, (const void *context, int64_t first, int64_t end), (context, first, end)) {
@@ -74,7 +74,7 @@ VECTORIZED(run_bands, (const void *context, int64_t first, int64_t end), (contex
     Rows rows = rows_of(context, band);
     load_reals_or(1, rows.weight, plan->parameter_dtype, plan->weight, 0, columns);
     load_reals_or(0, rows.bias, plan->parameter_dtype, plan->bias, 0, columns);
-    for (int64_t i = 0; i < columns; i++) rows.weight_gradient[i] = rows.bias_gradient[i] = 0;
+    SIMD for (int64_t i = 0; i < columns; i++) rows.weight_gradient[i] = rows.bias_gradient[i] = 0;
     for (int64_t row = plan->rows * band / bands; row < plan->rows * (band + 1) / bands; row++) {
       load_reals(rows.x, plan->dtype, plan->input, row * columns, columns);
       if (plan->gradient)
@@ -102,8 +102,8 @@ static Status row_norm(const Launch *launch, const void *untyped) {
   Rows total = rows_of(&job, 0);
   for (int64_t band = 1; band < band_count(plan); band++) {
     Rows part = rows_of(&job, band);
-    for (int64_t i = 0; i < columns; i++) total.weight_gradient[i] += part.weight_gradient[i];
-    for (int64_t i = 0; i < columns; i++) total.bias_gradient[i] += part.bias_gradient[i];
+    SIMD for (int64_t i = 0; i < columns; i++) total.weight_gradient[i] += part.weight_gradient[i];
+    SIMD for (int64_t i = 0; i < columns; i++) total.bias_gradient[i] += part.bias_gradient[i];
   }
   store_reals(total.weight_gradient, compute_dtype(plan->dtype), plan->weight_gradient, 0, columns);
   store_reals(total.bias_gradient, compute_dtype(plan->dtype), plan->bias_gradient, 0, columns);

@@ -14,7 +14,12 @@ function Sequential:__tostring() return getmetatable(self).__name end
 
 function Sequential:__call(x)
   for i = 1, #self do
-    x = self[i](x)
+    local succeeded, result = pcall(self[i], x)
+    if not succeeded then
+      if type(result) ~= "string" or not result:find "^nn%." then error(result, 0) end
+      error(("nn.Sequential: step %d: %s"):format(i, result), 2)
+    end
+    x = result
   end
   return x
 end

@@ -95,7 +95,7 @@ function optim.clipNorm(grads, limit)
       internal.optimize(rule, { limit = limit }, squares, list)
     end
   end
-  if #copies > 0 then gpu.copyEach(originals, copies) end
+  if #copies > 0 and limit < math.huge then gpu.copyEach(originals, copies) end
   return squares:sqrt():to(list_of.float64 and "float64" or "float32")
 end
 

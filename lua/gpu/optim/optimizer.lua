@@ -88,7 +88,16 @@ end
 local function refuse_overlaps(tensors, names)
   local spans = {}
   for i, tensor in ipairs(tensors) do
-    if tensor:isContiguous() and tensor:nElement() > 0 then
+    if not tensor:isContiguous() then
+      for d, stride in ipairs(tensor:stride()) do
+        if stride == 0 and tensor:size(d) > 1 then
+          check.fail(
+            "%s is expanded, and so cannot be updated. Use a :clone() of it",
+            check.value(names[i])
+          )
+        end
+      end
+    elseif tensor:nElement() > 0 then
       spans[#spans + 1] = {
         storage = tensor:storageId(),
         first = tensor:storageOffset(),
@@ -334,6 +343,8 @@ for name, method in pairs(methods) do
     return method(inner_of(self), argument)
   end)
 end
+
+function Optimizer:__tostring() return getmetatable(self).__name end
 
 function Optimizer:__index(key)
   if key == "learningRate" then return inner_of(self).rate end
