@@ -65,18 +65,23 @@ local function train(case, model, batches)
 end
 
 local function train_peer(case, model, batches)
-  local path, arrays = os.tmpname(), nn.state(model)
-  arrays.batches = batches
-  gpu.save(path, arrays, { format = "npz" })
+  local tensors, paths = nn.state(model), {}
+  tensors.batches = batches
+  for name, tensor in pairs(tensors) do
+    paths[name] = os.tmpname()
+    gpu.save(paths[name], tensor, { format = "npy" })
+  end
   local reply = ask_python("training", {
-    path = path,
+    paths = paths,
     device = device.kind,
     config = case.config,
     autocast = case.autocast,
     rate = RATE,
     warm_up = WARM_UP,
   })
-  os.remove(path)
+  for _, path in pairs(paths) do
+    os.remove(path)
+  end
   return reply
 end
 

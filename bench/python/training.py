@@ -11,7 +11,9 @@ import torch.nn.functional as F
 job = json.loads(sys.argv[1])
 config, device, autocast = job["config"], job["device"], job.get("autocast")
 on_gpu = device == "cuda"
-weights = {name: torch.from_numpy(x).to(device) for name, x in numpy.load(job["path"]).items()}
+weights = {
+    name: torch.from_numpy(numpy.load(path)).to(device) for name, path in job["paths"].items()
+}
 batches = weights.pop("batches") - 1
 for weight in weights.values():
     weight.requires_grad_()

@@ -326,16 +326,22 @@ simulator.describe("nn.attention", function()
     return names
   end
 
-  it("is fused from Ampere on, and shares out the keys of few queries", function()
+  it("is fused but for float64, and shares out the keys of few queries", function()
     assert.same(
       { "forward", "query_gradient", "key_gradient" },
       fused_launches(90, "float32", 20000)
     )
     assert.same(
       { "forward", "combine", "query_gradient", "key_gradient" },
-      fused_launches(80, "float16", 1)
+      fused_launches(90, "float16", 1)
     )
-    assert.same({}, fused_launches(75, "float16", 1))
     assert.same({}, fused_launches(90, "float64", 1))
+  end)
+
+  it("is composed before Ampere", function()
+    if simulator.machine({ gpus = 1, { capability = 75 } }):use(1) ~= 1 then
+      return pending "this build has no code for such a GPU"
+    end
+    assert.same({}, fused_launches(75, "float16", 1))
   end)
 end)
