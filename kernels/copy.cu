@@ -8,31 +8,31 @@ constexpr int PACKS_EACH = 2;
 
 template <typename To, typename From, int Lanes>
 __global__ void __launch_bounds__(WALK_THREADS)
-    copy_packs(To *to, const From *from, Indexer<2> indexer, int64_t packs) {
+    copy_packs(To *to, const From *from, Indexer<2> indexer, int64_t count) {
   grid_dependency_wait();
-  Pack<From, Lanes> loaded[PACKS_EACH];
+  Loaded<From, Lanes> loaded[PACKS_EACH];
   int64_t offset[PACKS_EACH][2];
+  int lanes[PACKS_EACH];
 #pragma unroll
   for (int nth = 0; nth < PACKS_EACH; nth++) {
-    if (walk_item(PACKS_EACH, nth) >= packs) break;
-    indexer.locate(walk_item(PACKS_EACH, nth) * Lanes, offset[nth]);
-    loaded[nth] = *reinterpret_cast<const Pack<From, Lanes> *>(from + offset[nth][1]);
+    int64_t first = walk_item(PACKS_EACH, nth) * Lanes;
+    lanes[nth] = static_cast<int>(min(count - first, int64_t{Lanes}));
+    if (lanes[nth] <= 0) break;
+    indexer.locate(first, offset[nth]);
+    loaded[nth] = load<Lanes>(from + offset[nth][1], lanes[nth]);
   }
 #pragma unroll
   for (int nth = 0; nth < PACKS_EACH; nth++) {
-    if (walk_item(PACKS_EACH, nth) >= packs) break;
-    Pack<To, Lanes> converted;
-#pragma unroll
-    for (int lane = 0; lane < Lanes; lane++)
-      converted.lane[lane] = convert<To>(loaded[nth].lane[lane]);
-    *reinterpret_cast<Pack<To, Lanes> *>(to + offset[nth][0]) = converted;
+    if (lanes[nth] <= 0) break;
+    store<Lanes>(to + offset[nth][0], lanes[nth],
+                 [&](int lane) { return loaded[nth].element(lane); });
   }
 }
 
 template <typename From> constexpr int STRIDED_EACH = sizeof(From) < 8 ? 16 : 8;
 
 template <typename To, typename From>
-__global__ void __launch_bounds__(WALK_THREADS)
+__global__ void __launch_bounds__(WALK_THREADS, 4)
     copy_strided(To *to, const From *from, const __grid_constant__ Strided<2> walk) {
   constexpr int each = STRIDED_EACH<From>;
   Share<each, 2> share(walk);
@@ -50,15 +50,10 @@ cudaError_t launch_conversion(const Walk &walk, cudaStream_t stream) {
   constexpr int lanes = 16 / std::max(sizeof(To), sizeof(From)), each = STRIDED_EACH<From>;
   auto *to = static_cast<To *>(walk.data[0]);
   auto *from = static_cast<const From *>(walk.data[1]);
-  int64_t packs = 0;
-  if (moves_in_packs(walk, 0, sizeof(To), lanes) && moves_in_packs(walk, 1, sizeof(From), lanes) &&
-      (walk.count % lanes == 0 || walk.count >= WORTH_TWO_LAUNCHES)) {
-    packs = walk.count / lanes;
-    cudaError_t error = launch_dependent(copy_packs<To, From, lanes>, walk_grid(packs, PACKS_EACH),
-                                         stream, to, from, Indexer<2>(walk), packs);
-    if (error != cudaSuccess) return error;
-  }
-  return in_pieces_after(packs * lanes, walk, [&](const Walk &piece, const Origin &origin) {
+  if (moves_in_packs(walk, 0, sizeof(To), lanes) && moves_in_packs(walk, 1, sizeof(From), lanes))
+    return launch_dependent(copy_packs<To, From, lanes>, walk_grid(walk.count, PACKS_EACH * lanes),
+                            stream, to, from, Indexer<2>(walk), walk.count);
+  return in_pieces(walk, [&](const Walk &piece, const Origin &origin) {
     Strided<2> strided(piece, each);
     return launch_dependent(copy_strided<To, From>, strided.grid(each, sizeof(Word<From>)), stream,
                             to + origin.offset[0], from + origin.offset[1], strided);
@@ -66,7 +61,7 @@ cudaError_t launch_conversion(const Walk &walk, cudaStream_t stream) {
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(WALK_THREADS)
+__global__ void __launch_bounds__(WALK_THREADS, 4)
     copy_triangle(Bits *to, const Bits *from, int limit, const __grid_constant__ Strided<3> walk) {
   constexpr int each = STRIDED_EACH<Bits>;
   Share<each, 3> share(walk);

@@ -87,12 +87,13 @@ template <typename T, int Count> struct Loaded {
   using Word = std::conditional_t<(sizeof(T) * Count < sizeof(uint32_t)), T, uint32_t>;
   Pack<Word, sizeof(T) * Count / sizeof(Word)> words;
 
-  __device__ Compute<T> operator[](int lane) const {
-    T element;
-    memcpy(static_cast<void *>(&element), reinterpret_cast<const char *>(&words) + lane * sizeof(T),
+  __device__ T element(int lane) const {
+    T stored;
+    memcpy(static_cast<void *>(&stored), reinterpret_cast<const char *>(&words) + lane * sizeof(T),
            sizeof(T));
-    return convert<Compute<T>>(element);
+    return stored;
   }
+  __device__ Compute<T> operator[](int lane) const { return convert<Compute<T>>(element(lane)); }
 };
 
 template <int Count, typename T> __device__ Loaded<T, Count> load(const T *elements) {
@@ -108,4 +109,54 @@ template <int Count, typename T, typename Value> __device__ void store(T *elemen
   Words words;
   memcpy(static_cast<void *>(&words), &pack, sizeof words);
   *reinterpret_cast<Words *>(elements) = words;
+}
+
+// The same two for a pack of at most 16 bytes, of which only the first `count` lanes may exist. A
+// short one goes byte by byte, since that takes the least code.
+template <int Count, typename T> __device__ Loaded<T, Count> load(const T *elements, int count) {
+  if (count >= Count) return load<Count>(elements);
+  unsigned __int128 bits = 0;
+#pragma unroll 1
+  for (int at = count * sizeof(T); at-- > 0;)
+    bits = bits << 8 | reinterpret_cast<const uint8_t *>(elements)[at];
+  Loaded<T, Count> loaded;
+  memcpy(static_cast<void *>(&loaded), &bits, sizeof loaded);
+  return loaded;
+}
+
+template <int Count, typename T, typename Value>
+__device__ void store(T *elements, int count, Value value) {
+  Loaded<T, Count> packed;
+  store<Count>(reinterpret_cast<T *>(&packed), value);
+  if (count >= Count) {
+    *reinterpret_cast<Loaded<T, Count> *>(elements) = packed;
+    return;
+  }
+  unsigned __int128 bits = 0;
+  memcpy(&bits, &packed, sizeof packed);
+#pragma unroll 1
+  for (unsigned at = 0; at < count * sizeof(T); at++, bits >>= 8)
+    reinterpret_cast<uint8_t *>(elements)[at] = static_cast<uint8_t>(bits);
+}
+
+// An element's bits in a register of their own, so that nothing waits for the load to pack them.
+template <typename T> using Word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
+template <typename T> __device__ T from_word(Word<T> word) {
+  T element;
+  memcpy(static_cast<void *>(&element), &word, sizeof element);
+  return element;
+}
+
+template <typename T> __device__ Word<T> load_word(const T *element) {
+  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
+                                  std::conditional_t<sizeof(T) == 2, uint16_t, Word<T>>>;
+  return *reinterpret_cast<const Bits *>(element);
+}
+
+template <typename T> __device__ Compute<T> value_of(Word<T> word) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16>)
+    return __uint_as_float(word << 16);
+  else
+    return convert<Compute<T>>(from_word<T>(word));
 }

@@ -9,15 +9,6 @@
 #include "kernels/common/retry.h"
 #include "kernels/common/walk.cuh"
 
-// An element's bits in a register.
-template <typename T> using Word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-
-template <typename T> __device__ T from_word(Word<T> word) {
-  T element;
-  memcpy(static_cast<void *>(&element), &word, sizeof element);
-  return element;
-}
-
 inline int log2_above(int64_t number) { return number > 1 ? 64 - __builtin_clzll(number - 1) : 0; }
 
 // Where one operand keeps item i < 2^31: at i·stride + Σ (i / span)·jump, modulo 2^32. There is a
@@ -188,10 +179,8 @@ template <int Each, int Operands> struct Share {
   // The whole block must then call `turn`, best after all its loads have been issued.
   template <typename T, typename W>
   __device__ void load(const T *data, const uint32_t (&offsets)[Each], W (&words)[Each]) const {
-    using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
-                                    std::conditional_t<sizeof(T) == 2, uint16_t, Word<T>>>;
 #pragma unroll
-    for (int n = 0; n < Each; n++) words[n] = reinterpret_cast<const Bits *>(data)[offsets[n]];
+    for (int n = 0; n < Each; n++) words[n] = load_word(data + offsets[n]);
   }
 
   // Hands what was loaded from a transposed operand to the threads that write it.
@@ -264,18 +253,3 @@ cudaError_t in_pieces(const Walk &walk, Launch launch, Origin origin = {}) {
   for (int i = 0; i < MAX_OPERANDS; i++) origin.offset[i] += cut * walk.stride[i][d];
   return error != cudaSuccess ? error : without_retry(launch_half(walk.size[d] - cut));
 }
-
-// The same for what packs have left over. Only a walk of one dimension can be partly done.
-template <typename Launch>
-cudaError_t in_pieces_after(int64_t done, const Walk &walk, Launch launch) {
-  if (done == 0) return in_pieces(walk, launch);
-  if (done == walk.count) return cudaSuccess;
-  Walk rest = walk;
-  rest.count = rest.size[0] = walk.count - done;
-  Origin origin;
-  for (int i = 0; i < MAX_OPERANDS; i++) origin.offset[i] = done * walk.stride[i][0];
-  return without_retry(in_pieces(rest, launch, origin));
-}
-
-// Below this many elements a launch costs more than the work, so one beats packs and then a tail.
-constexpr int64_t WORTH_TWO_LAUNCHES = 1 << 20;

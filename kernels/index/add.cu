@@ -1,12 +1,11 @@
 // Adding at indices. Floats are added in the order of their positions, as on the CPU. An addition
-// takes four cycles and a load hundreds, so however long a run of equal indices is, a whole warp
-// loads its terms, far ahead, and only the additions are made one after another.
+// takes four cycles and a load hundreds, so however long a run of equal indices is, many threads
+// load its terms, far ahead, and only the additions are made one after another.
 #include "kernels/index/indexing.cuh"
 
 namespace {
 
-__device__ int own_lane() { return threadIdx.x % WARP; }
-__device__ void prefetch(const void *address) { asm volatile("prefetch.L2 [%0];" ::"l"(address)); }
+constexpr int WARPS = WALK_THREADS / WARP;
 
 // A run of sorted indices is long if it covers two multiples of this.
 constexpr int MILESTONE = 16;
@@ -32,12 +31,12 @@ template <typename T> __device__ Sum<T> add_run_together(const Line &line) {
   constexpr int DEPTH = 4, BATCH = DEPTH * WARP;
   const int64_t end = beyond_run(line, 1);
   int64_t origins[DEPTH];
-  T terms[DEPTH], upcoming[DEPTH];
+  Word<T> terms[DEPTH], upcoming[DEPTH];
   // Loads the terms whose origins are known, and the origins of the batch at `first`.
   auto advance = [&](int64_t first, bool knows_origins) {
 #pragma unroll
     for (int n = 0; n < DEPTH; n++) {
-      if (knows_origins) upcoming[n] = line.source<T>(origins[n]);
+      if (knows_origins) upcoming[n] = load_word(&line.source<T>(origins[n]));
       origins[n] = line.origin(min(first + n * WARP + own_lane(), end - 1));
     }
   };
@@ -53,8 +52,7 @@ template <typename T> __device__ Sum<T> add_run_together(const Line &line) {
     for (int n = 0; n < DEPTH; n++) {
       if (first + n * WARP >= end) break;
       // Adding -0 changes nothing, not even a 0.
-      Sum<T> term =
-          first + n * WARP + own_lane() < end ? convert<Compute<T>>(terms[n]) : -Compute<T>{0};
+      Sum<T> term = first + n * WARP + own_lane() < end ? value_of<T>(terms[n]) : -Compute<T>{0};
 #pragma unroll
       for (int lane = 0; lane < WARP; lane++) sum += __shfl_sync(ALL_LANES, term, lane);
     }
@@ -96,9 +94,10 @@ __global__ void __launch_bounds__(WALK_THREADS, 5)
 // Rows whose elements share an index. The job's walk has one item for each row.
 struct Rows {
   int64_t width, target_stride, source_stride;
-  // A warp takes one strip of a row; or for a long run, a narrow one of a row at a milestone.
+  // A warp takes one strip of a row. For long runs, a block takes a narrow one of WARPS rows that
+  // lie at milestones.
   Divisor strips, narrow_strips, milestones, inner_rows;
-  int64_t strip_width, long_run_warps;
+  int64_t strip_width, milestone_rows, long_run_blocks;
 };
 
 template <typename T> constexpr int COLUMNS_EACH = sizeof(T) < 8 ? 8 : 4;
@@ -122,18 +121,18 @@ template <typename T, int Columns> struct Strip {
     return &line.source<T>(at) + first * rows.source_stride;
   }
 
-  __device__ void load(const T *row, int64_t stride, T (&elements)[Columns]) const {
+  __device__ void load(const T *row, int64_t stride, Word<T> (&elements)[Columns]) const {
 #pragma unroll
     for (int n = 0; n < Columns; n++)
-      if (n < count) elements[n] = row[n * WARP * stride];
+      if (n < count) elements[n] = load_word(row + n * WARP * stride);
   }
-  __device__ void start_from(const T (&totals)[Columns]) {
+  __device__ void start_from(const Word<T> (&totals)[Columns]) {
 #pragma unroll
-    for (int n = 0; n < Columns; n++) sum[n] = convert<Compute<T>>(totals[n]);
+    for (int n = 0; n < Columns; n++) sum[n] = value_of<T>(totals[n]);
   }
-  __device__ void add(const T (&terms)[Columns]) {
+  __device__ void add(const Word<T> (&terms)[Columns]) {
 #pragma unroll
-    for (int n = 0; n < Columns; n++) sum[n] += convert<Compute<T>>(terms[n]);
+    for (int n = 0; n < Columns; n++) sum[n] += value_of<T>(terms[n]);
   }
   __device__ void store() const {
     T *row = target();
@@ -147,27 +146,24 @@ template <typename T>
 __device__ void add_short_run(const Line &line, const Rows &rows, int64_t strip_number) {
   constexpr int columns = COLUMNS_EACH<T>, DEPTH = 3;
   const Indexing &job = line.job;
-  auto repeats_from = [&](int64_t first) {
-    return __ballot_sync(ALL_LANES, line.repeats_at(first + own_lane()));
+  auto origins_from = [&](int64_t first) {
+    return line.origin(min(max(first + own_lane(), int64_t{0}), job.length - 1));
   };
-  int64_t own_origin = line.origin(line.position);
   // Bit 0 is for the position before this one. A short run ends within the others.
-  unsigned repeats = repeats_from(line.position - 1);
+  int64_t first = line.position - 1, origin = origins_from(first);
+  unsigned repeats = line.repeats_from(first);
   if (!job.indices.check(line.index) || repeats & 1) return;
-  if (job.origin && repeats & 4 && starts_long_run(line)) return;
-  for (int64_t first = line.position - 1 - WARP; !job.origin && first > -WARP; first -= WARP)
-    if (repeats_from(first)) return;
+  if (job.origin && repeats >> (MILESTONE + 1) && starts_long_run(line)) return;
+  for (int64_t earlier = first - WARP; !job.origin && earlier > -WARP; earlier -= WARP)
+    if (line.repeats_from(earlier)) return;
 
   Strip<T, columns> strip(line, rows, strip_number * rows.strip_width, rows.strip_width);
-  T terms[DEPTH][columns];
-  strip.load(strip.target(), rows.target_stride, terms[0]);
-  strip.load(strip.source(own_origin), rows.source_stride, terms[1]);
-  strip.start_from(terms[0]);
-  strip.add(terms[1]);
-  repeats &= ~3U;
-  for (int64_t first = line.position - 1;; repeats = repeats_from(first)) {
-    int64_t origin = repeats >> own_lane() & 1 ? line.origin(first + own_lane()) : 0;
+  Word<T> totals[columns];
+  strip.load(strip.target(), rows.target_stride, totals);
+  strip.start_from(totals);
+  for (;; repeats = line.repeats_from(first), origin = origins_from(first)) {
     while (repeats) {
+      Word<T> terms[DEPTH][columns];
       int count = __popc(repeats);
 #pragma unroll
       for (int n = 0; n < DEPTH; n++, repeats &= repeats - 1)
@@ -184,44 +180,70 @@ __device__ void add_short_run(const Line &line, const Rows &rows, int64_t strip_
   strip.store();
 }
 
-// The first milestone of a long run takes all of it.
+// Every warp meets as many barriers in all, each at its own point of the round.
+__device__ void pass_turns(int turns) {
+  __syncwarp();
+#pragma unroll 1
+  for (; turns > 0; turns--) asm volatile("bar.sync 1;" ::: "memory");
+}
+
+// The block's warps take turns at adding a batch of terms, and load their next while the others do.
 template <typename T>
 __device__ void add_long_run(const Line &line, const Rows &rows, int64_t strip_number) {
-  constexpr int AHEAD = 4 * WARP, DEPTH = sizeof(T) < 8 ? WARP : WARP / 2;
-  if (!line.repeats_at(line.position + MILESTONE) || line.repeats_at(line.position - MILESTONE) ||
-      !line.job.indices.allow(line.index))
-    return;
+  constexpr int BATCH = sizeof(T) < 8 ? WARP : WARP / 2;
+  __shared__ Sum<T> baton[WARP];
+  const int warp = threadIdx.x / WARP;
   const int64_t begin = beyond_run(line, -1) + 1, end = beyond_run(line, 1);
   // Lanes past the row's end repeat its last column, so that loads need no conditions.
-  const int64_t start = strip_number * WARP, last = min(start + WARP, rows.width) - 1,
-                column = min(start + own_lane(), last);
-  const T *first_row = &line.source<T>(0), *own_column = first_row + column * rows.source_stride;
-  auto row_offset = [&](int64_t first) {
-    return line.origin(min(first + own_lane(), end - 1)) * line.job.step[AT_SOURCE];
-  };
+  const int64_t column = min(strip_number * WARP + own_lane(), rows.width - 1);
+  const T *source = &line.source<T>(0) + column * rows.source_stride;
   T *total = &line.target<T>(line.index - 1) + column * rows.target_stride;
-  Sum<T> sum = convert<Compute<T>>(*total);
-  int64_t upcoming = row_offset(begin);
+  auto origins_from = [&](int64_t first) {
+    return static_cast<uint32_t>(line.origin(min(first + own_lane(), end - 1)));
+  };
+  uint32_t origin = origins_from(begin + warp * BATCH);
+  if (warp == 0) baton[own_lane()] = convert<Compute<T>>(*total);
 #pragma unroll 1
-  for (int64_t first = begin; first < end; first += WARP) {
-    int64_t offset = upcoming, distant = row_offset(first + AHEAD);
-    upcoming = row_offset(first + WARP);
-    int count = static_cast<int>(min(end - first, int64_t{WARP}));
+  for (int64_t round = begin; round < end; round += WARPS * BATCH) {
+    const int64_t first = round + warp * BATCH;
+    const int count = static_cast<int>(min(end - first, int64_t{BATCH}));
+    Word<T> terms[BATCH];
 #pragma unroll
-    for (int done = 0; done < WARP; done += DEPTH) {
-      T terms[DEPTH];
+    for (int n = 0; n < BATCH; n++)
+      terms[n] = load_word(source + __shfl_sync(ALL_LANES, origin, n) * line.job.step[AT_SOURCE]);
+    origin = origins_from(first + WARPS * BATCH);
+    pass_turns(round == begin ? warp : WARPS - 1);
+    Sum<T> sum = baton[own_lane()];
 #pragma unroll
-      for (int n = 0; n < DEPTH; n++)
-        terms[n] = own_column[__shfl_sync(ALL_LANES, offset, done + n)];
-#pragma unroll
-      for (int n = 0; n < DEPTH; n++)
-        if (done + n < count) sum += convert<Compute<T>>(terms[n]);
-    }
-    prefetch(first_row + distant + start * rows.source_stride);
-    prefetch(first_row + distant + last * rows.source_stride);
+    for (int n = 0; n < BATCH; n++)
+      if (n < count) sum += value_of<T>(terms[n]);
+    baton[own_lane()] = sum;
+    pass_turns(1);
   }
-  __syncwarp(); // the repeated column has been read
-  if (start + own_lane() <= last) *total = convert<T>(sum);
+  pass_turns(WARPS - 1 - warp);
+  if (warp == 0 && strip_number * WARP + own_lane() < rows.width)
+    *total = convert<T>(baton[own_lane()]);
+}
+
+// Each warp looks at one row. A long run is added by the block that finds its first milestone.
+template <typename T> __device__ void add_long_runs(const Indexing &job, const Rows &rows) {
+  __shared__ int64_t found[WARPS];
+  int64_t group = rows.narrow_strips.divide(blockIdx.x), row = group * WARPS + threadIdx.x / WARP,
+          item = -1;
+  if (row < rows.milestone_rows) {
+    int64_t outer = rows.inner_rows.divide(row), line_number = rows.milestones.divide(outer);
+    int64_t position = (outer - line_number * rows.milestones.value) * MILESTONE;
+    item = row + (line_number * job.length + position - outer) * rows.inner_rows.value;
+    Line line(job, item);
+    bool starts = line.repeats_at(position + MILESTONE) & !line.repeats_at(position - MILESTONE);
+    if (!starts || !job.indices.allow(line.index)) item = -1;
+  }
+  if (own_lane() == 0) found[threadIdx.x / WARP] = item;
+  __syncthreads();
+#pragma unroll 1
+  for (int warp = 0; warp < WARPS; warp++)
+    if (found[warp] >= 0)
+      add_long_run<T>(Line(job, found[warp]), rows, blockIdx.x - group * rows.narrow_strips.value);
 }
 
 // The long runs start first, and the others are added meanwhile.
@@ -229,16 +251,8 @@ template <typename T>
 __global__ void __launch_bounds__(WALK_THREADS, 4)
     add_rows(const __grid_constant__ Indexing job, const __grid_constant__ Rows rows) {
   grid_dependency_wait();
-  int64_t warp = walk_item() / WARP;
-  if (warp < rows.long_run_warps) {
-    int64_t row = rows.narrow_strips.divide(warp), outer = rows.inner_rows.divide(row);
-    int64_t line = rows.milestones.divide(outer),
-            position = (outer - line * rows.milestones.value) * MILESTONE;
-    int64_t item = row + (line * job.length + position - outer) * rows.inner_rows.value;
-    return add_long_run<T>(Line(job, item), rows, warp - row * rows.narrow_strips.value);
-  }
-  warp -= rows.long_run_warps;
-  int64_t row = rows.strips.divide(warp);
+  if (blockIdx.x < rows.long_run_blocks) return add_long_runs<T>(job, rows);
+  int64_t warp = walk_item() / WARP - rows.long_run_blocks * WARPS, row = rows.strips.divide(warp);
   if (row < job.count) add_short_run<T>(Line(job, row), rows, warp - row * rows.strips.value);
 }
 
@@ -253,6 +267,7 @@ cudaError_t launch_rows(const IndexPlan &plan, Fault *fault, cudaStream_t stream
   for (int d = indexed_dimension(walk) + 1; d < last; d++) inner_rows *= walk.size[d];
   int64_t strip_width = ceil_div(narrow_strips, strips) * WARP;
   strips = ceil_div(width, strip_width);
+  int64_t milestone_rows = starts.count / plan.length * milestones;
   Rows rows = {width,
                walk.stride[AT_TARGET][last],
                walk.stride[AT_SOURCE][last],
@@ -261,10 +276,11 @@ cudaError_t launch_rows(const IndexPlan &plan, Fault *fault, cudaStream_t stream
                Divisor(std::max<int64_t>(milestones, 1)),
                Divisor(inner_rows),
                strip_width,
-               starts.count / plan.length * milestones * narrow_strips};
+               milestone_rows,
+               ceil_div(milestone_rows, WARPS) * narrow_strips};
   return launch_dependent(add_rows<T>,
-                          walk_grid((rows.long_run_warps + starts.count * strips) * WARP), stream,
-                          {plan, starts, fault}, rows);
+                          walk_grid((rows.long_run_blocks * WARPS + starts.count * strips) * WARP),
+                          stream, {plan, starts, fault}, rows);
 }
 
 // Integer sums are the same in any order.

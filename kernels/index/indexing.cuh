@@ -63,6 +63,11 @@ struct Line {
   __device__ bool repeats_at(int64_t at) const {
     return at >= 0 && at < job.length && index_at(at) == index;
   }
+  // For a warp that shares this element: the same for 32 positions, as bits.
+  __device__ unsigned repeats_from(int64_t first) const {
+    int64_t at = first + own_lane(), inside = min(max(at, int64_t{0}), job.length - 1);
+    return __ballot_sync(ALL_LANES, (index_at(inside) == index) & (inside == at));
+  }
   template <typename T> __device__ T &target(int64_t at) const {
     return static_cast<T *>(job.target)[offset(AT_TARGET, at)];
   }

@@ -79,6 +79,38 @@ __global__ void __launch_bounds__(WALK_THREADS)
     line.target<Unit>(line.index - 1) = line.source<Unit>(line.position);
 }
 
+constexpr int STRIP_BYTES = 2048, NARROWEST_ROW = WARP;
+template <typename Unit>
+constexpr int COLUMNS_EACH = std::min<int>(STRIP_BYTES / WARP / sizeof(Unit), 16);
+
+// A warp takes one strip of a row whose elements share an index. The walk has an item for each row.
+template <typename Unit>
+__global__ void __launch_bounds__(WALK_THREADS)
+    scatter_rows(const __grid_constant__ Indexing job, Divisor strips, int64_t width,
+                 int64_t target_stride, int64_t source_stride) {
+  constexpr int columns = COLUMNS_EACH<Unit>;
+  grid_dependency_wait();
+  int64_t warp = walk_item() / WARP, row = strips.divide(warp);
+  if (row >= job.count) return;
+  Line line(job, row);
+  const Unit *source = &line.source<Unit>(line.origin(line.position));
+  unsigned repeats = line.repeats_from(line.position + 1);
+#pragma unroll 4
+  for (int64_t later = line.position + 1 + WARP; !job.origin && later < job.length; later += WARP)
+    repeats |= line.repeats_from(later);
+  if (!job.indices.check(line.index) || repeats) return;
+  int64_t first = (warp - row * strips.value) * columns * WARP + own_lane();
+  int left = static_cast<int>(min(width - first, int64_t{columns * WARP}));
+  Unit *target = &line.target<Unit>(line.index - 1) + first * target_stride, units[columns];
+  source += first * source_stride;
+#pragma unroll
+  for (int n = 0; n < columns; n++)
+    if (n * WARP < left) units[n] = source[n * WARP * source_stride];
+#pragma unroll
+  for (int n = 0; n < columns; n++)
+    if (n * WARP < left) target[n * WARP * target_stride] = units[n];
+}
+
 // Makes the plan count in units of `lanes` elements, if each such unit shares one index.
 bool widen(IndexPlan &plan, int lanes) {
   Walk &walk = plan.walk;
@@ -100,6 +132,14 @@ template <typename Unit>
 cudaError_t launch_units(IndexPlan &plan, Fault *fault, cudaStream_t stream) {
   Walk &walk = plan.walk;
   bool scatters = plan.op == INDEX_SCATTER;
+  if (int last = walk.rank - 1;
+      scatters && rows_share_an_index(walk) && walk.size[last] >= NARROWEST_ROW) {
+    Walk starts = without_dimension(walk, last);
+    int64_t strips = ceil_div(walk.size[last], COLUMNS_EACH<Unit> * WARP);
+    return launch_dependent(scatter_rows<Unit>, walk_grid(starts.count * strips * WARP), stream,
+                            {plan, starts, fault}, Divisor(strips), walk.size[last],
+                            walk.stride[AT_TARGET][last], walk.stride[AT_SOURCE][last]);
+  }
   if (scatters && !plan.origin)
     return launch_dependent(scatter_searching<Unit>, walk_grid(walk.count), stream,
                             {plan, walk, fault});

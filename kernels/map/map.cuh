@@ -32,6 +32,17 @@ template <MapOp Op> struct Formula;
   };
 MAP_OPS(DEFINE_FORMULA)
 
+// For a constant exponent that none of POWER's short cuts can fit: trying them takes half as long
+// again.
+constexpr MapOp MAP_uncommon_power = MAP_OP_COUNT;
+DEFINE_FORMULA(uncommon_power, "TN", MAP_FLOATS, pow(a, b), 0)
+
+inline bool is_uncommon_power(const MapPlan &plan) {
+  double exponent = plan.constant[1].real;
+  return plan.op == MAP_pow && !plan.walk.data[2] &&
+         (fabs(exponent) > 3 || fmod(exponent, 0.5) != 0);
+}
+
 template <MapOp Op, typename T>
 constexpr bool is_defined = Formula<Op>::domain != (is_integer<T> ? MAP_FLOATS : MAP_INTEGERS);
 
@@ -58,9 +69,9 @@ template <typename T> struct MapOperands {
   }
 };
 
-// A walk of one or two dimensions, counted in packs.
+// A walk of one or two dimensions, in packs. Only with one row may the last pack be short.
 struct PackedRows {
-  int64_t packs;
+  int64_t count;     // of elements
   Divisor row_packs; // used only with several rows
   int64_t row_stride[MAX_OPERANDS];
   bool several_rows, repeats[MAP_INPUTS]; // an input that repeats has one element for each row
@@ -74,14 +85,15 @@ template <typename T, int Lanes> struct PackedInput {
   Loaded<T, 1> repeated = {};
   const bool exists, repeats;
 
-  __device__ PackedInput(const void *input, bool repeats_, int64_t row_start, int64_t column)
+  __device__ PackedInput(const void *input, bool repeats_, int64_t row_start, int64_t column,
+                         int count)
       : exists(input), repeats(repeats_) {
     if (!exists) return;
     const T *start = static_cast<const T *>(input) + row_start;
     if (repeats)
       repeated = load<1>(start);
     else
-      loaded = load<Lanes>(start + column);
+      loaded = load<Lanes>(start + column, count);
   }
 
   template <typename V> __device__ V at(int lane, V constant) const {
@@ -101,28 +113,31 @@ __global__ void __launch_bounds__(WALK_THREADS)
   int64_t pack = walk_item();
   int64_t row = rows.several_rows ? rows.row_packs.divide(pack) : 0;
   int64_t column = (pack - row * rows.row_packs.value) * lanes;
+  int count = static_cast<int>(min(rows.count - pack * lanes, int64_t{lanes}));
   grid_dependency_wait();
-  if (pack >= rows.packs) return;
+  if (count <= 0) return;
 
   // All loads are issued before the first is needed.
   auto fetch = [&](auto input) {
     constexpr int i = decltype(input)::value;
     return PackedInput<std::conditional_t<i == Formula<Op>::mask, uint8_t, T>, lanes>(
         i < Formula<Op>::inputs ? operands.input[i] : nullptr, rows.repeats[i],
-        row * rows.row_stride[i + 1], column);
+        row * rows.row_stride[i + 1], column, count);
   };
   auto first = fetch(std::integral_constant<int, 0>{});
   auto second = fetch(std::integral_constant<int, 1>{});
   auto third = fetch(std::integral_constant<int, 2>{});
 
   bool faults = false;
-  store<lanes>(
-      static_cast<Result *>(operands.result) + row * rows.row_stride[0] + column, [&](int lane) {
-        V a = first.at(lane, operands.constant[0]), b = second.at(lane, operands.constant[1]),
-          c = third.at(lane, operands.constant[2]);
-        if constexpr (is_integer<T>) faults |= divides_by_zero(Op, a, b, c);
-        return Formula<Op>::apply(a, b, c, operands.scale);
-      });
+  store<lanes>(static_cast<Result *>(operands.result) + row * rows.row_stride[0] + column, count,
+               [&](int lane) {
+                 V a = first.at(lane, operands.constant[0]),
+                   b = second.at(lane, operands.constant[1]),
+                   c = third.at(lane, operands.constant[2]);
+                 if constexpr (is_integer<T>)
+                   faults |= lane < count && divides_by_zero(Op, a, b, c);
+                 return Formula<Op>::apply(a, b, c, operands.scale);
+               });
   if (faults) raise_fault(operands.fault, FAULT_DIVISION);
 }
 
@@ -200,7 +215,7 @@ __global__ void __launch_bounds__(WALK_THREADS, 4)
         Word<T> word = words[i][first + lane];
         x.value[i][lane] = !operands.input[i] ? operands.constant[i]
                            : is_bytes(i)      ? static_cast<V>(word != 0)
-                                              : convert<V>(from_word<T>(word));
+                                              : value_of<T>(word);
       }
     }
     results[first / BATCH<V>] =
@@ -217,9 +232,7 @@ template <typename T> bool describe_packs(const MapPlan &plan, int mask, PackedR
   const Walk &walk = plan.walk;
   int last = walk.rank - 1;
   if (last > 1 || !moves_in_packs(walk, 0, dtype_size(plan.result_dtype), LANES<T>)) return false;
-  if (walk.count % LANES<T> != 0 && walk.count < WORTH_TWO_LAUNCHES) return false;
-  rows = {
-      walk.count / LANES<T>, last ? Divisor(walk.size[last] / LANES<T>) : Divisor(), {}, last > 0};
+  rows = {walk.count, last ? Divisor(walk.size[last] / LANES<T>) : Divisor(), {}, last > 0};
   for (int i = 0; i < MAX_OPERANDS; i++) rows.row_stride[i] = walk.stride[i][0];
   for (int i = 0; i < MAP_INPUTS; i++) {
     size_t size = dtype_size(map_input_dtype(&plan, i));
@@ -231,10 +244,9 @@ template <typename T> bool describe_packs(const MapPlan &plan, int mask, PackedR
 }
 
 template <typename T, int Inputs>
-cudaError_t launch_strided(const MapPlan &plan, bool compares, int64_t done, Fault *fault,
-                           cudaStream_t stream) {
+cudaError_t launch_strided(const MapPlan &plan, bool compares, Fault *fault, cudaStream_t stream) {
   constexpr int each = STRIDED_EACH<T, Inputs>;
-  return in_pieces_after(done, plan.walk, [&](const Walk &piece, const Origin &origin) {
+  return in_pieces(plan.walk, [&](const Walk &piece, const Origin &origin) {
     Strided<1 + Inputs> strided(piece, each);
     return launch_dependent(map_strided<T, Inputs>, strided.grid(each, sizeof(Word<T>)), stream,
                             plan.op, compares, {plan, fault, origin}, strided);
@@ -263,12 +275,10 @@ cudaError_t launch_map_of(const MapPlan &plan, Fault *fault, cudaStream_t stream
   const MapKernels<T> &kernels = all[plan.op];
   if (!kernels.packs) return cudaErrorInvalidValue;
   PackedRows rows;
-  int64_t done = 0;
-  if (describe_packs<T>(plan, kernels.mask, rows)) {
-    done = rows.packs * LANES<T>;
-    cudaError_t error =
-        launch_dependent(kernels.packs, walk_grid(rows.packs), stream, {plan, fault}, rows);
-    if (error != cudaSuccess) return error;
-  }
-  return kernels.strided(plan, kernels.compares, done, fault, stream);
+  if (!describe_packs<T>(plan, kernels.mask, rows))
+    return kernels.strided(plan, kernels.compares, fault, stream);
+  auto packs = kernels.packs;
+  if constexpr (!is_integer<T>)
+    if (is_uncommon_power(plan)) packs = map_packs<MAP_uncommon_power, T>;
+  return launch_dependent(packs, walk_grid(rows.count, LANES<T>), stream, {plan, fault}, rows);
 }

@@ -73,6 +73,22 @@ __device__ void add_pack(const ProductFold<float> &, Scaled &state, Loaded<T, Co
   }
 }
 
+// The bits of magnitudes are in their order, with NaN above all.
+template <typename T, int Count>
+__device__ void add_pack(const PlainPowersFold &folder, double &state, Loaded<T, Count> loaded,
+                         int at) {
+  if (sizeof(T) < sizeof(double) && folder.recipe.power == INFINITY) {
+    unsigned largest = 0;
+#pragma unroll
+    for (int lane = 0; lane < Count; lane++)
+      largest = max(largest, __float_as_uint(loaded[lane]) << 1);
+    state = folder.merge(state, __uint_as_float(largest >> 1));
+    return;
+  }
+#pragma unroll
+  for (int lane = 0; lane < Count; lane++) folder.add(state, loaded[lane], at);
+}
+
 // This member's share of the part.
 template <typename T, typename Folder>
 __device__ auto fold_share(const Folder &folder, const Work &work, const ThreadGroup &group,

@@ -68,11 +68,16 @@ support.each_gpu("any layout", function()
     end
   end)
 
-  it("is finished past its last whole pack", function()
-    for _, dtype in ipairs { "uint8", "float16", "float32" } do
-      local x = gpu.empty(2 ^ 20 + 3, { dtype = dtype, device = "cpu" }):random(0, 9)
-      local pair = { x, x:cuda() }
-      agree(dtype, function(a) return gpu.where(a:gt(4), a + a, 7):long() end, pair)
+  it("is finished past its last whole pack, and no further", function()
+    for _, dtype in ipairs(support.dtypes) do
+      for _, length in ipairs { 1, 7, 4099, 2 ^ 20 + 15 } do
+        local x = gpu.empty(length + 16, { dtype = dtype, device = "cpu" }):random(1, 9)
+        agree(dtype .. " " .. length, function(whole)
+          local a = whole:narrow(1, 1, length)
+          a:copy(gpu.where(a:gt(4), a + a, 7):long()):cdiv(a:clone())
+          return whole
+        end, { x, x:cuda() })
+      end
     end
   end)
 
@@ -85,6 +90,7 @@ support.each_gpu("any layout", function()
         { 3000, 300 },
         { 9000, 1 },
         { 2000, 5 },
+        { 130, 1500 },
         { 2, 1500, 3, 70 },
       } do
         local d, label = #sizes == 4 and 2 or 1, dtype .. " " .. table.concat(sizes, "x")
@@ -121,7 +127,13 @@ support.each_gpu("any layout", function()
   it("is scanned along long rows as on the CPU", function()
     local random = support.random(3)
     for _, dtype in ipairs(support.dtypes) do
-      for _, sizes in ipairs { { 1, 16384 }, { 3, 50001 }, { 1, 2 ^ 22 + 5 } } do
+      for _, sizes in ipairs {
+        { 1, 16384 },
+        { 3, 50001 },
+        { 700, 500 },
+        { 701, 501 },
+        { 1, 2 ^ 22 + 5 },
+      } do
         local x = { twins(random, sizes, dtype, 0, 3) }
         agree(dtype .. " " .. sizes[2], function(a) return a:cumsum(2) end, x)
       end
