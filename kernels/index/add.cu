@@ -190,7 +190,7 @@ __device__ void pass_turns(int turns) {
 // The block's warps take turns at adding a batch of terms, and load their next while the others do.
 template <typename T>
 __device__ void add_long_run(const Line &line, const Rows &rows, int64_t strip_number) {
-  constexpr int BATCH = sizeof(T) < 8 ? WARP : WARP / 2;
+  constexpr int BATCH = sizeof(T) == 4 ? WARP : WARP / 2; // what the registers hold
   __shared__ Sum<T> baton[WARP];
   const int warp = threadIdx.x / WARP;
   const int64_t begin = beyond_run(line, -1) + 1, end = beyond_run(line, 1);
