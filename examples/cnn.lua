@@ -60,7 +60,7 @@ end
 classifier.train {
   name = "cnn.lua",
   description = "Trains a small residual network on Fashion-MNIST.",
-  epochs = 12,
+  epochs = 15,
   batch = 256,
   rate = 0.25,
   warmup = 0.15,

@@ -1,4 +1,4 @@
-// Pooling and upsampling, with one thread for each element of the result.
+// Pooling and upsampling, with one thread for each position in a few planes of the result.
 #include "kernels/pooling.h"
 
 #include "kernels/common/element.cuh"
@@ -8,9 +8,7 @@ template <typename T> __device__ Compute<T> source_at(const T *source, int64_t o
   return static_cast<Compute<T>>(source[offset]);
 }
 
-#define GENERIC                                                                \
-  template <typename Source, typename Real = decltype(source_at(Source{}, 0))> \
-  static __device__ __forceinline__
+#define GENERIC template <typename Source, typename Real> static __device__ __forceinline__
 #include "core/plans/pooled.h"
 
 namespace {
@@ -26,15 +24,15 @@ __global__ void __launch_bounds__(WALK_THREADS)
   grid_dependency_wait();
   int64_t item = walk_item();
   if (item >= extents.count) return;
-  int64_t line = extents.width.divide(item), plane = extents.height.divide(line),
-          image = extents.channels.divide(plane), channel = plane - image * extents.channels.value;
-  Pixel pixel = {plane, image * plan.stride[IMAGE_BATCH] + channel * plan.stride[IMAGE_CHANNELS],
-                 static_cast<int>(line - plane * extents.height.value),
-                 static_cast<int>(item - line * extents.width.value)};
-  const T *source = static_cast<const T *>(plan.source);
-  static_cast<T *>(plan.result)[item] =
-      convert<T>(Backward ? pooled_backward(Kind, &plan, source, pixel)
-                          : pooled_forward(Kind, &plan, source, pixel));
+  int64_t line = extents.width.divide(item), group = extents.height.divide(line);
+  Pixels at = {static_cast<int>(line - group * extents.height.value),
+               static_cast<int>(item - line * extents.width.value)};
+  place_lanes(&plan, group * LANES, extents.channels.divide(group * LANES), &at);
+  Compute<T> values[LANES];
+  pool_pixels(Kind, Backward, &plan, static_cast<const T *>(plan.source), &at, values);
+  int64_t width = plan.size[IMAGE_WIDTH], area = plan.size[IMAGE_HEIGHT] * width;
+  T *result = static_cast<T *>(plan.result) + at.row * width + at.column;
+  FOR_LANES (lane) result[at.plane[lane] * area] = convert<T>(values[lane]);
 }
 
 template <typename T, PoolingKind Kind> auto pass_of(bool backward) {
@@ -54,8 +52,9 @@ template <typename T> auto kernel_of(const PoolingPlan &plan) {
 
 cudaError_t launch_pooling(const PoolingPlan *plan, cudaStream_t stream) {
   const int64_t *size = plan->size;
-  Extents extents = {size[0] * size[1] * size[2] * size[3], Divisor(size[IMAGE_CHANNELS]),
-                     Divisor(size[IMAGE_HEIGHT]), Divisor(size[IMAGE_WIDTH])};
+  Extents extents = {ceil_div(plane_count(plan), LANES) * size[IMAGE_HEIGHT] * size[IMAGE_WIDTH],
+                     Divisor(size[IMAGE_CHANNELS]), Divisor(size[IMAGE_HEIGHT]),
+                     Divisor(size[IMAGE_WIDTH])};
   return with_float_dtype(plan->dtype, [&](auto tag) {
     return launch_dependent(kernel_of<typename decltype(tag)::Type>(*plan),
                             walk_grid(extents.count), stream, *plan, extents);

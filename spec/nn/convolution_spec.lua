@@ -1,6 +1,7 @@
 local gpu = require "gpu"
 local images = require "spec.nn.images"
 local nn = require "gpu.nn"
+local pytorch = require "spec.support.pytorch"
 local support = require "spec.support"
 
 -- The function, the sizes of the input and the weight, the length of the bias, and the options.
@@ -65,6 +66,7 @@ support.each_device("convolution", function(device)
   before_each(function() gpu.manualSeed(1) end)
 
   images.check_calls(calls)
+  pytorch.it("agrees with PyTorch", function() images.compare_with_pytorch(calls, finally) end)
 
   it("gives values worked out by hand", function()
     local x, w = gpu.tensor { { { 1, 2, 3, 4 } } }, gpu.tensor { { { 1, 10 } } }

@@ -6,12 +6,12 @@ local assert = require "luassert"
 local busted = require "busted"
 local finite_differences = require("spec.autograd.support").check
 local gpu = require "gpu"
+local pytorch = require "spec.support.pytorch"
 local support = require "spec.support"
 
 local images = {}
 
 local RENAMED = { outputPadding = "output_padding", ceil = "ceil_mode" }
-local PYTHON = support.quote(os.getenv "GPU_PYTHON" or "python3")
 
 function images.literal(value)
   if type(value) == "table" then return "(" .. table.concat(value, ", ") .. ")" end
@@ -53,17 +53,14 @@ end
 local function transposed(t) return t:transpose(1, -1):contiguous():transpose(1, -1) end
 
 local SCRIPT = [[
-import sys, numpy, torch, torch.nn.functional as F
-given, found = numpy.load(sys.argv[1] + '/given.npz'), {}
 for i, (count, call) in enumerate([%s], 1):
-    a = [torch.from_numpy(given[f'{i}.{j + 1}']).requires_grad_() for j in range(count)]
+    a = [given[f"{i}.{j + 1}"].requires_grad_() for j in range(count)]
     y = call(a)
-    y.backward(torch.from_numpy(given[f'{i}.g']))
-    for j, t in enumerate([y] + [x.grad for x in a], 1): found[f'{i}.{j}'] = t.detach().numpy()
-numpy.savez(sys.argv[1] + '/found.npz', **found)
+    y.backward(given[f"{i}.g"])
+    found.update({f"{i}.{j}": t for j, t in enumerate([y] + [x.grad for x in a], 1)})
 ]]
 
-local function compare_with_pytorch(calls, folder)
+function images.compare_with_pytorch(calls, finally)
   local given, ours, entries = {}, {}, {}
   for i, call in ipairs(calls) do
     local inputs = draw_all(call)
@@ -74,12 +71,7 @@ local function compare_with_pytorch(calls, folder)
     end
     entries[i] = ("(%d, lambda a: %s)"):format(#inputs, call.theirs)
   end
-  gpu.save(folder .. "/given.npz", given)
-  local script = SCRIPT:format(table.concat(entries, ", "))
-  local output, status =
-    support.shell(("%s -c %s %s"):format(PYTHON, support.quote(script), support.quote(folder)))
-  assert.equal(0, status, output)
-  local theirs = gpu.load(folder .. "/found.npz")
+  local theirs = pytorch.run(SCRIPT:format(table.concat(entries, ", ")), given, finally)
   for i, call in ipairs(calls) do
     for j, actual in ipairs(ours[i]) do
       support.same(theirs[i .. "." .. j], actual, 1e-12, call.theirs .. " #" .. j)
@@ -119,18 +111,6 @@ function images.check_calls(calls)
         end
       end
     end
-  end)
-
-  local probe = [[import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))]]
-  if select(2, support.shell(PYTHON .. " -c " .. support.quote(probe))) ~= 0 then
-    return busted.pending "agrees with PyTorch: set GPU_PYTHON to a Python that has it"
-  end
-  busted.it("agrees with PyTorch", function()
-    local remove
-    local folder = support.scratch_folder(function(fn) remove = fn end)
-    local agreed, message = pcall(compare_with_pytorch, calls, folder)
-    remove()
-    if not agreed then error(message, 0) end
   end)
 end
 

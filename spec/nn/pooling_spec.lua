@@ -1,6 +1,7 @@
 local gpu = require "gpu"
 local images = require "spec.nn.images"
 local nn = require "gpu.nn"
+local pytorch = require "spec.support.pytorch"
 local support = require "spec.support"
 
 local calls = {}
@@ -41,6 +42,7 @@ support.each_device("pooling and upsampling", function()
   before_each(function() gpu.manualSeed(1) end)
 
   images.check_calls(calls)
+  pytorch.it("agrees with PyTorch", function() images.compare_with_pytorch(calls, finally) end)
 
   it("give values worked out by hand", function()
     local x, size = row { 4, -8, 2, 6, 10 }, { 1, 3 }

@@ -101,7 +101,7 @@ support.each_device("the passes of a convolution", function(device)
     local exact = passes(p, x:double(), w:double(), g:double(), true)
     local again = passes(p, misaligned(x), channels_last(w), misaligned(g))
     for name, actual in pairs(passes(p, x, w, g)) do
-      assert.is_true((actual:double() - exact[name]):norm() < 2e-6 * exact[name]:norm(), name)
+      support.same(0, (actual:double() - exact[name]):norm() / exact[name]:norm(), 2e-6, name)
       assert.is_true(actual:equal(again[name]), name)
     end
   end)
@@ -145,6 +145,24 @@ support.each_device("the passes of a convolution", function(device)
     end
   end)
 
+  it("share one set of patches in a graph", function()
+    local p = problem({ 4, 1, 64, 64 }, { 1, 1, 7, 7 }, { 1, 1, 3, 3, 1, 1, 1 })
+    local x, w, g = whole(p.x, "float32"), whole(p.w, "float32"), whole(p.y, "float32")
+    local expected, graph, recorded = passes(p, x, w, g, true), nil, nil
+    support.with_limit(device, 4 * 49 * 4 * x:numel() + 2 ^ 23, function()
+      graph, recorded = gpu.capture(function()
+        for _ = 1, 9 do
+          passes(p, x, w, g, true)
+        end
+        return passes(p, x, w, g, true)
+      end)
+    end)
+    graph()
+    for name, actual in pairs(recorded) do
+      assert.is_true(actual:equal(expected[name]), name)
+    end
+  end)
+
   it("refuse sizes that would take them outside their memory", function()
     local x, w = gpu.zeros(1, 2, 3, 3), gpu.zeros(4, 3, 1, 1)
     local window = { 1, 1, 0, 0, 1, 1, 1 }
@@ -176,8 +194,8 @@ simulator.describe("cuDNN", function()
   end
 
   it("gets only deterministic engines of full precision", function()
-    assert.equal("---", (engines({ cudnnEngines = "NDPFWRHT-" }, "float32")))
-    assert.equal("TTT", (engines({ cudnnEngines = "NDPFWRHT-" }, "bfloat16")))
+    assert.equal("---", (engines({ cudnnEngines = "NDPFW46XRHT-" }, "float32")))
+    assert.equal("TTT", (engines({ cudnnEngines = "NDPFW46XRHT-" }, "bfloat16")))
   end)
 
   it("is asked once for each problem and GPU", function()

@@ -27,33 +27,32 @@ GENERIC Real source_at(Source source, int64_t offset) {
 
 enum { CHUNK = 256, PIXEL_COST = 32 };
 
-GENERIC void pool_plane(const PoolingPlan *plan, Source source, Pixel pixel) {
+GENERIC void pool_lanes(const PoolingPlan *plan, Source source, int64_t plane) {
   int64_t width = plan->size[IMAGE_WIDTH], count = plan->size[IMAGE_HEIGHT] * width;
   size_t element_size = dtype_size(plan->dtype);
-  char *result = (char *)plan->result + pixel.plane * count * element_size;
+  Pixels at = {0};
+  place_lanes(plan, plane, plane / plan->size[IMAGE_CHANNELS], &at);
   for (int64_t start = 0; start < count; start += CHUNK) {
-    Real values[CHUNK];
+    Real values[CHUNK][LANES];
     int64_t length = count - start < CHUNK ? count - start : CHUNK;
     for (int i = 0; i < length; i++) {
-      values[i] = plan->backward ? pooled_backward(plan->kind, plan, source, pixel)
-                                 : pooled_forward(plan->kind, plan, source, pixel);
-      if (++pixel.column == width) pixel.column = 0, pixel.row++;
+      pool_pixels(plan->kind, plan->backward, plan, source, &at, values[i]);
+      if (++at.column == width) at.column = 0, at.row++;
     }
-    convert_elements(plan->dtype, result + start * element_size, 1, DTYPE_FLOAT64, values, 1,
-                     length);
+    FOR_LANES (lane) {
+      char *result = (char *)plan->result + (at.plane[lane] * count + start) * element_size;
+      convert_elements(plan->dtype, result, 1, DTYPE_FLOAT64, &values[0][lane], LANES, length);
+    }
   }
 }
 
-static void pool_planes(const void *context, int64_t first, int64_t end) {
+static void pool_groups(const void *context, int64_t first, int64_t end) {
   const PoolingPlan plan = *(const PoolingPlan *)context;
-  int64_t channels = plan.size[IMAGE_CHANNELS];
-  for (int64_t plane = first; plane < end; plane++) {
-    Pixel pixel = {plane, plane / channels * plan.stride[IMAGE_BATCH] +
-                              plane % channels * plan.stride[IMAGE_CHANNELS]};
+  for (int64_t group = first; group < end; group++) {
     if (plan.dtype == DTYPE_FLOAT32)
-      pool_plane(&plan, (Source){DTYPE_FLOAT32, plan.source}, pixel);
+      pool_lanes(&plan, (Source){DTYPE_FLOAT32, plan.source}, group * LANES);
     else
-      pool_plane(&plan, (Source){plan.dtype, plan.source}, pixel);
+      pool_lanes(&plan, (Source){plan.dtype, plan.source}, group * LANES);
   }
 }
 
@@ -61,9 +60,10 @@ static Status pool(const Launch *launch, const void *untyped) {
   (void)launch;
   const PoolingPlan *plan = untyped;
   const PoolingAxis *axis = plan->axis;
-  int64_t planes = plan->size[IMAGE_BATCH] * plan->size[IMAGE_CHANNELS];
+  int64_t planes = plane_count(plan);
   double pixels = (double)axis[0].input * axis[1].input + (double)axis[0].output * axis[1].output;
-  parallel_for(planes, (double)planes * pixels * PIXEL_COST, pool_planes, plan);
+  parallel_for((planes + LANES - 1) / LANES, (double)planes * pixels * PIXEL_COST, pool_groups,
+               plan);
   return STATUS_OK;
 }
 

@@ -12,8 +12,9 @@
 #define DECLARE(Result, name, ...) EXPORT Result cudnn##name(__VA_ARGS__);
 CUDNN_FUNCTIONS(DECLARE)
 
-// Tensor core, down-converted, reduced (partial) precision, FFT, nondeterministic, Winograd.
-static const char NOTES[] = "TDPFNW";
+// Tensor core, down-converted, reduced (partial) precision, FFT, nondeterministic, Winograd, and
+// its three sizes of tile.
+static const char NOTES[] = "TDPFNW46X";
 enum { EXECUTION_FAILED = 5000, WORKSPACE_BYTES = 4096 };
 
 struct cudnnContext {

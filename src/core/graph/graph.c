@@ -23,7 +23,7 @@ struct Graph {
 
   Access *accesses; // each holds a reference; the first `named_count` belong to the user's tensors
   int access_count, access_capacity, named_count;
-  Memory *scratch, *generator; // among the accesses
+  Memory *scratch, *workspace, *generator; // among the accesses
   uint64_t draws;
 };
 
@@ -56,12 +56,18 @@ static Status allocate_kept(Graph *graph, size_t bytes, Memory **kept) {
 }
 
 // Recorded operations run one after another, so they can share their scratch.
-static Status share_scratch(Recorder *recorder, size_t bytes, Memory **scratch) {
-  Graph *graph = (Graph *)recorder;
-  if (!graph->scratch || graph->scratch->bytes < bytes)
-    TRY(allocate_kept(graph, bytes, &graph->scratch));
-  *scratch = memory_retain(graph->scratch);
+static Status share(Graph *graph, Memory **shared, size_t bytes, Memory **owned) {
+  if (!*shared || (*shared)->bytes < bytes) TRY(allocate_kept(graph, bytes, shared));
+  *owned = memory_retain(*shared);
   return STATUS_OK;
+}
+
+static Status share_scratch(Recorder *recorder, size_t bytes, Memory **scratch) {
+  return share((Graph *)recorder, &((Graph *)recorder)->scratch, bytes, scratch);
+}
+
+Status graph_workspace(Recorder *recording, size_t bytes, Memory **owned) {
+  return share((Graph *)recording, &((Graph *)recording)->workspace, bytes, owned);
 }
 
 Status graph_generator(Recorder *recording, const Generator **at_replay, uint64_t **draws) {

@@ -14,3 +14,6 @@ void graph_destroy(Graph *graph);
 
 // Where each replay finds the generator as it is then, and the count of draws recorded so far.
 Status graph_generator(Recorder *recording, const Generator **at_replay, uint64_t **draws);
+
+// Scratch for work that is composed of several tasks. All such work in a graph shares it.
+Status graph_workspace(Recorder *recording, size_t bytes, Memory **owned);

@@ -3,6 +3,7 @@
 // time.
 #include "core/ops/im2col.h"
 
+#include "core/graph/graph.h"
 #include "core/ops/map.h"
 #include "core/ops/matmul.h"
 #include "core/tensor/copy.h"
@@ -11,6 +12,7 @@
 // For a tile's patches and outputs together. The CPU wants them in its cache, and a GPU wants
 // products large enough to fill it.
 enum { HOST_TILE_BYTES = 8 << 20, GPU_TILE_BYTES = 256 << 20 };
+enum { ALIGNMENT = 64 }; // in elements
 
 // A part of `y`, with all its channels.
 typedef struct {
@@ -154,6 +156,17 @@ static bool next_tile(Tile *tile, const Tile *largest, const int64_t *y) {
   return !carries;
 }
 
+// A graph keeps every temporary, and patches are many times the size of the images.
+static Status create_workspace(Tensor *owned, const Tensor *like, int64_t count) {
+  Place *place = tensor_place(like);
+  Recorder *recording = place->session->recording;
+  bool shares = recording && recording->place == place;
+  TRY(tensor_create(owned, place, like->dtype, &(Shape){1, {shares ? 0 : count}}));
+  return shares
+             ? graph_workspace(recording, count * dtype_size(like->dtype), &owned->storage->memory)
+             : STATUS_OK;
+}
+
 // The weights and the written tensor have the dtype in which the products are done.
 static Status convolve_tiles(const ConvolutionProblem *problem, const Tensor *const *tensors) {
   const Tensor *w = tensors[CONVOLUTION_W];
@@ -165,10 +178,12 @@ static Status convolve_tiles(const ConvolutionProblem *problem, const Tensor *co
   int64_t elements = bytes / (int64_t)dtype_size(w->dtype) + tensor_count(w);
   Tile largest = largest_tile(y, elements / (groups * depth + y[IMAGE_CHANNELS])), tile = largest;
 
-  OWNED Tensor weights = {0}, patches = {0}, outputs = {0};
+  int64_t patch_count = ceil_at_least_0(groups * depth * positions(&tile), ALIGNMENT) * ALIGNMENT;
+  OWNED Tensor weights = {0}, patches = {0};
   TRY(tensor_conform(&weights, w, &(Shape){3, {groups, y[IMAGE_CHANNELS] / groups, depth}}));
-  TRY(tensor_create(&patches, place, w->dtype, &(Shape){2, {groups * depth, positions(&tile)}}));
-  TRY(tensor_create(&outputs, place, w->dtype, &(Shape){2, {y[IMAGE_CHANNELS], positions(&tile)}}));
+  TRY(create_workspace(&patches, w, patch_count + y[IMAGE_CHANNELS] * positions(&tile)));
+  Tensor outputs = patches;
+  outputs.offset = patch_count;
   Work work = {problem,
                transposed(*tensors[CONVOLUTION_X], 0, 1),
                transposed(*tensors[CONVOLUTION_Y], 0, 1),

@@ -171,9 +171,26 @@ static bool suits_cudnn(const ConvolutionProblem *problem) {
   return true;
 }
 
+// On Hopper our float32 product runs on the tensor cores at full precision, which no engine does.
+// That pays for making the patches where each is used by enough outputs. Measured on an H100.
+static bool product_is_faster(const Device *device, const ConvolutionProblem *problem) {
+  if (cuda_device(device)->capability != 90 || problem->dtype != DTYPE_FLOAT32 ||
+      problem->window.groups > 1)
+    return false;
+  if (convolution_is_pointwise(problem)) return true;
+  const int64_t *w = problem->size[CONVOLUTION_W], *y = problem->size[CONVOLUTION_Y];
+  int64_t outputs = w[0], taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH];
+  double multiplications = (double)count_of(y) * (double)(w[1] * taps);
+  if (taps > 9 || multiplications < 5e8) return false; // each tap is a launch
+  return problem->written != CONVOLUTION_W &&
+         outputs >= (problem->written == CONVOLUTION_Y ? 256 : 128);
+}
+
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   const ConvolutionPlan *plan = untyped;
-  if (!suits_cudnn(&plan->problem) || !cudnn_is_present()) return STATUS_DECLINED;
+  if (!suits_cudnn(&plan->problem) || product_is_faster(device, &plan->problem) ||
+      !cudnn_is_present())
+    return STATUS_DECLINED;
   Convolver *convolver = &convolvers[device->index];
   const Engine *engine = NULL;
   pthread_mutex_lock(&convolver->lock);

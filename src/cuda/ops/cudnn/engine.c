@@ -8,7 +8,8 @@ enum { MOST_CANDIDATES = 256, MOST_NOTES = 32 };
 // error.
 static unsigned unwanted_notes(Dtype dtype) {
   unsigned notes = NOTE(NONDETERMINISTIC) | NOTE(DOWN_CONVERT_INPUTS) |
-                   NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD);
+                   NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD) |
+                   NOTE(WINOGRAD_TILE_4x4) | NOTE(WINOGRAD_TILE_6x6) | NOTE(WINOGRAD_TILE_13x13);
   return dtype == DTYPE_FLOAT32 ? notes | NOTE(TENSOR_CORE) : notes; // which would be TF32
 }
 
