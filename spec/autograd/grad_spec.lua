@@ -127,6 +127,16 @@ support.each_device("gpu.grad", function(device)
     same({ 15, 24 }, gradient)
   end)
 
+  it("takes random fills for constants", function()
+    local noise = gpu.ones(2)
+    local gradient, _, mask = gpu.grad(function(w)
+      local y, kept = gpu.mul(w, noise), (w * 0.4):bernoulli(w / 2)
+      noise:normal()
+      return y:sum() + kept:dot(w) + w:clone():uniform():sum(), kept
+    end)(tensor { 1, 2 })
+    same(mask + 1, gradient)
+  end)
+
   it("refuses to change a parameter", function()
     local w = tensor { 1, 2 }
     fails(function()
@@ -139,7 +149,7 @@ support.each_device("gpu.grad", function(device)
       gpu.grad(function(x) x:detach():zero() end)(w)
     end, "parameter")
     fails(function()
-      gpu.grad(function(x) x:detach():normal() end)(w)
+      gpu.grad(function(x) gpu.randn(x:detach(), 2) end)(w)
     end, "cannot follow")
     same({ 1, 2 }, w)
   end)
@@ -150,9 +160,9 @@ support.each_device("gpu.grad", function(device)
     local viewed = memory:view("float32", 2):fill(1)
     for _, write in ipairs {
       refill,
-      function() buffer:uniform() end,
+      function() gpu.rand(buffer, 2) end,
       function() gpu.zeros(buffer, 2) end,
-      function() buffer:resize(1000):uniform() end,
+      function() gpu.rand(buffer, 1000) end,
       function() memory:write "12345678" end,
     } do
       refuses(function(x)

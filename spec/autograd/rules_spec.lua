@@ -22,7 +22,6 @@ describe("every function of tensors", function()
     reluGradient geluGradient geluTanhGradient siluGradient softplusGradient leakyReluGradient
     apply map map2 pointer save
     zeros ones empty eye range linspace logspace rand randn randperm
-    uniform normal logNormal bernoulli exponential cauchy geometric random
   ]]
   local WITHOUT_ELEMENTS = [[
     count current device devices doctor use with buffer memory resetPeak trim free isFreed isTensor

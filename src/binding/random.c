@@ -8,6 +8,7 @@
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "binding/subscript.h"
+#include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/ops/generate.h"
 #include "core/runtime/task.h"
@@ -30,7 +31,9 @@ static int push_sample(lua_State *L, Distribution distribution, Scalar p, Scalar
 
 static int fill_from(lua_State *L, Tensor *target, Distribution distribution, Scalar p, Scalar q) {
   if (!target) return push_sample(L, distribution, p, q);
+  int entry = TAPE_BEFORE(L, target, .target = 1);
   RUN(L, tensor_generate(target, distribution, p, q));
+  if (entry) tape_after(L, entry, 1, 0);
   lua_settop(L, 1);
   return 1;
 }
@@ -62,7 +65,9 @@ static int bernoulli(lua_State *L) {
   Tensor *tensor = optional_target(L), *probabilities = test_tensor(L, 2);
   if (!tensor || !probabilities) return sample(L);
   check_no_more(L, 2);
+  int entry = TAPE_BEFORE(L, tensor, .target = 1);
   RUN(L, tensor_bernoulli(tensor, probabilities));
+  if (entry) tape_after(L, entry, 1, 0);
   lua_settop(L, 1);
   return 1;
 }

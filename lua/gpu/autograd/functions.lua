@@ -15,9 +15,11 @@ return {
     narrow select sub transpose t unfold view viewAs expand expandAs permute squeeze unsqueeze
     resize resizeAs set storage new split chunk
   ]],
-  -- What these give is a constant: whole numbers, a description, or values that the user asks for.
+  -- What these give is a constant: whole or random numbers, a description
+  -- or values that the user asks for.
   constant = [[
     lt le gt ge eq ne all any equal nonzero argmin argmax histc multinomial long int byte
+    uniform normal logNormal bernoulli exponential cauchy geometric random
     cbitand cbitor cbitxor bitand bitor bitxor
     isnan isinf isfinite zerosLike onesLike detach item totable bytes
     dtype device dim nDimension nElement numel elementSize size stride __len storageOffset storageId
