@@ -509,6 +509,26 @@ fused(
   "local groupNorm = nn.GroupNorm(8, 64)",
   "norm = xp.nn.GroupNorm(8, 64, **here)"
 )
+for _, name in ipairs { "Conv2d", "ConvTranspose2d" } do
+  fused(
+    images,
+    name .. "(x)",
+    "layer(x)",
+    ("local %s = nn.%s(64, 64, 3, { padding = 1 })"):format(name, name),
+    "xp.backends.cudnn.allow_tf32 = False; xp.backends.cudnn.deterministic = True; "
+      .. ("layer = xp.nn.%s(64, 64, 3, padding=1, **here)"):format(name)
+  )
+end
+-- These keep the number of elements, which `g` has too.
+fused(images, "nn.maxPool2d(x, 3, { stride = 1, padding = 1 })", "F.max_pool2d(x, 3, 1, 1)")
+fused(images, "nn.avgPool2d(x, 3, { stride = 1, padding = 1 })", "F.avg_pool2d(x, 3, 1, 1)")
+for _, mode in ipairs { "'nearest'", "'bilinear'" } do
+  fused(
+    images,
+    ("nn.upsample(x, { 0.5, 2 }, %s)"):format(mode),
+    ("F.interpolate(x, None, (0.5, 2), %s)"):format(mode)
+  )
+end
 family({
   title = "100 tensors",
   rows = { "small", "large" },
