@@ -52,17 +52,24 @@ static Status bring_together(Tensor *owned, const Tensor *input, Dimensions dime
   return tensor_copy(owned, input);
 }
 
+// An extreme always comes with its positions.
+static Status reduce_along(Tensor *result, const Reduction *reduction, int dimension) {
+  OWNED Tensor unused = {0};
+  bool is_extreme = reduction->op == REDUCE_MIN || reduction->op == REDUCE_MAX;
+  return tensor_reduce_along(result, is_extreme ? &unused : NULL, reduction, dimension);
+}
+
 Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions dimensions) {
   Tensor merged = *reduction->input;
   Dimensions left = dimensions;
   int along = merge_finest(&merged, &left);
   Reduction stage = *reduction;
   stage.input = &merged;
-  if (!left) return tensor_reduce_along(result, NULL, &stage, along);
+  if (!left) return reduce_along(result, &stage, along);
 
   OWNED Tensor between = {0};
   bool staged = works_in_stages(reduction);
-  TRY(staged ? tensor_reduce_along(&between, NULL, &stage, along)
+  TRY(staged ? reduce_along(&between, &stage, along)
              : bring_together(&between, reduction->input, dimensions));
   stage.input = &between;
   return tensor_reduce_over(result, &stage, staged ? left : dimensions);
