@@ -16,16 +16,21 @@
 struct Grid {
   dim3 blocks, threads;
   size_t shared_bytes = 0;
+  dim3 cluster = 1; // in blocks; for launch_dependent only
 };
 
 // Keeps a parameter out of template deduction, so that arguments convert as in a plain call.
 template <typename T> struct Exactly { using Type = T; };
 
-// Stale bytes from the stack would look like addresses to tools that scan a launch's arguments.
+// Defined by a stand-in for CUDA that looks for addresses in a launch's arguments, and would take
+// stale bytes for one. Real launches leave the padding alone: in a struct with a large array of
+// structs, GCC 12's builtin also clears bytes that are not padding.
+extern "C" __attribute__((weak, visibility("default"))) const int scans_kernel_arguments;
+
 template <typename T> void clear_padding([[maybe_unused]] T &argument) {
 #ifdef __has_builtin
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&argument);
+  if (&scans_kernel_arguments) __builtin_clear_padding(&argument);
 #endif
 #endif
 }
@@ -62,16 +67,26 @@ static inline bool supports_dependent_launch(const void *kernel) {
   return answers[ordinal] == YES;
 }
 
+inline cudaLaunchAttribute cluster_attribute(dim3 blocks) {
+  cudaLaunchAttribute attribute = {cudaLaunchAttributeClusterDimension};
+  attribute.val.clusterDim = {blocks.x, blocks.y, blocks.z};
+  return attribute;
+}
+
 // From Hopper on, the kernel may start while the one before it still runs, and waits for it by
 // itself. That costs the host a microsecond less, and closes the gap between the two.
 template <typename... Parameters>
 cudaError_t launch_dependent(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
                              typename Exactly<Parameters>::Type... arguments) {
   const void *function = reinterpret_cast<const void *>(kernel);
-  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t shape = {grid.blocks, grid.threads, grid.shared_bytes,
-                              stream,      &early,       supports_dependent_launch(function)};
+  cudaLaunchAttribute attributes[2];
+  cudaLaunchConfig_t shape = {grid.blocks, grid.threads, grid.shared_bytes, stream, attributes};
+  if (supports_dependent_launch(function)) {
+    attributes[shape.numAttrs] = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    attributes[shape.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster.x * grid.cluster.y * grid.cluster.z > 1)
+    attributes[shape.numAttrs++] = cluster_attribute(grid.cluster);
   (clear_padding(arguments), ...);
   void *addresses[] = {&arguments...};
   return cudaLaunchKernelExC(&shape, function, addresses);

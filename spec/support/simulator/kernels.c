@@ -81,6 +81,8 @@ static Kernel *find_kernel(const void *function) {
   return NULL;
 }
 
+EXPORT const int scans_kernel_arguments = 1; // see kernels/common/launch.cuh
+
 cudaError_t launch_measured(const char *name, const uint16_t *parameter_bytes, dim3 grid,
                             dim3 block, void **arguments, cudaStream_t stream) {
   CHECK(resolve_stream(&stream));
