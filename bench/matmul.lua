@@ -1,238 +1,190 @@
--- Times the matrix product from Lua beside cuBLAS called from C, and prints ratios and errors.
+-- Times the matrix product beside cuBLAS, and prints ratios and errors. ✗ marks a missed target.
 --
---   make bench-matmul [ARGS="--plot docs/matmul.svg"]
-local ffi = require "ffi"
+--   make bench-matmul ARGS="--seed 7 --operands FOLDER"
 local gpu = require "gpu"
 local inputs = require "bench.matmul.inputs"
-local measure = require "bench.measure"
-local peer = require "bench.peer"
-local plot = require "bench.matmul.plot"
+local race = require "bench.matmul.race"
+local shapes = require "bench.matmul.shapes"
 
-local SECONDS_PER_ROUND, MOST_CALLS = 0.004, 2000
-local REST_MICROSECONDS = 150000
+local LEAST_RATIO = 0.9 -- for any shape in any type
 
-ffi.cdef "int usleep(unsigned microseconds);"
-
----@class Case
----@field shape integer[] m, n, k, and the size of the batch if there is one
----@field type string a dtype, or "tf32"
----@field family? string of bench/matmul/inputs.lua
----@field transpose? "a"|"b"|"ab"
----@field target? number
-
----@param case Case
-local function operands(case)
-  local m, n, k, batch = case.shape[1], case.shape[2], case.shape[3], case.shape[4]
-  local a, b = inputs.families[case.family or "normal"](m * (batch or 1), n * (batch or 1), k)
-  if batch then
-    a, b = a:view(batch, m, k), b:view(k, batch, n):transpose(1, 2):contiguous()
-  end
-  local transpose, dtype = case.transpose or "", case.type == "tf32" and "float32" or case.type
-  if transpose:find "a" then a = a:t():contiguous():t() end
-  if transpose:find "b" then b = b:t():contiguous():t() end
-  return a:to(dtype), b:to(dtype)
-end
-
----Seconds per call for each contender. They take turns to go first, as the clock sags under load.
----@param contenders (fun(calls: integer): number)[]
-local function race(contenders)
-  local calls, times = {}, {}
-  for i, contender in ipairs(contenders) do
-    contender(1)
-    calls[i], times[i] = math.min(math.ceil(SECONDS_PER_ROUND * 2 / contender(2)), MOST_CALLS), {}
-    contender(calls[i])
-  end
-  -- Short calls are bound by the host, whose speed wanders.
-  for round = 1, calls[1] > 20 and 21 or 7 do
-    for turn = 1, #contenders do
-      local i = (round + turn) % #contenders + 1
-      times[i][round] = contenders[i](calls[i]) / calls[i]
-    end
-  end
-  for i = 1, #contenders do
-    times[i] = measure.median(times[i])
-  end
-  return times
-end
-
-local function after_a_rest(contender)
-  gpu.synchronize()
-  ffi.C.usleep(REST_MICROSECONDS)
-  return race({ contender })[1]
-end
-
-local function repeatedly(call)
-  return function(calls)
-    gpu.synchronize()
-    return (gpu.time(function()
-      for _ = 1, calls do
-        call()
-      end
-    end))
-  end
-end
-
----@param case Case
-local function compare(case)
-  local a, b = operands(case)
-  local precision = case.type == "tf32" and "tf32" or "full"
-  local plain = { precision = precision }
-  local c = gpu.matmul(a, b, plain)
-  local into = { precision = precision, out = c }
-  local function theirs(calls) return peer.multiply(c, a, b, calls, precision) end
-  local in_place = repeatedly(function() gpu.matmul(a, b, into) end)
-  local allocating = repeatedly(
-    function() return precision == "full" and a * b or gpu.matmul(a, b, plain) end
+local parser = require "argparse"("matmul.lua", "Times the matrix product beside cuBLAS.")
+parser:option("--seed", "Draws the shapes and their data.", "1", tonumber)
+parser:option("--count", "Shapes in each family.", "16", tonumber)
+parser:option("--types", "For the random shapes.", "float32,tf32,float16,bfloat16,float64")
+parser
+  :option(
+    "--operands",
+    "A folder of .safetensors files with `a` and `b`, or transposed, `a_t` and `b_t`."
   )
-  local kernel = gpu.matmulKernel(a, b, plain)
-  local times
-  if kernel == "split" or kernel == "aligned" then
-    -- These draw more power than cuBLAS's kernels, which must not inherit the lower clock.
-    times = { after_a_rest(theirs), after_a_rest(in_place), after_a_rest(allocating) }
-  else
-    times = race { theirs, in_place, allocating }
-  end
-  local reference = inputs.reference(a, b)
-  local our_error = inputs.error(gpu.matmul(a, b, plain), reference)
-  peer.multiply(c, a, b, 1, precision)
-  local operations = 2 * c:nElement() * case.shape[3]
-  return {
-    kernel = kernel,
-    seconds = times[3],
-    rate = operations / times[3] / 1e12,
-    peer_seconds = times[1],
-    peer_rate = operations / times[1] / 1e12,
-    ratio = times[1] / times[3],
-    ratio_in_place = times[1] / times[2],
-    error = our_error,
-    peer_error = inputs.error(c, reference),
-  }
+  :count "*"
+parser:flag("--all", "Prints every random shape, not only each family's worst.")
+local options = parser:parse()
+
+local function print_row(...) print("| " .. table.concat({ ... }, " | ") .. " |") end
+
+local function print_heading(title, ...)
+  print("\n" .. title .. "\n")
+  print_row(...)
+  print(("| --- "):rep(select("#", ...)) .. "|")
 end
 
-local function print_row(cells) print("| " .. table.concat(cells, " | ") .. " |") end
-
-local function shape_name(shape)
-  return (shape[4] and shape[4] .. " of " or "") .. table.concat(shape, "×", 1, 3)
+local function against(ratio, target)
+  return ("%.2f%s"):format(ratio, ratio < (target or 0) and " ✗" or "")
 end
 
----@param case Case
-local function report(case)
-  local result, target = compare(case), case.target or 0.97
-  local name = shape_name(case.shape)
-  if case.transpose then name = name .. case.transpose:gsub(".", " %0ᵀ") end
-  if case.family then name = name .. ", " .. case.family end
-  local function ratio(value) return ("%.2f%s"):format(value, value < target and " ✗" or "") end
-  -- float64 is the reference, so it has no error to show.
-  local function figure(value) return case.type == "float64" and "" or ("%.1e"):format(value) end
-  print_row {
-    name,
-    case.type,
-    result.kernel,
-    ("%.1f"):format(result.seconds * 1e6),
-    ("%.1f"):format(result.peer_seconds * 1e6),
-    ("%.3g"):format(result.rate),
-    ratio(result.ratio),
-    ratio(result.ratio_in_place),
-    target,
-    figure(result.error),
-    figure(result.peer_error),
-  }
+---@class Result
+---@field ratio number cuBLAS's time over ours
+---@field shape string
+---@field kernel string
+---@field microseconds string
+
+---@return Result
+local function compare(a, b, precision)
+  local rank = a:dim()
+  local ours, theirs = race(a, b, precision)
   collectgarbage()
+  return {
+    ratio = theirs / ours,
+    shape = ("%s%d×%d×%d%s%s"):format(
+      rank == 3 and a:size(1) .. " of " or "",
+      a:size(rank - 1),
+      b:size(rank),
+      a:size(rank),
+      a:isContiguous() and "" or " aᵀ",
+      b:isContiguous() and "" or " bᵀ"
+    ),
+    kernel = gpu.matmulKernel(a, b, { precision = precision }),
+    microseconds = ("%.1f"):format(ours * 1e6),
+  }
 end
 
-local function cube(size) return { size, size, size } end
+---@param results Result[]
+---@return number mean the geometric one
+---@return Result worst
+local function summarise(results)
+  local logarithms, worst = 0, results[1]
+  for _, result in ipairs(results) do
+    logarithms = logarithms + math.log(result.ratio)
+    if result.ratio < worst.ratio then worst = result end
+  end
+  return math.exp(logarithms / #results), worst
+end
 
--- Each shape is run in every type, against these targets where they are above cuBLAS's speed.
-local SHAPES = {
-  { cube(1024) },
-  { cube(2048), float32 = 2.2 },
-  { cube(4096), float32 = 3 },
-  { cube(8192), float32 = 3 },
-  { { 4097, 4095, 4099 }, float32 = 2.2, float16 = 2.5, bfloat16 = 2.5 },
-  { { 4096, 50257, 768 }, float16 = 2.5, bfloat16 = 2.5 },
-  { { 8192, 768, 3072 }, float32 = 2.2 },
-  { { 8192, 8192, 128 } },
-  { { 512, 512, 65536 } },
-  { { 128, 4096, 4096 } },
-  { { 16, 4096, 4096 }, float32 = 2 },
-  { { 64, 64, 64, 1024 } },
-  { { 512, 512, 512, 32 } },
-}
-
-local function report_products()
-  print_row {
+local function print_product_heading(title)
+  print_heading(
+    title,
+    "data",
     "m×n×k",
-    "type",
     "kernel",
     "µs",
-    "cuBLAS µs",
-    "TFLOP/s",
     "ratio",
-    "with `out`",
-    "target",
-    "error",
-    "cuBLAS error",
-  }
-  print(("| --- "):rep(11) .. "|")
-  for _, size in ipairs { 32, 128 } do
-    report { shape = cube(size), type = "float32", target = 2.5 }
-  end
-  for _, size in ipairs { 4096, 8192 } do
-    for _, transpose in ipairs { "a", "b", "ab" } do
-      report { shape = cube(size), type = "float32", transpose = transpose, target = 3 }
-    end
-  end
-  for _, family in ipairs { "heavy-tailed", "scaled along k" } do
-    report { shape = cube(4096), type = "float32", family = family, target = 1.5 }
-  end
-  for _, type in ipairs { "float32", "tf32", "float16", "bfloat16", "float64" } do
-    for _, row in ipairs(SHAPES) do
-      report { shape = row[1], type = type, target = row[type] }
-    end
-  end
-end
-
----The split kernel's speed depends on the data: these take two parts, three, and multiply-adds.
-local function report_verdicts()
-  local families = { "normal", "heavy-tailed", "constant" }
-  print("\n| m×n×k | " .. table.concat(families, " | ") .. " |\n" .. ("| --- "):rep(4) .. "|")
-  for _, row in ipairs(SHAPES) do
-    local cells = { shape_name(row[1]) }
-    for _, family in ipairs(families) do
-      local result = compare { shape = row[1], type = "float32", family = family }
-      if result.kernel == "split" then table.insert(cells, ("%.2f"):format(result.ratio)) end
-      collectgarbage()
-    end
-    if #cells > 1 then print_row(cells) end
-  end
-end
-
-local function draw(path)
-  local ours, wide, theirs =
-    { name = "gpu" }, { name = "gpu, heavy-tailed data" }, { name = "cuBLAS" }
-  for i, size in ipairs { 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192 } do
-    local result = compare { shape = cube(size), type = "float32" }
-    ours[i], theirs[i] = { size, result.rate }, { size, result.peer_rate }
-    wide[i] =
-      { size, compare({ shape = cube(size), type = "float32", family = "heavy-tailed" }).rate }
-  end
-  local file = assert(io.open(path, "w"))
-  assert(
-    file:write(
-      plot(
-        "float32 TFLOP/s against n, for n×n×n on an " .. gpu.current().name,
-        { ours, wide, theirs }
-      )
-    )
+    "worst error",
+    "cuBLAS's",
+    "Frobenius error",
+    "cuBLAS's"
   )
-  assert(file:close())
+end
+
+---@return Result
+local function report_product(name, a, b, target)
+  local result, reference = compare(a, b), inputs.reference(a, b)
+  local ours = a * b
+  local theirs = ours:clone()
+  require("bench.peer").multiply(theirs, a, b)
+  local function errors(measure, floor)
+    local own, peers = measure(ours, reference), measure(theirs, reference)
+    return ("%.1e%s | %.1e"):format(own, own > math.max(2 * peers, floor) and " ✗" or "", peers)
+  end
+  print_row(
+    name,
+    result.shape,
+    result.kernel,
+    result.microseconds,
+    against(result.ratio, target),
+    errors(inputs.error, 2 ^ -21),
+    errors(inputs.whole_error, 2 ^ -22)
+  )
+  return result
+end
+
+local function report_operands(folder)
+  local names, results = {}, {}
+  for name in require("lfs").dir(folder) do
+    names[#names + 1] = name:match "^(.*)%.safetensors$"
+  end
+  assert(#names > 0, folder .. " has no .safetensors files")
+  table.sort(names)
+  print_product_heading("float32 operands of " .. folder)
+  for i, name in ipairs(names) do
+    local file = gpu.load(("%s/%s.safetensors"):format(folder, name))
+    results[i] = report_product(name, file.a or file.a_t:t(), file.b or file.b_t:t(), 1.4)
+  end
+  local mean, worst = summarise(results)
+  print(
+    ("\nGeometric mean of %d: %s; worst: %.2f"):format(#results, against(mean, 2.8), worst.ratio)
+  )
+end
+
+local function report_kinds_of_data()
+  print_product_heading "float32, by the kind of data"
+  for _, case in ipairs {
+    { "normal", 4 },
+    { "positive" },
+    { "sparse" },
+    { "heavy-tailed", 2.1 },
+    { "scaled along k", 2.1 },
+    { "constant", 2.5 },
+    { "one-hot", 2.5 },
+    { "0/1", 2.5 },
+  } do
+    local a, b = inputs.families[case[1]](4096, 4096, 4096)
+    report_product(case[1], a, b, case[2])
+  end
+end
+
+local function report_shapes(type)
+  print_heading(
+    ("%s, %d random shapes of each family, seed %d"):format(type, options.count, options.seed),
+    "family",
+    "ratio",
+    "worst",
+    "its m×n×k",
+    "kernel",
+    "µs"
+  )
+  math.randomseed(options.seed)
+  for _, family in ipairs(shapes.families) do
+    local results = {}
+    local function print_result(name, mean, result)
+      print_row(
+        name,
+        mean,
+        against(result.ratio, LEAST_RATIO),
+        result.shape,
+        result.kernel,
+        result.microseconds
+      )
+    end
+    for i = 1, options.count do
+      local a, b = shapes.operands(shapes.draw(family), type == "tf32" and "float32" or type)
+      results[i] = compare(a, b, type == "tf32" and "tf32" or nil)
+      if options.all then print_result("", "", results[i]) end
+    end
+    local mean, worst = summarise(results)
+    print_result(family.name, against(mean, type == "float32" and family.target or nil), worst)
+  end
 end
 
 local device = gpu.use(1)
-gpu.manualSeed(1)
+gpu.manualSeed(options.seed)
 -- As in a program that has run for a while, results come from memory that the pool already holds.
 gpu.empty(math.floor(device.totalMemory / 4), { dtype = "uint8" }):free()
-print(device.name .. "\n")
-report_products()
-report_verdicts()
-if arg[1] == "--plot" then draw(assert(arg[2], "--plot needs a file name")) end
+print(device.name)
+for _, folder in ipairs(options.operands) do
+  report_operands(folder)
+end
+report_kinds_of_data()
+for type in options.types:gmatch "%w+" do
+  report_shapes(type)
+end

@@ -44,6 +44,11 @@ inputs.families = {
   outliers = both(outliers),
   rectified = both(function(rows, columns) return gpu.randn(rows, columns):relu() end),
   constant = function(m, n, k) return gpu.empty(m, k):fill(0.1), gpu.empty(k, n):fill(1 / 3) end,
+  ["0/1"] = both(function(rows, columns) return gpu.empty(rows, columns):bernoulli(0.3) end),
+  ["one-hot"] = function(m, n, k)
+    local picks = gpu.empty(m, 1, { dtype = "int64" }):random(k)
+    return gpu.zeros(m, k):scatter(2, picks, 1), gpu.randn(k, n)
+  end,
   softmax = function(m, n, k) return gpu.randn(m, k):mul(3):add(-12):exp(), gpu.randn(k, n) end,
   ["scaled rows"] = function(m, n, k)
     return gpu.randn(m, k):cmul(scales(m, 1):expand(m, k)),
@@ -65,7 +70,11 @@ inputs.families = {
   ["results near the largest"] = function(m, n, k)
     return gpu.rand(m, k):mul(3.3e38), gpu.rand(k, n):div(k)
   end,
-  -- The rest are the hardest for tensor cores, which truncate every term beside a large one.
+}
+
+---The hardest for tensor cores, which truncate every term beside a large one.
+---@type table<string, Family>
+inputs.hostile = {
   ["front-loaded"] = function(m, n, k) return front_loaded(m, k), front_loaded(n, k):t() end,
   ["front-loaded, every sum alike"] = function(m, n, k)
     return front_loaded(1, k):expand(m, k):clone(), front_loaded(1, k):t():expand(k, n):clone()
@@ -110,6 +119,15 @@ end
 function inputs.error(c, reference)
   local errors = gpu.csub(c:to "float64", reference.exact):abs():cdiv(reference.weight)
   return errors:maskedFill(gpu.ne(errors, errors), math.huge):max()
+end
+
+---‖c − a·b‖ / ‖|a|·|b|‖, in the Frobenius norm.
+---@param c gpu.Tensor
+---@param reference Reference
+---@return number
+function inputs.whole_error(c, reference)
+  return gpu.csub(c:to "float64", reference.exact):norm()
+    / math.max(reference.weight:norm(), 1e-300)
 end
 
 return inputs
