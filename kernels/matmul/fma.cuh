@@ -1,17 +1,19 @@
 // The product by float64 multiply-adds, in register tiles. They make the products of narrower
-// dtypes exactly, and a sum, or a section of one, is rounded to float32 only at its end.
+// dtypes exactly, and a sum, or a split of one, is rounded to float32 only at its end.
 //
-// A block owns one tile of c, and streams k through a ring of shared-memory stages. Its warps form
-// slices, each of which covers the whole tile for its own share of every stage; so a small tile
-// still keeps a multiprocessor busy.
+// A block owns one tile of c, and streams k through a pipeline of shared-memory stages. Its warps
+// form slices, each of which covers the whole tile for its own share of every stage; so a small
+// tile still keeps a multiprocessor busy.
 #pragma once
 
 #include <algorithm>
 
-#include "kernels/matmul/panel.cuh"
+#include "kernels/matmul/dmma.cuh"
+#include "kernels/matmul/epilogue.cuh"
+#include "kernels/matmul/fma_stage.cuh"
 
 // The sizes of a block's tile, of a stage along k, and of a warp's tile. A kernel's shape derives
-// from this, and may restate the last four.
+// from this, and may restate the last three.
 template <typename Stored_, int Rows, int Columns, int Depth, int WarpRows, int WarpColumns>
 struct FmaShape {
   using Stored = Stored_;
@@ -21,53 +23,24 @@ struct FmaShape {
   static constexpr int slices = threads / 32 / (warps_down * warps_across);
   static_assert(depth % (16 * slices) == 0);
 
-  static constexpr int stages = 3, resident_blocks = 1;
+  static constexpr int stages = 3, blocks_per_sm = 1;
   static constexpr bool copies_vectors = true; // float32 only; one kernel for each transposition
-  // A fallback most likely finds nothing to do, so it has few blocks. It also states `is_built`.
-  static constexpr bool is_fallback = false;
 };
 
 template <typename Shape> struct FmaProduct {
   Operand<typename Shape::Stored> a, b;
-  void *c; // of Compute<Stored> where there are several sections
-  int64_t row_stride, column_stride, batch_stride, results, k, section_length;
-  const typename Shape::Stored *bias;
-  bool is_transposed; // so that a row of the tile is a column of c
-  unsigned sections;
-  Compute<typename Shape::Stored> alpha, beta;
-  const int *wanted; // a fallback does nothing unless this is set
+  Epilogue<typename Shape::Stored> epilogue;
+  Strided<Compute<typename Shape::Stored>> partials; // in its place, with split-k
+  int64_t results, k, split_length;
+  unsigned splits;
 };
 
 template <typename Shape, bool AAlongK, bool BAlongK> struct FmaStage {
-  Panel<Shape, Shape::rows, AAlongK> a;
-  Panel<Shape, Shape::columns, BAlongK> b;
+  OperandTile<Shape, Shape::rows, AAlongK> a;
+  OperandTile<Shape, Shape::columns, BAlongK> b;
 };
 
 template <typename Shape> using SliceSums = double[Shape::slices][Shape::rows][Shape::columns + 1];
-
-// Adds a warp's product of 16×4 by 4×8. Lane 4q + t gives step t of rows q and q + 8, and of column
-// q. It gets columns 2t and 2t + 1 of the upper row, and then of the lower.
-__device__ inline void multiply_add(double (&sums)[4], double upper, double lower, double column) {
-#if __CUDA_ARCH__ >= 900
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
-      "{%0,%1,%2,%3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-      : "d"(upper), "d"(lower), "d"(column));
-#elif __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%4}, {%6}, {%0,%1};\n"
-      "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2,%3}, {%5}, {%6}, {%2,%3};"
-      : "+&d"(sums[0]), "+&d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-      : "d"(upper), "d"(lower), "d"(column));
-#else
-#pragma unroll 1
-  for (int step = 0; step < 4; step++)
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-      sums[i] =
-          fma(__shfl_sync(ALL_LANES, i < 2 ? upper : lower, step, 4),
-              __shfl_sync(ALL_LANES, column, threadIdx.x % 4 * 8 + i % 2 * 4 + step), sums[i]);
-#endif
-}
 
 // A warp's part of the tile, for its slice of k.
 template <typename Shape> struct WarpTile {
@@ -108,21 +81,17 @@ template <typename Shape> struct WarpTile {
 
 template <typename Shape, typename Stage>
 __device__ void fma_tile(const FmaProduct<Shape> &p, int64_t result, int64_t row, int64_t column) {
-  using Stored = typename Shape::Stored;
   extern __shared__ __align__(32) unsigned char fma_memory[];
-  Stage *ring = reinterpret_cast<Stage *>(fma_memory);
+  Stage *stages = reinterpret_cast<Stage *>(fma_memory);
 
-  int64_t matrix = p.sections == 1 ? result : static_cast<unsigned>(result) / p.sections;
-  int64_t start = (result - matrix * p.sections) * p.section_length;
+  int64_t matrix = p.splits == 1 ? result : static_cast<unsigned>(result) / p.splits;
+  int64_t start = (result - matrix * p.splits) * p.split_length;
   int rows = min(p.a.lines - row, int64_t{Shape::rows});
   int columns = min(p.b.lines - column, int64_t{Shape::columns});
-  auto *a = p.a.data + matrix * p.a.batch_stride + row * (p.a.along_k ? p.a.leading : 1);
-  auto *b = p.b.data + matrix * p.b.batch_stride + column * (p.b.along_k ? p.b.leading : 1);
-  a += start * (p.a.along_k ? 1 : p.a.leading);
-  b += start * (p.b.along_k ? 1 : p.b.leading);
+  const auto *a = p.a.at(matrix, row, start), *b = p.b.at(matrix, column, start);
 
   WarpTile<Shape> own;
-  int64_t unread = min(p.k - start, p.section_length), steps = ceil_div(unread, Shape::depth);
+  int64_t unread = min(p.k - start, p.split_length), steps = ceil_div(unread, Shape::depth);
   int filling = 0;
   // The first steps only start copies; from then on `filling` is the stage just finished with.
 #pragma unroll 1
@@ -133,15 +102,15 @@ __device__ void fma_tile(const FmaProduct<Shape> &p, int64_t result, int64_t row
     }
     if (unread > 0) {
       int depth = min(unread, int64_t{Shape::depth});
-      ring[filling].a.fill(p.a, a, rows, depth);
-      ring[filling].b.fill(p.b, b, columns, depth);
-      a += Shape::depth * (p.a.along_k ? 1 : p.a.leading);
-      b += Shape::depth * (p.b.along_k ? 1 : p.b.leading);
+      stages[filling].a.fill(p.a, a, rows, depth);
+      stages[filling].b.fill(p.b, b, columns, depth);
+      a += Shape::depth * p.a.k_stride();
+      b += Shape::depth * p.b.k_stride();
       unread -= depth;
     }
     commit_copies();
     filling = filling + 1 == Shape::stages ? 0 : filling + 1;
-    if (step >= 0) own.add(ring[filling]);
+    if (step >= 0) own.add(stages[filling]);
   }
 
   __syncthreads();
@@ -149,42 +118,29 @@ __device__ void fma_tile(const FmaProduct<Shape> &p, int64_t result, int64_t row
   own.template hand_in<Stage>(slices);
   __syncthreads();
 
-  int64_t corner = result * p.batch_stride + row * p.row_stride + column * p.column_stride;
 #pragma unroll 4
   for (int cell = threadIdx.x; cell < Shape::rows * Shape::columns; cell += Shape::threads) {
     int i = cell / Shape::columns, j = cell % Shape::columns;
-    int64_t place = corner + i * p.row_stride + j * p.column_stride;
     double sum = slices[0][i][j];
 #pragma unroll
     for (int slice = 1; slice < Shape::slices; slice++) sum += slices[slice][i][j];
     if (i >= rows || j >= columns) continue;
-    if (p.sections > 1) {
-      static_cast<Compute<Stored> *>(p.c)[place] = sum;
-      continue;
-    }
-    Stored *element = static_cast<Stored *>(p.c) + place;
-    const Stored *old = p.bias ? p.bias + (p.is_transposed ? row + i : column + j) : element;
-    store_result<Stored, Compute<Stored>>(element, sum, p.alpha, old, p.beta);
+    if (p.splits > 1)
+      p.partials(result, row + i, column + j) = sum;
+    else
+      p.epilogue.store(result, row + i, column + j, sum);
   }
   __syncthreads();
 }
 
 template <typename Shape, typename Stage>
-__global__ void __launch_bounds__(Shape::threads, Shape::resident_blocks)
+__global__ void __launch_bounds__(Shape::threads, Shape::blocks_per_sm)
     fma_product(const __grid_constant__ FmaProduct<Shape> p) {
   grid_dependency_wait();
-  if constexpr (!Shape::is_fallback) {
-    for (int64_t result = blockIdx.z; result < p.results; result += gridDim.z)
-      for (int64_t y = blockIdx.y; y * Shape::rows < p.a.lines; y += gridDim.y)
-        for (int64_t x = blockIdx.x; x * Shape::columns < p.b.lines; x += gridDim.x)
-          fma_tile<Shape, Stage>(p, result, y * Shape::rows, x * Shape::columns);
-  } else if constexpr (Shape::is_built) {
-    if (!*p.wanted) return;
-    unsigned across = ceil_div(p.b.lines, Shape::columns), down = ceil_div(p.a.lines, Shape::rows);
-    for (unsigned tile = blockIdx.x; tile < p.results * down * across; tile += gridDim.x)
-      fma_tile<Shape, Stage>(p, tile / across / down, int64_t{tile / across % down} * Shape::rows,
-                             int64_t{tile % across} * Shape::columns);
-  }
+  for (int64_t result = blockIdx.z; result < p.results; result += gridDim.z)
+    for (int64_t y = blockIdx.y; y * Shape::rows < p.a.lines; y += gridDim.y)
+      for (int64_t x = blockIdx.x; x * Shape::columns < p.b.lines; x += gridDim.x)
+        fma_tile<Shape, Stage>(p, result, y * Shape::rows, x * Shape::columns);
 }
 
 template <typename Shape, bool AAlongK, bool BAlongK>
@@ -195,41 +151,27 @@ cudaError_t launch_fma_layout(const FmaProduct<Shape> &p, const MatmulQueue &que
     return std::max(stages * sizeof(Stage), sizeof(SliceSums<Shape>));
   };
   size_t bytes =
-      bytes_for(std::min<int64_t>(Shape::stages, ceil_div(p.section_length, Shape::depth)));
+      bytes_for(std::min<int64_t>(Shape::stages, ceil_div(p.split_length, Shape::depth)));
   if (bytes > 48 << 10)
     TRY_CUDA(allow_shared_bytes<kernel>(queue.ordinal, bytes_for(Shape::stages)));
   auto side = [](int64_t count) { return static_cast<unsigned>(std::min<int64_t>(count, 65535)); };
   dim3 blocks(side(ceil_div(p.b.lines, Shape::columns)), side(ceil_div(p.a.lines, Shape::rows)),
               side(p.results));
-  if (Shape::is_fallback) blocks = queue.multiprocessors;
   return launch_dependent(kernel, {blocks, Shape::threads, bytes}, queue.stream, p);
 }
 
-template <typename Shape>
-cudaError_t launch_fma(const MatmulPlan &plan, const MatmulQueue &queue,
-                       const int *wanted = nullptr) {
+template <typename Shape> cudaError_t launch_fma(const MatmulPlan &plan, const MatmulQueue &queue) {
   using Stored = typename Shape::Stored;
-  using Value = Compute<Stored>;
-  unsigned sections = ceil_div(plan.k, queue.section_length);
-  FmaProduct<Shape> p = {rows_of_a<Stored>(plan),
-                         columns_of_b<Stored>(plan),
-                         plan.c.data,
-                         plan.c.leading,
-                         1,
-                         plan.c.batch_stride,
-                         plan.batch * sections,
-                         plan.k,
-                         queue.section_length,
-                         static_cast<const Stored *>(plan.bias),
-                         plan.n <= Shape::rows && plan.n < plan.m,
-                         sections,
-                         static_cast<Value>(plan.alpha),
-                         static_cast<Value>(plan.beta),
-                         wanted};
+  unsigned splits = ceil_div(plan.k, queue.tiling.split_length);
+  FmaProduct<Shape> p = {rows_of_a<Stored>(plan),    columns_of_b<Stored>(plan),
+                         Epilogue<Stored>::of(plan), Epilogue<Compute<Stored>>::of(plan).c,
+                         plan.batch * splits,        plan.k,
+                         queue.tiling.split_length,  splits};
   // A tile is wider than it is tall, so a thin result is computed as its transpose.
-  if (p.is_transposed) {
+  if (plan.n <= Shape::rows && plan.n < plan.m) {
     std::swap(p.a, p.b);
-    std::swap(p.row_stride, p.column_stride);
+    p.epilogue = p.epilogue.transposed();
+    p.partials = p.partials.transposed();
   }
   if constexpr (Shape::copies_vectors) {
     if (!p.a.along_k && !p.b.along_k) return launch_fma_layout<Shape, false, false>(p, queue);

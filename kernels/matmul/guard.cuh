@@ -1,79 +1,105 @@
-// Decides, from a census of both operands, how a float32 product keeps the accuracy promise.
-// docs/matmul.md gives the reasoning behind each test.
+// The guard of `split`: what two float16 parts lose, and which entries of c that leaves in doubt.
+// docs/matmul.md derives the bound.
 #pragma once
 
-#include <limits.h>
-#include <math.h>
+#include <stdint.h>
 
-enum Method : int {
-  TWO_FLOAT16_PARTS,    // 23 bits of each entry, in three tensor-core products
-  THREE_BFLOAT16_PARTS, // all 24 bits, in six
-  MULTIPLY_ADDS,
+#include "kernels/matmul/sm90_scheduler.cuh"
+
+// Each chunk of a line, this many steps of k, is scaled by a power of two that gives its largest
+// magnitude this exponent. Two parts then hold 23 bits of an entry, unless it is lossy: below 2^-2,
+// and not zero. Such a one is out by at most 2^-25.
+constexpr int CHUNK = 512, PEAK_EXPONENT = 14;
+constexpr float LEAST_SOUND = 0x1p-2F, LOSSY_ERROR = 0x1p-25F;
+
+enum Trait : uint32_t {
+  HAS_SECOND_PART = 1,
+  NOT_ONE_HOT = 2, // a line has several non-zero entries, or one that is not a power of two
 };
 
-constexpr int CENSUS_LEVELS = 8;
+struct alignas(16) ChunkFacts {
+  int exponent; // of the power of two that undoes the scaling
+  float norm;   // the 2-norm, scaled
+  uint16_t nonzero, lossy;
+  uint32_t traits;
+};
 
-// The worst that is true of any line of an operand. A line's peak is its largest magnitude, and its
-// yardstick one of its magnitudes, at least a third of the peak. Lines of zeros take no part, since
-// every method multiplies them exactly.
-struct alignas(16) Census {
-  // Each field but the last is the least over the lines; hence the negations.
-  // Positive floats are kept as their bits, which order them, and infinity and NaN after them.
-  enum Field {
-    AT_LEVEL,                        // + i: entries of at least 2^-i of the yardstick
-    BELOW_YARDSTICK = CENSUS_LEVELS, // entries smaller than it
-    YARDSTICK_OVER_PEAK,
-    MINUS_PEAK,
-    MINUS_SPAN,   // binades from the yardstick down to the least non-zero entry
-    ABSENT_KINDS, // lines are hashed into 31 kinds; a bit for each that no line has
-    FIELDS,
-  };
-  static constexpr int NO_LINES = INT_MAX;
-  int fields[FIELDS];
+// In the scale of the line's largest chunk. For a row and a column, what the lossy entries cost is
+// at most 2^-20 of `doubt_threshold`.
+struct alignas(16) LineFacts {
+  float norm;       // the largest of its chunks' 2-norms
+  float loss;       // 2^20 times the sum of the 2-norms of its chunks' errors; NaN if not finite
+  float root_scale; // the square root of the power of two that undoes the scaling
+};
 
-  __device__ static int merge(int field, int x, int y) {
-    return field == ABSENT_KINDS ? x & y : min(x, y);
+// No partial sum exceeds |a|·|b|, so an entry is proved as soon as one reaches this.
+__device__ inline float doubt_threshold(const LineFacts &row, const LineFacts &column) {
+  return row.loss * column.norm + row.norm * column.loss;
+}
+
+// Of a whole operand. Lines of zeros do not count, since every method multiplies them exactly.
+struct Census {
+  unsigned long long lines, nonzero, lossy;
+  uint32_t traits;
+};
+
+// What the product's kernels tell each other. Packing zeroes it.
+struct Tallies {
+  Census censuses[2];
+  unsigned long long doubtful_entries;
+  unsigned doubtful_tiles;
+};
+
+// Only the first field decides what is right. The rest decide what is quick, and what is usual.
+struct Verdict {
+  bool a_is_one_hot, b_is_one_hot; // the product must then be exact, which takes three parts
+  bool is_hopeless;                // too many entries would be in doubt
+  bool a_has_second, b_has_second;
+  bool is_sparse; // sums of a term or two would show the product of the second parts, if left out
+
+  __device__ Verdict(const Census &a, const Census &b, int k)
+      : a_is_one_hot(!(a.traits & NOT_ONE_HOT)), b_is_one_hot(!(b.traits & NOT_ONE_HOT)),
+        a_has_second(a.traits & HAS_SECOND_PART), b_has_second(b.traits & HAS_SECOND_PART) {
+    Shares of_a(a, k), of_b(b, k);
+    // Doubts abound where an operand loses much, and the other's sound entries often miss its own.
+    auto is_exposed = [](const Shares &own, const Shares &other) {
+      return 256 * own.lossy > own.nonzero && other.nonzero - other.lossy < 0.875F;
+    };
+    is_hopeless = is_exposed(of_a, of_b) || is_exposed(of_b, of_a);
+    is_sparse = of_a.nonzero * of_b.nonzero * k < 32;
   }
-  __device__ int kinds() const { return __popc(NO_LINES & ~fields[ABSENT_KINDS]); }
-  __device__ bool is_zero() const { return fields[MINUS_SPAN] == NO_LINES; }
-  __device__ double peak() const { return is_zero() ? 0 : __int_as_float(-fields[MINUS_PEAK]); }
+
+  __device__ bool wants_three_parts() const { return a_is_one_hot || b_is_one_hot || is_hopeless; }
+
+private:
+  struct Shares {
+    float nonzero, lossy;
+    __device__ Shares(const Census &census, int k) {
+      float entries = fmaxf(static_cast<float>(census.lines) * k, 1);
+      nonzero = __fdividef(census.nonzero, entries), lossy = __fdividef(census.lossy, entries);
+    }
+  };
 };
 
-// A lower bound on Σ|a||b| for every dot product, in units of its two lines' peaks. Where x entries
-// of one line reach a level and y of the other reach another, at least x + y - k of them meet.
-__device__ inline float least_weight(const Census &a, const Census &b, int k) {
-  auto step = [](int level) {
-    return 1.0F / (level == CENSUS_LEVELS - 1 ? 1 << level : 2 << level);
+// The entries that `split` has left unwritten. They are redone one by one, or `wide` redoes the
+// tiles that have any, whichever is quicker.
+struct Doubts {
+  struct Position {
+    int matrix, row, column;
   };
-  float weight = 0;
-#pragma unroll
-  for (int i = 0; i < CENSUS_LEVELS; i++)
-#pragma unroll
-    for (int j = 0; j < CENSUS_LEVELS; j++)
-      weight += step(i) * step(j) * max(a.fields[i] + b.fields[j] - k, 0);
-  return weight * __int_as_float(a.fields[Census::YARDSTICK_OVER_PEAK]) *
-         __int_as_float(b.fields[Census::YARDSTICK_OVER_PEAK]);
-}
+  Tallies *tallies;
+  int b_census;     // 0 where b is a's transpose, and 1 otherwise
+  float entry_time; // to redo one, in stages of `wide` on every multiprocessor
+  int capacity;     // of `entries`, which is incomplete if there are more
+  Position *entries, *tiles;
+  uint32_t *warps;                         // by tile: a bit for each warp that has any; zeroed
+  uint64_t (*masks)[CONSUMER_WARPS][WARP]; // by tile, for those warps: a bit for each accumulator
+  int down, across;
 
-__device__ inline Method choose_method(const Census &a, const Census &b, int k) {
-  // Infinities, NaNs and sums that may overflow must fall where IEEE arithmetic puts them.
-  if (!(a.peak() * b.peak() * k < 0x1p127)) return MULTIPLY_ADDS;
-  if (a.is_zero() || b.is_zero()) return TWO_FLOAT16_PARTS;
-
-  // The promise compares worst entries. Among hundreds of unlike float32 sums one has bad luck with
-  // its roundings; among a few, all may come out better than the tensor cores can match.
-  if (a.kinds() * b.kinds() < 256) return MULTIPLY_ADDS;
-
-  // Two parts leave each term a few roundings out, which shows unless many unlike terms share the
-  // sum; and float16's underflow costs up to k·2^-37, which must stay below one rounding.
-  int overlap = a.fields[CENSUS_LEVELS - 1] + b.fields[CENSUS_LEVELS - 1] - k;
-  bool terms_repeat =
-      max(a.fields[Census::BELOW_YARDSTICK], b.fields[Census::BELOW_YARDSTICK]) < k - k / 8;
-  if (overlap >= 32 && !terms_repeat && least_weight(a, b, k) >= fmaxf(0.5F, k * 0x1p-13F))
-    return TWO_FLOAT16_PARTS;
-
-  // With yardsticks at 2^46, no part, and no product of parts that matters, may underflow.
-  int a_span = -a.fields[Census::MINUS_SPAN], b_span = -b.fields[Census::MINUS_SPAN];
-  return max(a_span, b_span) <= 148 && a_span + b_span <= 186 ? THREE_BFLOAT16_PARTS
-                                                              : MULTIPLY_ADDS;
-}
+  __device__ Verdict verdict(int k) const {
+    return {tallies->censuses[0], tallies->censuses[b_census], k};
+  }
+  __device__ int tile_number(const Work &work) const {
+    return (work.matrix * down + work.row) * across + work.column;
+  }
+};

@@ -5,43 +5,52 @@
 #include <cuda_runtime_api.h>
 
 #include "core/plans/matmul.h"
+#include "kernels/matmul/tiling.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-// Where a product runs. That device is current.
+// Where and how a product runs. That device is current.
 typedef struct {
   cudaStream_t stream;
   int ordinal;
   int multiprocessors;
   void *scratch;
-  // k is cut into sections of this length, a multiple of 128 unless there is only one. Where there
-  // are several, c receives a matrix for each section of each product, in float32 or float64.
-  int64_t section_length;
-  const CUtensorMap *boxes; // of a and of b, for the kernels that read them where they lie
+  // With split-k, c receives a matrix for each split of each product, in float32 or float64.
+  MatmulTiling tiling;
+  const CUtensorMap *tma; // descriptors of a and of b, where a kernel uses TMA and they are aligned
 } MatmulQueue;
 
-// float32, on compute capability 8.0 or later.
+// By float64 multiply-adds. The first two take float32, on compute capability 8.0 or later.
 cudaError_t matmul_sliced(const MatmulPlan *plan, const MatmulQueue *queue);
 cudaError_t matmul_tiled(const MatmulPlan *plan, const MatmulQueue *queue);
-
 cudaError_t matmul_general(const MatmulPlan *plan, const MatmulQueue *queue);
 
-// On Hopper's tensor cores, from copies of the operands in scratch: split into parts for float32,
-// merely aligned for the 16-bit dtypes, which must come in one section.
-cudaError_t matmul_packed(const MatmulPlan *plan, const MatmulQueue *queue);
-size_t matmul_packed_scratch_bytes(const MatmulPlan *plan);
-// On Hopper's tensor cores, from operands cut into boxes of this size.
+cudaError_t matmul_thin(const MatmulPlan *plan, const MatmulQueue *queue); // float32
+
+// Finishes `plan` from the contiguous partial sums of its splits.
+cudaError_t matmul_reduce_splits(const MatmulPlan *plan, const MatmulQueue *queue,
+                                 const void *partials);
+
+// Whether the current device runs this build's sm_90a code, which all the rest need.
+bool matmul_sm90_is_built(void);
+
+cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue); // float32
+
+// How many clusters of that many blocks of it the current device runs at once.
+int matmul_wide_clusters(int ordinal, int blocks);
+
+// From packed copies of the operands in scratch. These two take no split_length.
+cudaError_t matmul_split(const MatmulPlan *plan, const MatmulQueue *queue);   // float32
+cudaError_t matmul_aligned(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
+size_t matmul_split_scratch_bytes(const MatmulPlan *plan, int multiprocessors);
+size_t matmul_aligned_scratch_bytes(const MatmulPlan *plan);
+
+// From operands that TMA cuts into boxes of this size.
 enum { MATMUL_BOX_ROWS = 64, MATMUL_BOX_ROW_BYTES = 128 };
 cudaError_t matmul_direct(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
-cudaError_t matmul_paired(const MatmulPlan *plan, const MatmulQueue *queue); // 16-bit
 cudaError_t matmul_tf32(const MatmulPlan *plan, const MatmulQueue *queue);   // but not for aᵀ·b
-// Whether the current device runs this build's sm_90a code.
-bool matmul_packed_is_built(void);
-
-// Finishes `plan` from the contiguous sums of its sections.
-cudaError_t matmul_add_sections(const MatmulPlan *plan, const MatmulQueue *queue, const void *sums);
 
 #ifdef __cplusplus
 }

@@ -14,6 +14,12 @@ template <typename Stored> struct Operand {
   int64_t lines, leading, batch_stride;
   bool along_k; // memory runs along a line, not across the lines
   bool aligned; // every run of memory starts on a multiple of 16 bytes
+
+  __device__ int64_t line_stride() const { return along_k ? leading : 1; }
+  __device__ int64_t k_stride() const { return along_k ? 1 : leading; }
+  __device__ const Stored *at(int64_t matrix, int64_t line, int64_t k) const {
+    return data + matrix * batch_stride + line * line_stride() + k * k_stride();
+  }
 };
 
 template <typename Stored>
@@ -29,15 +35,6 @@ template <typename Stored> Operand<Stored> rows_of_a(const MatmulPlan &plan) {
 
 template <typename Stored> Operand<Stored> columns_of_b(const MatmulPlan &plan) {
   return make_operand<Stored>(plan.b, plan.dtype, plan.n, plan.b.transposed);
-}
-
-// The old value is read only where beta asks for it.
-template <typename Stored, typename Value>
-__device__ void store_result(Stored *element, Value product, Value alpha, const Stored *old,
-                             Value beta) {
-  Value result = alpha * product;
-  if (beta != 0) result = fma(beta, static_cast<Value>(*old), result);
-  *element = static_cast<Stored>(result);
 }
 
 // A kernel gets more than 48 KiB of shared memory only on request, once on each device.

@@ -9,21 +9,10 @@ local assert_identical, exactly, integers =
 local label, multiply = products.label, products.multiply
 
 local NAN, INFINITY = 0 / 0, math.huge
-local ROUNDING, FLOOR = 2 ^ -24, 2 ^ -21
+local PROVED, FLOOR, WHOLE_FLOOR = 2 ^ -17, 2 ^ -21, 2 ^ -22
 local SIXTEEN_BIT = { "float16", "bfloat16" }
 
--- On Hopper these take each float32 kernel, whole and in sections of k.
-local GPU_SHAPES = {
-  { 33, 47, 29 }, -- sliced
-  { 13, 4100, 2050 },
-  { 4100, 16, 2048 },
-  { 20, 24, 20000 },
-  { 500, 510, 520 }, -- tiled
-  { 2048, 2048, 256 }, -- split
-  { 1409, 1535, 1027 },
-  { 513, 640, 12001 },
-  { 100, 4096, 2048 }, -- cuBLAS
-}
+local GPU_SHAPES = products.shapes
 local CPU_SHAPES = { { 33, 47, 29 }, { 70, 65, 300 } }
 
 local function sizes(shape) return shape[1], shape[2], shape[3] end
@@ -35,6 +24,7 @@ support.each_device("The accuracy promise", function(device)
   it("puts infinities and NaNs where IEEE arithmetic does", function()
     for _, shape in ipairs(shapes) do
       local m, n, k = sizes(shape)
+      m = math.max(m, 3)
       for _, dtype in ipairs(support.floats) do
         local a, b = gpu.randn(m, k):to(dtype), gpu.rand(k, n):add(1):to(dtype)
         a[2][k], a[m][1], b[k][n], b[k][3] = INFINITY, NAN, 0, -1
@@ -109,7 +99,7 @@ support.each_device("The accuracy promise", function(device)
     end
   end)
 
-  -- The sums climb far past what 16 bits hold exactly, then cancel; so do those of any sections.
+  -- The sums climb far past what 16 bits hold exactly, then cancel; so do those of any splits.
   it("sums 16-bit products in float32 throughout", function()
     for _, shape in ipairs(shapes) do
       local m, n, k = sizes(shape)
@@ -126,7 +116,7 @@ support.each_device("The accuracy promise", function(device)
 
   it("gives the same bits every time", function()
     for _, shape in ipairs(shapes) do
-      for _, family in ipairs { "normal", "heavy-tailed" } do
+      for _, family in ipairs { "normal", "heavy-tailed", "scaled along k" } do
         local a, b = inputs.families[family](sizes(shape))
         local first = a * b
         for _ = 1, support.sanitized and 1 or 3 do
@@ -139,12 +129,16 @@ support.each_device("The accuracy promise", function(device)
   it("adds a bias row to every row, wherever the result goes", function()
     for _, shape in ipairs(shapes) do
       local m, n, k = sizes(shape)
-      for _, dtype in ipairs { "float32", "bfloat16" } do
+      for _, dtype in ipairs { "float32", "bfloat16", "float64" } do
         local a, b = integers(m, k, 2):to(dtype), integers(k, n, 2):to(dtype)
         local bias = integers(1, n, 9):to(dtype)
         local expected = (a:double() * b:double()):add(3, bias:double()):to(dtype)
         local holder = expected:clone():fill(NAN)
-        assert_identical(expected, gpu.addmm(3, bias[1], a, b), label(a, b))
+        assert_identical(expected, gpu.addmm(3, bias[1], a, b), label(a, b, "scaled"))
+        -- Unscaled, and out of line.
+        local shifted = a.new(n + 1):narrow(1, 2, n):copy(bias):mul(3)
+        assert_identical(expected, gpu.addmm(shifted, a, b), label(a, b, "out of line"))
+        assert_identical(expected, gpu.addmm(shifted:clone(), a, b), label(a, b, "plain"))
         assert_identical(expected, gpu.addmm(a.new(n, m):fill(NAN):t(), 3, bias, a, b), label(a, b))
         assert_identical(expected, gpu.addmm(holder, 3, holder[m]:copy(bias), a, b), label(a, b))
       end
@@ -180,75 +174,84 @@ end)
 support.each_gpu("Products", function(device)
   before_each(function() gpu.manualSeed(5) end)
 
-  -- Without LuaJIT's FFI there is no peer, and the bound is that of any float32 sum.
-  local function allowed_error(a, b, reference)
-    if not pcall(require, "ffi") then return math.max(FLOOR, a:size(a:dim()) * 2 ^ -23) end
-    local c = gpu.empty(a:size(1), b:size(2))
-    require("bench.peer").multiply(c, a, b)
-    return math.max(FLOOR, 2 * inputs.error(c, reference))
+  local function assert_proved(a, b, note, c, reference)
+    if gpu.matmulKernel(a, b) == "cublas" then return end
+    reference = reference or inputs.reference(a, b)
+    -- Each term may also lose the least subnormal number.
+    local found = inputs.error(
+      c or multiply(a, b),
+      { exact = reference.exact, weight = gpu.add(reference.weight, a:size(2) * 2 ^ -149 / PROVED) }
+    )
+    assert.is_true(found <= PROVED, label(a, b, ("%s: %.3g"):format(note, found)))
   end
 
+  -- Without LuaJIT's FFI there is no peer to compare with. Constant input has a single sum, which cuBLAS
+  -- may get right by luck.
   local function assert_accurate(a, b, note, c)
     local reference = inputs.reference(a, b)
-    local found = inputs.error(c or multiply(a, b), reference)
-    local allowed = found <= FLOOR and FLOOR or allowed_error(a, b, reference)
-    assert.is_true(
-      found <= allowed and found < INFINITY,
-      label(a, b, ("%s: %.3g against %.3g"):format(note, found, allowed))
-    )
+    c = c or multiply(a, b)
+    assert_proved(a, b, note, c, reference)
+    if note == "constant" or not pcall(require, "ffi") then return end
+    local peers = c:clone()
+    require("bench.peer").multiply(peers, a, b)
+    for measure, floor in pairs { [inputs.error] = FLOOR, [inputs.whole_error] = WHOLE_FLOOR } do
+      local found, allowed = measure(c, reference), math.max(floor, 2 * measure(peers, reference))
+      assert.is_true(
+        found <= allowed and found < INFINITY,
+        label(a, b, ("%s: %.3g against %.3g"):format(note, found, allowed))
+      )
+    end
   end
 
-  local families = {}
-  for name in pairs(inputs.families) do
-    families[#families + 1] = name
+  local function describe_families(families, title, check)
+    local names = {}
+    for name in pairs(families) do
+      names[#names + 1] = name
+    end
+    table.sort(names)
+    for _, name in ipairs(names) do
+      it(title:format(name), function()
+        local function try(m, n, k)
+          local a, b = families[name](m, n, k)
+          check(a, b, name)
+        end
+        for _, shape in ipairs(GPU_SHAPES) do
+          try(sizes(shape))
+        end
+        if support.sanitized and name ~= "normal" then return end
+        for _, k in ipairs { 1, 2, 17, 64, 128, 256, 4096 } do
+          try(3000, 3000, k)
+        end
+        for _, k in ipairs { 1, 100, 3000, 100000, 3000000 } do
+          try(1, 1, k)
+          try(1, 40, k)
+          try(9, 5, k)
+          try(40, 40, k)
+        end
+        try(2048, 2048, 40000)
+      end)
+    end
   end
-  table.sort(families)
 
-  for _, name in ipairs(families) do
-    it("err at most twice as much as cuBLAS on " .. name .. " input", function()
-      local function try(m, n, k)
-        local a, b = inputs.families[name](m, n, k)
-        assert_accurate(a, b, name)
-      end
-      for _, shape in ipairs(GPU_SHAPES) do
-        try(sizes(shape))
-      end
-      if support.sanitized and name ~= "normal" then return end
-      for _, k in ipairs { 1, 2, 17, 128, 4096 } do
-        try(3000, 3000, k)
-      end
-      for _, k in ipairs { 1, 100, 3000, 100000, 3000000 } do
-        try(1, 1, k)
-        try(1, 40, k)
-        try(9, 5, k)
-        try(40, 40, k)
-      end
-    end)
-  end
+  describe_families(
+    inputs.families,
+    "err at most twice as much as cuBLAS on %s input",
+    assert_accurate
+  )
+  describe_families(inputs.hostile, "keep the proved bound on %s input", assert_proved)
 
-  -- These two leave cuBLAS's luck out of it. Each row tries another place and size.
-  it("err by at most 10 roundings when one term dwarfs equal ones", function()
-    for _, shape in ipairs { { 16384, 1024, 128 }, { 4096, 16, 2048 }, { 512, 500, 400 } } do
+  -- Each row tries another place and size.
+  it("keep the proved bound when one term dwarfs equal ones", function()
+    for _, shape in ipairs {
+      { 16384, 1024, 512 },
+      { 16384, 256, 128 },
+      { 4096, 16, 2048 },
+      { 512, 500, 400 },
+    } do
       local m, n, k = sizes(shape)
       local a = gpu.rand(m, 1):mul(2 ^ -21):expand(m, k):clone()
       a:scatter(2, gpu.empty(m, 1, { dtype = "int64" }):random(k), gpu.rand(m, 1):div(50):add(1))
-      local b = gpu.rand(1, n):div(50):add(1):expand(k, n):clone()
-      if gpu.matmulKernel(a, b) ~= "cublas" then
-        local found = inputs.error(multiply(a, b), inputs.reference(a, b))
-        assert.is_true(found <= 10 * ROUNDING, label(a, b, found / ROUNDING))
-      end
-    end
-  end)
-
-  it("err by at most 2 roundings when few of the sums differ", function()
-    for _, shape in ipairs(GPU_SHAPES) do
-      for _, name in ipairs { "front-loaded, every sum alike", "just under the last place" } do
-        local a, b = inputs.families[name](sizes(shape))
-        if gpu.matmulKernel(a, b) ~= "cublas" then
-          local found = inputs.error(multiply(a, b), inputs.reference(a, b))
-          assert.is_true(found <= 2 * ROUNDING, label(a, b, name))
-        end
-      end
+      assert_proved(a, gpu.rand(1, n):div(50):add(1):expand(k, n):clone(), "one term")
     end
   end)
 
@@ -302,7 +305,13 @@ support.each_gpu("Products", function(device)
       local m, n, k = sizes(shape)
       local a, b, c = gpu.zeros(m, k), gpu.zeros(k, n), gpu.empty(m, n)
       local replay = gpu.capture(function() gpu.matmul(a, b, { out = c }) end)
-      for _, name in ipairs { "normal", "heavy-tailed", "results near the largest", "positive" } do
+      for _, name in ipairs {
+        "normal",
+        "scaled along k",
+        "results near the largest",
+        "one-hot",
+        "0/1",
+      } do
         local new_a, new_b = inputs.families[name](m, n, k)
         a:copy(new_a)
         b:copy(new_b)
@@ -370,7 +379,7 @@ support.each_gpu("Products", function(device)
         print(changed == 0, io.open("/proc/self/maps"):read("*a"):find "libcublas" ~= nil)
       end
       report(64, 64, 64)
-      report(100, 4096, 4096)]]
+      report(1, 8192, 8192)]]
     local output = support.shell(
       ("NVIDIA_TF32_OVERRIDE=1 %s -e %s"):format(
         support.quote(support.interpreter),

@@ -31,14 +31,15 @@ local function choose_all(products)
   end
   local choices = {}
   local output = support.shell(table.concat(command, " "))
-  for kernel, batch, m, n, length, flag in output:gmatch("(%w+)" .. (" (%d+)"):rep(5)) do
+  for kernel, batch, m, n, length, flag, cluster in output:gmatch("(%w+)" .. (" (%d+)"):rep(6)) do
     choices[#choices + 1] = {
       kernel = kernel,
       batch = tonumber(batch),
       m = tonumber(m),
       n = tonumber(n),
-      section_length = tonumber(length),
+      split_length = tonumber(length),
       avoids_workspace = flag == "1",
+      clustered = cluster == "1",
     }
   end
   assert.equal(#products, #choices, output)
@@ -55,49 +56,64 @@ end
 
 describe("The choice of product kernel", function()
   it(
-    "splits large float32 products, whatever their sizes' factors",
+    "packs large float32 products, whatever their sizes' factors",
     function()
       takes("split", {
-        { 1025, 1025, 1025 },
+        { 1500, 1500, 1500 },
         { 4096, 4096, 4096 },
-        { 5003, 2999, 131 },
+        { 5003, 2999, 531 },
         { 784, 784, 60000 },
-        { 512, 512, 512, batch = 32 },
+        { 1024, 1024, 1024, batch = 32 },
         { 4096, 4096, 4096, offset = 4 },
       })
     end
   )
 
   it(
-    "leaves to cuBLAS what would not repay packing, and what it does well",
+    "splits float32 in the kernel where packing would not pay",
     function()
-      takes("cublas", {
+      takes("wide", {
+        { 512, 512, 512 },
         { 800, 800, 800 },
         { 100, 4096, 4096 },
-        { 8192, 8192, 32 },
-        { 64, 64, 64, batch = 5000 },
-        { 1, 8192, 8192 },
-        { 4, 50000, 1024 },
         { 4096, 256, 1024 },
+        { 8192, 8192, 32 },
+        { 200, 300, 30000 },
+        { 256, 256, 64, batch = 100 },
+        { 4096, 4096, 4096, no_scratch = true },
+      })
+    end
+  )
+
+  it(
+    "leaves to cuBLAS what it does well",
+    function()
+      takes("cublas", {
+        { 1, 8192, 8192 },
+        { 8192, 1, 8192 },
+        { 8, 8, 8, batch = 60000 },
         { 4096, 4096, 4096, tf32 = true },
         { 4097, 4097, 4097, dtype = "float64" },
         { 4096, 4096, 4096, dtype = "float16" },
+        { 2000, 2000, 3000, dtype = "float16" },
         { 101, 4097, 4097, dtype = "bfloat16" },
       })
     end
   )
 
   it("takes small and thin float32 products itself", function()
-    takes("sliced", {
-      { 1, 1, 1 },
-      { 32, 32, 32 },
-      { 128, 128, 128 },
-      { 32, 32, 32, tf32 = true },
-      { 16, 4096, 4096 },
-      { 9000, 3, 5000 },
-      { 128, 512, 784 },
-    })
-    takes("tiled", { { 512, 512, 512 }, { 450, 500, 300 } })
+    takes(
+      "sliced",
+      {
+        { 1, 1, 1 },
+        { 32, 32, 32 },
+        { 128, 128, 128 },
+        { 32, 32, 32, tf32 = true },
+        { 16, 4096, 4096 },
+      }
+    )
+    takes("tiled", { { 400, 500, 60 } })
+    takes("thin", { { 4, 1800, 2000 }, { 1200, 3, 4000 }, { 4, 4096, 4096, gpu = "A100" } })
   end)
 
   it(
@@ -138,20 +154,8 @@ describe("The choice of product kernel", function()
 
   it("reads float32 operands in place as tf32 only when asked to", function()
     takes("tf32", { { 900, 1024, 992, tf32 = true }, { 100, 104, 60, batch = 30, tf32 = true } })
-    takes("cublas", { { 900, 1024, 992 }, { 900, 1024, 992, tf32 = true, offset = 8 } })
-  end)
-
-  it("pairs large 16-bit tiles where one wave of them fills the GPU", function()
-    takes("paired", {
-      { 2000, 2000, 3000, dtype = "float16" },
-      { 1024, 1024, 512, batch = 4, dtype = "bfloat16" },
-      { 512, 1024, 2000, dtype = "bfloat16", gpu = "H100 slice" },
-    })
-    takes("cublas", {
-      { 1800, 1800, 3000, dtype = "float16" },
-      { 2056, 2056, 3000, dtype = "float16" },
-      { 2000, 2000, 8000, dtype = "float16" },
-    })
+    takes("wide", { { 900, 1024, 992 } })
+    takes("cublas", { { 900, 1024, 992, tf32 = true, offset = 8 } })
   end)
 
   it("uses Hopper's kernels only with their code and their scratch", function()
@@ -162,8 +166,8 @@ describe("The choice of product kernel", function()
       { no_scratch = true },
     } do
       takes("cublas", {
-        { 4096, 4096, 4096, gpu = lack.gpu, no_scratch = lack.no_scratch },
         { 4097, 4097, 4097, dtype = "float16", gpu = lack.gpu, no_scratch = lack.no_scratch },
+        lack.gpu and { 4096, 4096, 4096, gpu = lack.gpu },
       })
     end
   end)
@@ -190,11 +194,12 @@ describe("The choice of product kernel", function()
     end
   )
 
-  it("cuts k into sections only to fill the GPU", function()
-    assert.is_true(choose { 512, 512, 65536 }.section_length <= 65536 / 4)
-    assert.is_true(choose { 1, 1, 2 ^ 32 }.section_length <= 2 ^ 32 / 100)
-    assert.equal(65536, choose { 512, 512, 65536, gpu = "H100 slice" }.section_length)
-    assert.equal(4096, choose { 4096, 4096, 4096 }.section_length)
+  it("splits k only to fill the GPU", function()
+    assert.is_true(choose { 256, 256, 65536 }.split_length <= 65536 / 16)
+    assert.is_true(choose { 1, 1, 2 ^ 32 }.split_length <= 2 ^ 32 / 100)
+    assert.equal(65536, choose { 512, 512, 65536, gpu = "H100 slice" }.split_length)
+    assert.is_true(choose { 100, 1100, 1000 }.clustered)
+    assert.equal(4096, choose { 4096, 4096, 4096 }.split_length)
   end)
 
   it("keeps cuBLAS from cutting a short k of aligned 16-bit operands", function()
@@ -222,8 +227,8 @@ describe("The choice of product kernel", function()
     for i, choice in ipairs(choose_all(products)) do
       local product, k = products[i], products[i][3]
       local what = table.concat(product, "×") .. " by " .. choice.kernel
-      local sections = math.ceil(k / choice.section_length)
-      local entry_bytes = ({ split = 6, aligned = 2 })[choice.kernel] or 0
+      local splits = math.ceil(k / choice.split_length)
+      local entry_bytes = ({ split = 4, aligned = 2 })[choice.kernel] or 0
       local bytes = choice.batch * (choice.m + choice.n) * k * entry_bytes
       local in_panels = choice.batch < (product.batch or 1)
         or choice.m < product[1]
@@ -233,16 +238,27 @@ describe("The choice of product kernel", function()
         choice.m <= product[1] and choice.n <= product[2] and (bytes > 0 or not in_panels),
         what
       )
-      if sections > 1 then
-        assert.is_true(choice.section_length % 128 == 0 and not product.no_scratch, what)
-        assert.is_true(4 * sections * choice.batch * choice.m * choice.n <= 2 ^ 26, what)
-        assert.is_true(choice.kernel ~= "aligned" and choice.kernel ~= "cublas", what)
+      if splits > 1 then
+        assert.is_true(
+          choice.split_length % 32 == 0 and bytes == 0 and choice.kernel ~= "cublas",
+          what
+        )
+        if choice.clustered then
+          assert.is_true(splits <= 8 and product.gpu:find "H100" ~= nil, what)
+        else
+          assert.is_true(
+            4 * splits * choice.batch * choice.m * choice.n <= (product.no_scratch and 0 or 2 ^ 26),
+            what
+          )
+        end
       else
-        assert.equal(k, choice.section_length, what)
+        assert.equal(k, choice.split_length, what)
       end
-      seen[in_panels and "panels" or sections > 1 and "sections" or choice.kernel] = true
+      assert.is_true(choice.kernel ~= "thin" or choice.split_length <= 1536, what)
+      seen[choice.kernel] = true
+      seen[in_panels and "panels" or splits > 1 and "splits" or choice.kernel] = true
     end
-    for case in ("panels sections split aligned sliced tiled cublas"):gmatch "%a+" do
+    for case in ("panels splits split wide thin aligned sliced cublas"):gmatch "%a+" do
       assert.is_true(seen[case], case)
     end
   end)

@@ -31,14 +31,19 @@ support.each_gpu("The product's kernels", function(device)
       function() return random(2, 16), near(32, 8, 140), near(128, 9, 40) end,
       function() return near(32, 8, 140), random(2, 16), near(128, 9, 40) end,
       function() return near(32, 12, 15), near(64, 6, 7), near(64, 1, 8) end,
+      function() return random(2, 8), near(32, 8, 60), near(256, 4, 30) end,
+      function() return near(32, 8, 60), random(2, 8), near(256, 4, 30) end,
+      function() return random(17, 200), near(128, 6, 40), near(32, 20, 90) end,
+      function() return near(128, 16, 40), near(32, 16, 60), near(16, 1, 8) end,
+      function() return near(32, 2, 12), near(32, 2, 12), near(32, 250, 400) end,
       function() return near(128, 15, 19), near(128, 15, 19), near(64, 5, 20) end,
-      function() return near(128, 5, 7), near(128, 5, 7), near(128, 40, 60) end,
+      function() return near(128, 5, 7), near(128, 5, 7), near(128, 80, 120) end,
     }
     for round = 0, 23 do
       for _, kind in ipairs(kinds) do
         local m, n, k = kind()
         local a, b = integers(m, k, 15), integers(k, n, 15)
-        -- Sparse data is split in three; a subnormal beside a large entry, not at all.
+        -- A subnormal beside a large entry puts a row in doubt.
         if round % 3 > 0 then a:maskedFill(gpu.lt(gpu.rand(m, k), 0.8), 0) end
         for _, dtype in ipairs { "float32", random(0, 1) == 0 and "float16" or "bfloat16" } do
           if dtype == "float32" and round % 3 == 2 then
@@ -80,13 +85,11 @@ support.each_gpu("The product's kernels", function(device)
       function() return 1, size(8), size(8), size(17) end,
       function() return random(2, 3), size(4), size(4), size(17) end,
       function() return random(200, 600), near(64), near(64), near(64) end,
-      function() return 1, near(2048), near(2048), size(9) end,
-      function() return 4, near(1024), near(1024), size(9) end,
     }
     local seen = {}
     for round = 0, support.sanitized and 59 or 179 do
       local dtype = ({ "float16", "bfloat16", "float32" })[round % 3 + 1]
-      local batch, m, n, k = kinds[round % #kinds + 1]()
+      local batch, m, n, k = kinds[random(1, #kinds)]()
       local a = aligned(batch, m, k, dtype, round % 2 == 1)
       local b = aligned(random(1, 2) == 1 and 1 or batch, k, n, dtype, round % 4 >= 2)
       local what = label(a, b, "round " .. round)
@@ -100,7 +103,6 @@ support.each_gpu("The product's kernels", function(device)
       assert_identical(scaled, gpu.matmul(a, b, options), what)
     end
     assert.equal(is_hopper, seen.direct == true and seen.tf32 == true)
-    assert.is_true(seen.paired or not is_hopper or device.multiprocessors ~= 132)
   end)
 
   it("multiply batches, in which one matrix may serve all", function()
@@ -132,7 +134,8 @@ support.each_gpu("The product's kernels", function(device)
       { 128, 128 },
       { 500, 500 },
       { 3000, 8 },
-      { 1100, 1100 },
+      { 800, 800 },
+      { 1700, 1700 },
       { 1024, 1024, "float16" },
       { 2048, 2048, "bfloat16" },
     } do

@@ -111,7 +111,7 @@ simulator.describe("a failing driver call", function()
   it(
     "says that the process must restart after a fatal fault, and leaves the CPU working",
     function()
-      for nth = 32, 122, 15 do
+      for nth = 30, 120, 5 do
         local _, messages = check(ILLEGAL_ADDRESS, nth)
         assert.matches("must restart", messages[1])
       end

@@ -6,6 +6,26 @@ local NAN = 0 / 0
 
 local products = {}
 
+-- On Hopper these take each float32 kernel, whole and with split-k.
+products.shapes = {
+  { 33, 47, 29 }, -- sliced
+  { 20, 24, 20000 },
+  { 400, 500, 60 }, -- tiled
+  { 5, 1801, 2050 }, -- thin
+  { 1200, 3, 4000 },
+  { 7, 300, 30000 },
+  { 21, 4100, 2050 }, -- wide
+  { 4100, 24, 2048 },
+  { 100, 4096, 2048 },
+  { 500, 510, 520 },
+  { 3001, 1500, 40 },
+  { 130, 250, 30001 },
+  { 2048, 2048, 1024 }, -- split
+  { 1409, 1535, 2027 },
+  { 770, 900, 12001 },
+  { 1, 4096, 8192 }, -- cuBLAS
+}
+
 function products.label(a, b, note)
   local shape = ("%d×%d×%d"):format(a:size(a:dim() - 1), b:size(b:dim()), a:size(a:dim()))
   return ("%s %s by %s, %s"):format(a:dtype(), shape, gpu.matmulKernel(a, b), note or "")

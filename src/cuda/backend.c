@@ -54,6 +54,8 @@ static Status allocate(Device *device, void *stream, size_t bytes, void **data) 
     if (device->used > capacity.reserved + capacity.free)
       return cuda_check(device, cudaErrorMemoryAllocation, "allocating");
   }
+  // Kernels read the last elements by an aligned vector, which compute-sanitizer counts whole.
+  bytes = (bytes + 15) / 16 * 16;
   cudaError_t error =
       pool ? cudaMallocFromPoolAsync(data, bytes, pool, stream) : cudaMalloc(data, bytes);
   if (pool && error == cudaErrorMemoryAllocation) cudaMemPoolTrimTo(pool, 0);

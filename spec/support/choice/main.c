@@ -40,10 +40,12 @@ int main(int count, char **arguments) {
                        {memory, f[N]}};
     MatmulResources gpu = {(int)f[CAPABILITY], (int)f[MULTIPROCESSORS], f[HOPPER], f[FLOAT64],
                            f[SCRATCH]};
-    MatmulChoice choice = matmul_choose(&plan, gpu);
-    printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n",
+    for (int size = 2; size <= MATMUL_LARGEST_CLUSTER; size++)
+      gpu.clusters[size] = gpu.multiprocessors / 16 * (16 / size);
+    MatmulChoice choice = matmul_choose(&plan, &gpu);
+    printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d %d\n",
            matmul_kernel_name(choice.kernel), choice.batch, choice.m, choice.n,
-           choice.section_length, choice.avoids_workspace);
+           choice.tiling.split_length, choice.avoids_workspace, choice.tiling.clustered);
   }
   return 0;
 }

@@ -1,5 +1,6 @@
 // cuBLASLt: a product is logged as the kernel "cublasLtMatmul", and its memory checked.
 #include <stdlib.h>
+#include <string.h>
 
 #include "machine.h"
 
@@ -58,7 +59,7 @@ ACCEPT(MatmulPreferenceSetAttribute, cublasLtMatmulPreference_t self,
 cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algorithm,
                                                     cublasLtMatmulAlgoConfigAttributes_t name,
                                                     void *value, size_t size, size_t *written) {
-  for (*written = 0; *written < size; ++*written) ((char *)value)[*written] = 0;
+  memcpy(value, algorithm->data, *written = size); // its id
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -71,7 +72,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               int *count) {
   LOCKED;
   results[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = 0};
-  *count = 1;
+  if (wanted > 1) results[1] = results[0];
+  *count = wanted > 1 ? 2 : 1;
+  if (setting(0, "faultyAlgorithm")) results[0].algo.data[0] = number(0, "faultyAlgorithm");
   return status_of(enter_call(__func__, NEEDS_CONTEXT));
 }
 
@@ -91,6 +94,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               cublasLtMatrixLayout_t d_layout,
                               const cublasLtMatmulAlgo_t *algorithm, void *workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
+  if (algorithm->data[0] != 0) return CUBLAS_STATUS_EXECUTION_FAILED;
   Work work = {WORK_LAUNCH, __func__, {d, a, b, c, workspace}, workspace_bytes ? 5 : 4};
   cudaError_t earlier = cudaGetLastError(), error = multiply(handle, &work, stream);
   // cuBLAS has a runtime of its own, so its errors do not show in the caller's.

@@ -34,3 +34,9 @@ static inline uint32_t matrix_alignment(const Matrix *matrix, Dtype dtype) {
   uint64_t bits = (uintptr_t)matrix->data | strides | 256;
   return (uint32_t)(bits & -bits);
 }
+
+// Whether b is a's transpose in the same memory, as in XᵀX.
+static inline bool matmul_is_gram(const MatmulPlan *plan) {
+  return plan->a.data == plan->b.data && plan->m == plan->n && plan->a.leading == plan->b.leading &&
+         plan->a.batch_stride == plan->b.batch_stride && plan->a.transposed != plan->b.transposed;
+}

@@ -32,11 +32,12 @@ static Library library = {FILE_NAME(CUBLAS_VER_MAJOR),
                           "Install the toolkit's cuBLAS, or add its folder to LD_LIBRARY_PATH",
                           symbols};
 
-enum { WORKSPACE_LIMIT = 32 << 20, REMEMBERED = 512, CANDIDATES = 16 };
+enum { WORKSPACE_LIMIT = 32 << 20, CACHE_SLOTS = 512, CANDIDATES = 16 };
 
 // Everything that the choice of method depends on. It has no padding, so its bytes compare.
 typedef struct {
   int64_t device, dtype, compute, may_use_workspace, batch, m, n, k;
+  int64_t addend, bias_alignment;
   struct {
     int64_t leading, batch_stride, transposed, alignment;
   } matrices[3];
@@ -45,18 +46,19 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cublasLtHandle_t handles[MAX_GPUS + 1];
 static struct {
-  CacheKey question;
+  CacheKey key;
   BlasMethod method;
-} answers[REMEMBERED];
+} cache[CACHE_SLOTS];
 
 // cuBLAS is column-major, so it is asked for cᵀ = bᵀ·aᵀ: `left` is our b.
 typedef struct {
   cublasLtMatmulDescOpaque_t operation;
-  cublasLtMatrixLayoutOpaque_t left, right, result;
+  cublasLtMatrixLayoutOpaque_t left, right, addend, result;
 } Description;
 
 static Status check(const Device *device, cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return STATUS_OK;
+  TRY(cuda_check_fatal(device));
   return FAIL(status == CUBLAS_STATUS_ALLOC_FAILED ? STATUS_OUT_OF_MEMORY : STATUS_FAILED,
               "cuBLAS failed to multiply on %s: %s", device->label, lt.GetStatusString(status));
 }
@@ -73,6 +75,29 @@ static cublasComputeType_t compute_type(const MatmulPlan *plan) {
   if (plan->dtype != DTYPE_FLOAT32) return CUBLAS_COMPUTE_32F;
   return plan->precision == PRECISION_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                            : CUBLAS_COMPUTE_32F_PEDANTIC;
+}
+
+static uint32_t bias_alignment(const MatmulPlan *plan) {
+  return matrix_alignment(&(Matrix){plan->bias}, plan->dtype);
+}
+
+// A bias is a matrix whose rows coincide, which is as quick as none, but for the best 16-bit
+// kernels. Those have an epilogue for it. The other kernels' would round twice, or halve float64's
+// speed.
+typedef enum { ADDEND_OLD_RESULT, ADDEND_BIAS, ADDEND_REPEATED_ROW } Addend;
+
+static Addend addend_of(const MatmulPlan *plan) {
+  if (!plan->bias) return ADDEND_OLD_RESULT;
+  uint32_t alignments = matrix_alignment(&plan->a, plan->dtype) |
+                        matrix_alignment(&plan->b, plan->dtype) |
+                        matrix_alignment(&plan->c, plan->dtype) | bias_alignment(plan);
+  return plan->beta == 1 && plan->dtype != DTYPE_FLOAT64 && alignments % 16 == 0
+             ? ADDEND_BIAS
+             : ADDEND_REPEATED_ROW;
+}
+
+static Matrix addend_matrix(const MatmulPlan *plan) {
+  return addend_of(plan) == ADDEND_REPEATED_ROW ? (Matrix){plan->bias} : plan->c;
 }
 
 static Status describe_matrix(const Device *device, const MatmulPlan *plan, const Matrix *matrix,
@@ -97,6 +122,13 @@ static Status describe(const Device *device, const MatmulPlan *plan, Description
   int32_t transpose = CUBLAS_OP_T;
   if (plan->b.transposed) SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_TRANSA, transpose);
   if (plan->a.transposed) SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_TRANSB, transpose);
+  if (addend_of(plan) == ADDEND_BIAS) {
+    uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
+    SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+    SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, plan->bias);
+  }
+  Matrix addend = addend_matrix(plan);
+  TRY(describe_matrix(device, plan, &addend, plan->m, plan->n, &out->addend));
   TRY(describe_matrix(device, plan, &plan->b, plan->k, plan->n, &out->left));
   TRY(describe_matrix(device, plan, &plan->a, plan->m, plan->k, &out->right));
   return describe_matrix(device, plan, &plan->c, plan->m, plan->n, &out->result);
@@ -108,6 +140,7 @@ static Status state_preferences(const Device *device, const MatmulPlan *plan,
   uint32_t left = matrix_alignment(&plan->b, plan->dtype),
            right = matrix_alignment(&plan->a, plan->dtype),
            result = matrix_alignment(&plan->c, plan->dtype);
+  if (plan->bias && bias_alignment(plan) < result) result = bias_alignment(plan);
   // The other schemes keep partial sums in the output's type.
   uint32_t reductions = dtype_size(plan->dtype) == 2 ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                                                      : CUBLASLT_REDUCTION_SCHEME_MASK;
@@ -121,18 +154,28 @@ static Status state_preferences(const Device *device, const MatmulPlan *plan,
   return STATUS_OK;
 }
 
-// From CUDA 12.6 to 13.1, algorithm 66 gives wrong results for rows 2 GiB or more apart.
-static bool is_sound(const MatmulPlan *plan, const cublasLtMatmulAlgo_t *algorithm) {
-  int64_t leading = plan->a.leading | plan->b.leading | plan->c.leading;
-  if (leading * (int64_t)dtype_size(plan->dtype) <= INT32_MAX) return true;
-  int32_t id = 66;
-  size_t written = 0;
-  lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof id, &written);
-  return id != 66;
+static bool spans_2_to_31(const Matrix *matrix, int64_t rows, int64_t columns) {
+  return matrix->leading * (matrix->transposed ? columns : rows) > INT32_MAX;
 }
 
-static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
-                  BlasMethod *method) {
+// From CUDA 12.6 to 13.1, algorithm 66 gives wrong results for rows 2 GiB or more apart. In
+// CUDA 13.3, algorithm 68 fails on a float32 matrix that spans 2^31 elements.
+static bool is_sound(const MatmulPlan *plan, const cublasLtMatmulAlgo_t *algorithm) {
+  int64_t leading = plan->a.leading | plan->b.leading | plan->c.leading;
+  bool rows_are_far = leading * (int64_t)dtype_size(plan->dtype) > INT32_MAX;
+  bool is_vast = plan->dtype == DTYPE_FLOAT32 && (spans_2_to_31(&plan->a, plan->m, plan->k) ||
+                                                  spans_2_to_31(&plan->b, plan->k, plan->n) ||
+                                                  spans_2_to_31(&plan->c, plan->m, plan->n));
+  if (!rows_are_far && !is_vast) return true;
+  int32_t id = 0;
+  size_t written = 0;
+  if (lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof id, &written))
+    return false;
+  return !(rows_are_far && id == 66) && !(is_vast && id == 68);
+}
+
+static Status query_heuristic(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
+                              BlasMethod *method) {
   CUDA_ENTER(device);
   cublasLtHandle_t *handle = &handles[device->index];
   if (!*handle) {
@@ -151,9 +194,9 @@ static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_wor
   for (int wanted = 1; wanted <= CANDIDATES; wanted *= CANDIDATES) {
     int count = 0;
     cublasStatus_t status = lt.MatmulAlgoGetHeuristic(
-        *handle, &description.operation, &description.left, &description.right, &description.result,
+        *handle, &description.operation, &description.left, &description.right, &description.addend,
         &description.result, &preference, wanted, candidates, &count);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) break;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) break;
     TRY_BLAS(status);
     for (int i = 0; i < count; i++) {
       if (!is_sound(plan, &candidates[i].algo)) continue;
@@ -164,37 +207,37 @@ static Status ask(const Device *device, const MatmulPlan *plan, bool may_use_wor
   return STATUS_OK;
 }
 
-static size_t slot_of(const CacheKey *question) {
-  int64_t words[sizeof *question / sizeof(int64_t)];
-  memcpy(words, question, sizeof words);
+static size_t slot_of(const CacheKey *key) {
+  int64_t words[sizeof *key / sizeof(int64_t)];
+  memcpy(words, key, sizeof words);
   uint64_t hash = 0;
   for (size_t i = 0; i < sizeof words / sizeof *words; i++)
     hash = (hash + (uint64_t)words[i]) * 0x9e3779b97f4a7c15U;
-  return (hash >> 48) % REMEMBERED;
+  return (hash >> 48) % CACHE_SLOTS;
 }
 
 Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
                  BlasMethod *method) {
   TRY(library_load(&library));
-  CacheKey question = {device->index,     plan->dtype, compute_type(plan),
-                       may_use_workspace, plan->batch, plan->m,
-                       plan->n,           plan->k};
+  CacheKey key = {
+      device->index, plan->dtype, compute_type(plan), may_use_workspace,   plan->batch, plan->m,
+      plan->n,       plan->k,     addend_of(plan),    bias_alignment(plan)};
   const Matrix *matrices[] = {&plan->a, &plan->b, &plan->c};
   for (int i = 0; i < 3; i++) {
-    question.matrices[i].leading = matrices[i]->leading;
-    question.matrices[i].batch_stride = matrices[i]->batch_stride;
-    question.matrices[i].transposed = matrices[i]->transposed;
-    question.matrices[i].alignment = matrix_alignment(matrices[i], plan->dtype);
+    key.matrices[i].leading = matrices[i]->leading;
+    key.matrices[i].batch_stride = matrices[i]->batch_stride;
+    key.matrices[i].transposed = matrices[i]->transposed;
+    key.matrices[i].alignment = matrix_alignment(matrices[i], plan->dtype);
   }
-  size_t slot = slot_of(&question);
+  size_t slot = slot_of(&key);
 
   Status status = STATUS_OK;
   pthread_mutex_lock(&lock);
-  if (memcmp(&answers[slot].question, &question, sizeof question) == 0) {
-    *method = answers[slot].method;
-  } else if ((status = ask(device, plan, may_use_workspace, method)) == STATUS_OK) {
-    answers[slot].question = question;
-    answers[slot].method = *method;
+  if (memcmp(&cache[slot].key, &key, sizeof key) == 0) {
+    *method = cache[slot].method;
+  } else if ((status = query_heuristic(device, plan, may_use_workspace, method)) == STATUS_OK) {
+    cache[slot].key = key;
+    cache[slot].method = *method;
   }
   pthread_mutex_unlock(&lock);
   return status;
@@ -204,15 +247,16 @@ Status blas_run(const Launch *launch, const MatmulPlan *plan, const BlasMethod *
   const Device *device = launch->device;
   Description description;
   TRY(describe(device, plan, &description));
-  float narrow_alpha = (float)plan->alpha, narrow_beta = (float)plan->beta;
+  double wide_beta = addend_of(plan) == ADDEND_BIAS ? 0 : plan->beta;
+  float narrow_alpha = (float)plan->alpha, narrow_beta = (float)wide_beta;
   bool is_double = plan->dtype == DTYPE_FLOAT64;
   const void *alpha = is_double ? (const void *)&plan->alpha : &narrow_alpha;
-  const void *beta = is_double ? (const void *)&plan->beta : &narrow_beta;
-  return check(device,
-               lt.Matmul(handles[device->index], &description.operation, alpha, plan->b.data,
-                         &description.left, plan->a.data, &description.right, beta, plan->c.data,
-                         &description.result, plan->c.data, &description.result, &method->algorithm,
-                         launch->scratch, method->workspace_bytes, launch->stream));
+  const void *beta = is_double ? (const void *)&wide_beta : &narrow_beta;
+  return check(device, lt.Matmul(handles[device->index], &description.operation, alpha,
+                                 plan->b.data, &description.left, plan->a.data, &description.right,
+                                 beta, addend_matrix(plan).data, &description.addend, plan->c.data,
+                                 &description.result, &method->algorithm, launch->scratch,
+                                 method->workspace_bytes, launch->stream));
 }
 
 void blas_examine(Installation *installation) {

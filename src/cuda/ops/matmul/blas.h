@@ -13,7 +13,7 @@ typedef struct {
   cublasLtMatmulAlgo_t algorithm;
 } BlasMethod;
 
-// The fastest method that keeps the accuracy promise. Answers are remembered.
+// The fastest method that keeps the accuracy promise. Results are cached.
 Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
                  BlasMethod *method);
 Status blas_run(const Launch *launch, const MatmulPlan *plan, const BlasMethod *method);

@@ -1,11 +1,14 @@
-// The times here, in microseconds, were fitted on an H200.
+// The times here, in microseconds, were fitted on an H100.
 #include "cuda/ops/matmul/choice.h"
 
+#include <float.h>
 #include <math.h>
 
-// Packed operands may take this much scratch.
-#define PACKING_LIMIT 0x1p31
-#define LAUNCH_TIME 4.5
+// Packed operands may take this much scratch, which leaves room under 2 GiB for partial sums.
+#define PACKING_LIMIT (0x1p31 - 0x1p26)
+#define MOST_PARTIAL_MEGABYTES 64
+// A product that takes no longer than this is bound by its launch.
+#define LAUNCH_TIME 6
 
 static double pieces(int64_t size, int64_t piece) {
   if (size <= piece) return 1; // spares the smallest products a division
@@ -22,51 +25,113 @@ static double multiply_adds(const MatmulPlan *plan) {
 }
 
 static MatmulChoice whole(MatmulKernel kernel, const MatmulPlan *plan) {
-  return (MatmulChoice){kernel, plan->batch, plan->m, plan->n, plan->k};
+  return (MatmulChoice){kernel, plan->batch, plan->m, plan->n, {plan->k}};
 }
 
 static int64_t share_of(int64_t size, int64_t shares, int64_t multiple) {
   return (int64_t)pieces(size, shares * multiple) * multiple;
 }
 
-// A kernel with one block to a multiprocessor works through its tiles in waves.
 typedef struct {
-  int64_t rows, columns;
-  double per_tile, per_step; // of k
+  MatmulChoice choice;
+  double time;
+} Estimate;
+
+static Estimate quicker(Estimate first, Estimate second) {
+  return second.time < first.time ? second : first;
+}
+
+static bool is_aligned(const MatmulPlan *plan, const Matrix *matrix, uint32_t bytes) {
+  return matrix_alignment(matrix, plan->dtype) >= bytes;
+}
+
+static double megabytes(const MatmulPlan *plan, int64_t rows, int64_t columns) {
+  return 4e-6 * (double)plan->batch * (double)rows * (double)columns;
+}
+
+static double memory_time(const MatmulPlan *plan, double per_megabyte_read) {
+  return per_megabyte_read * megabytes(plan, plan->m + plan->n, plan->k) +
+         0.54 * megabytes(plan, plan->m, plan->n);
+}
+
+// A kernel works through its tiles in waves, and through each tile's k in stages.
+typedef struct {
+  MatmulKernel kernel;
+  int64_t rows, columns, depth;
+  double start, per_tile, per_stage;
+  double if_unaligned; // what such an operand adds to a stage, as a share of it
+  double per_megabyte; // read
+  double in_cluster;   // to add up splits there; 0 if it cannot
+  int64_t longest;     // split of k; 0 for any
 } Speed;
 
-static const Speed SPEEDS[] = {
-    [KERNEL_SPLIT] = {128, 128, 4, 0.018},
-    [KERNEL_SLICED] = {16, 32, 2.3, 0.0047},
-    [KERNEL_TILED] = {32, 64, 3.2, 0.0127},
-    [KERNEL_GENERAL] = {16, 32, 2, 0.02},
+static const Speed SLICED = {KERNEL_SLICED, 16, 32, 128, 3.9, 0.45, 0.58, 0.11, 0.37};
+static const Speed TILED = {KERNEL_TILED, 32, 64, 64, 1.9, 2.4, 0.88, 0.05, 0.45};
+static const Speed GENERAL = {KERNEL_GENERAL, 16, 32, 128, 0, 2, 2.5};
+static const Speed THIN = {KERNEL_THIN,
+                           MATMUL_THIN_ROWS,
+                           MATMUL_THIN_COLUMNS,
+                           MATMUL_THIN_DEPTH,
+                           3.8,
+                           0.72,
+                           0.85,
+                           0,
+                           0.42,
+                           0.1,
+                           MATMUL_THIN_LONGEST};
+static const Speed WIDE[] = {
+    {KERNEL_WIDE, MATMUL_TILE, 128, MATMUL_WIDE_DEPTH, 3.2, 1.95, 1.11, 0.14, 0.48, 2.5},
+    {KERNEL_WIDE, MATMUL_TILE, 96, MATMUL_WIDE_DEPTH, 3, 1.48, 0.925, 0.17, 0.45, 2.1},
+    {KERNEL_WIDE, MATMUL_TILE, 64, MATMUL_WIDE_DEPTH, 3.2, 1.19, 0.72, 0.2, 0.42, 1.6},
+    {KERNEL_WIDE, MATMUL_TILE, 32, MATMUL_WIDE_DEPTH, 3.5, 0.74, 0.51, 0.25, 0.4, 1.4},
 };
 
-static inline double waves(const MatmulChoice *choice, int64_t k, MatmulResources gpu) {
-  const Speed *speed = &SPEEDS[choice->kernel];
-  double blocks = tiles(choice, speed->rows, speed->columns) * pieces(k, choice->section_length);
-  return blocks <= gpu.multiprocessors ? 1 : ceil(blocks / gpu.multiprocessors);
+// Tries k whole, split so as to fill one wave or two, and split among the blocks of a cluster.
+static Estimate estimate(const Speed *speed, bool transposed, const MatmulPlan *plan,
+                         const MatmulResources *gpu) {
+  Estimate best = {whole(speed->kernel, plan), INFINITY};
+  double count = transposed ? tiles(&best.choice, speed->columns, speed->rows)
+                            : tiles(&best.choice, speed->rows, speed->columns);
+  double stages = pieces(plan->k, speed->depth), memory = memory_time(plan, speed->per_megabyte);
+  double per_stage = speed->per_stage *
+                     (1 + speed->if_unaligned *
+                              (!is_aligned(plan, &plan->a, 16) + !is_aligned(plan, &plan->b, 16)));
+  double fewest = speed->longest ? pieces(plan->k, speed->longest) : 1;
+  int largest_cluster = speed->in_cluster > 0 && gpu->runs_sm90_code ? MATMUL_LARGEST_CLUSTER : 1;
+
+  // Negative numbers count waves to fill, and positive ones the blocks of a cluster.
+  for (int way = gpu->has_scratch && stages > 2 ? -2 : 1; way <= largest_cluster && way <= stages;
+       way++) {
+    double wanted = way < 0 ? fmax(floor(-way * gpu->multiprocessors / count), fewest) : way;
+    if (wanted < fewest || (way < 0 && wanted < 2)) continue;
+    if (way > 1 && speed->kernel == KERNEL_WIDE && count > gpu->clusters[way]) break;
+    double length = ceil(stages / wanted), splits = ceil(stages / length);
+    double time = speed->start + fmax(memory, ceil(count * splits / gpu->multiprocessors) *
+                                                  (speed->per_tile + per_stage * length));
+    // A second kernel takes a launch, and a pass over the partial sums.
+    if (splits > 1)
+      time += way > 0 ? speed->in_cluster : 3.5 + 0.3 * splits * megabytes(plan, plan->m, plan->n);
+    bool fits = way > 0 || (splits * megabytes(plan, plan->m, plan->n) <= MOST_PARTIAL_MEGABYTES &&
+                            splits <= 65535);
+    if (time >= best.time || !fits) continue;
+    best.time = time;
+    best.choice.tiling = (MatmulTiling){splits > 1 ? (int64_t)length * speed->depth : plan->k,
+                                        (int)speed->columns, transposed, way > 1 && splits > 1};
+  }
+  return best;
 }
 
-static inline double duration(const MatmulChoice *choice, int64_t k, MatmulResources gpu) {
-  const Speed *speed = &SPEEDS[choice->kernel];
-  double time =
-      waves(choice, k, gpu) * (speed->per_tile + speed->per_step * (double)choice->section_length);
-  if (choice->section_length == k) return time;
-  // Adding the sections is one more launch, and a pass over their sums.
-  return time + LAUNCH_TIME + tiles(choice, 1, 1) * pieces(k, choice->section_length) * 3e-6;
+// These take the short side of a thin result as their tile's rows.
+static Estimate estimate_turned(const Speed *speed, const MatmulPlan *plan,
+                                const MatmulResources *gpu) {
+  return estimate(speed, plan->n <= speed->rows && plan->n < plan->m, plan, gpu);
 }
 
-// Cuts k into as many sections as is quickest, up to four waves' worth.
-static MatmulChoice with_sections(MatmulChoice best, int64_t k, MatmulResources gpu) {
-  if (!gpu.has_scratch || k <= 512) return best;
-  MatmulChoice trial = best;
-  double least = duration(&best, k, gpu);
-  for (int64_t count = 2; count * 256 <= k; count += 1 + count / 8) {
-    trial.section_length = share_of(k, count, 128);
-    if (waves(&trial, k, gpu) > 4) break;
-    double time = duration(&trial, k, gpu);
-    if (time < 0.95 * least) best = trial, least = time;
+static Estimate estimate_wide(const MatmulPlan *plan, const MatmulResources *gpu) {
+  Estimate best = {.time = INFINITY};
+  for (const Speed *speed = WIDE; speed < WIDE + sizeof WIDE / sizeof *WIDE; speed++) {
+    best = quicker(best, estimate(speed, false, plan, gpu));
+    if (plan->m < plan->n) best = quicker(best, estimate(speed, true, plan, gpu));
   }
   return best;
 }
@@ -77,124 +142,140 @@ static double reuse(const MatmulChoice *panel) {
          (128 * (pieces(panel->m, 128) + pieces(panel->n, 128)));
 }
 
+static double packing_bytes(const MatmulChoice *panel, double line_bytes, double entry_bytes) {
+  return (double)panel->batch * (double)(panel->m + panel->n + 384) * line_bytes +
+         tiles(panel, 128, 128) * 128 * 128 * entry_bytes;
+}
+
 static MatmulChoice in_panels(MatmulKernel kernel, const MatmulPlan *plan) {
-  double line_bytes = (kernel == KERNEL_SPLIT ? 6 : 2) * ((double)plan->k + 64);
+  double line_bytes = (kernel == KERNEL_SPLIT ? 4.1 : 2) * ((double)plan->k + 64);
+  double entry_bytes = kernel == KERNEL_SPLIT ? 0.22 : 0; // for the guard
   MatmulChoice panel = whole(kernel, plan);
-  while ((double)panel.batch * (double)(panel.m + panel.n + 384) * line_bytes > PACKING_LIMIT) {
+  while (packing_bytes(&panel, line_bytes, entry_bytes) > PACKING_LIMIT) {
     int64_t *longer = panel.m > panel.n ? &panel.m : &panel.n;
     if (panel.batch > 1)
       panel.batch = share_of(panel.batch, 2, 1);
     else if (*longer > 256)
       *longer = share_of(*longer, 2, 256);
     else
-      break; // too little reuse by now for packing to be chosen
+      return whole(KERNEL_CUBLAS, plan);
   }
   return panel;
 }
 
-static bool operands_are_aligned(const MatmulPlan *plan, uint32_t bytes) {
-  return matrix_alignment(&plan->a, plan->dtype) >= bytes &&
-         matrix_alignment(&plan->b, plan->dtype) >= bytes;
+static Estimate estimate_split(const MatmulPlan *plan, const MatmulResources *gpu) {
+  MatmulChoice panel = in_panels(KERNEL_SPLIT, plan);
+  if (panel.kernel != KERNEL_SPLIT || gpu->multiprocessors < 2) return (Estimate){panel, INFINITY};
+  double panels =
+      pieces(plan->batch, panel.batch) * pieces(plan->m, panel.m) * pieces(plan->n, panel.n);
+  double pairs = fmin(tiles(&panel, 2 * MATMUL_TILE, MATMUL_TILE),
+                      tiles(&panel, MATMUL_TILE, 2 * MATMUL_TILE));
+  double stages = pieces(plan->k, MATMUL_PACKED_DEPTH);
+  double strips = pieces(panel.m, MATMUL_TILE) +
+                  (matmul_is_gram(plan) && panels == 1 ? 0 : pieces(panel.n, MATMUL_TILE));
+  double packed = (double)panel.batch * strips * stages;
+  MatmulTail tail = matmul_tail((int64_t)pairs, gpu->multiprocessors / 2, (int64_t)stages);
+  return (Estimate){panel, panels * (8.8 + 0.027 * packed + 1.06 * tail.stages +
+                                     2.4 * ceil(2 * pairs / gpu->multiprocessors))};
 }
 
-static bool is_readable_in_place(const MatmulPlan *plan, MatmulResources gpu) {
-  return gpu.runs_hopper_code && operands_are_aligned(plan, 16);
+static bool operands_are_aligned(const MatmulPlan *plan, uint32_t bytes) {
+  return is_aligned(plan, &plan->a, bytes) && is_aligned(plan, &plan->b, bytes);
+}
+
+static bool is_readable_in_place(const MatmulPlan *plan, const MatmulResources *gpu) {
+  return gpu->runs_sm90_code && operands_are_aligned(plan, 16);
 }
 
 // Whether a few small tiles are done sooner than the host can call cuBLAS. Rows that straddle cache
 // lines take twice as long to read.
-static bool is_brief(const MatmulPlan *plan, MatmulResources gpu) {
+static bool is_brief(const MatmulPlan *plan, const MatmulResources *gpu) {
   MatmulChoice all = whole(KERNEL_DIRECT, plan);
   int most_waves = operands_are_aligned(plan, 128) ? 2 : 1;
-  return plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu.multiprocessors &&
+  return plan->k <= 1100 && tiles(&all, 64, 64) <= most_waves * gpu->multiprocessors &&
          plan->batch * (plan->m + plan->n) * plan->k * dtype_size(plan->dtype) <= 12 << 20;
 }
 
 // Matrices of one well-filled tile each, until there are so many that memory bounds cuBLAS too.
-static bool is_batch_of_tiles(const MatmulPlan *plan, MatmulResources gpu) {
+static bool is_batch_of_tiles(const MatmulPlan *plan, const MatmulResources *gpu) {
   return plan->m >= 32 && plan->m <= 64 && plan->n >= 32 && plan->n <= 64 && plan->k <= 64 &&
-         plan->batch <= 32 * (int64_t)gpu.multiprocessors;
-}
-
-// One full wave of large tiles gains from its early start, until k is long.
-static bool is_one_full_wave(const MatmulPlan *plan, MatmulResources gpu) {
-  MatmulChoice all = whole(KERNEL_PAIRED, plan);
-  return plan->k <= 4096 && 2 * tiles(&all, 256, 256) <= gpu.multiprocessors &&
-         tiles(&all, 1, 1) > 0.9 * 128 * 256 * gpu.multiprocessors;
+         plan->batch <= 32 * (int64_t)gpu->multiprocessors;
 }
 
 // Vectors and the smallest products are quicker at full precision.
-static bool suits_tf32(const MatmulPlan *plan, MatmulResources gpu) {
+static bool suits_tf32(const MatmulPlan *plan, const MatmulResources *gpu) {
   MatmulChoice all = whole(KERNEL_TF32, plan);
   bool runs_along_k = !plan->a.transposed || plan->b.transposed;
   return plan->m > 1 && plan->n > 1 && multiply_adds(plan) > 0x1p24 &&
          is_readable_in_place(plan, gpu) && runs_along_k && is_brief(plan, gpu) &&
-         2 * tiles(&all, 128, 128) <= gpu.multiprocessors;
+         2 * tiles(&all, 128, 128) <= gpu->multiprocessors;
 }
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
-static MatmulChoice choose_16_bit(const MatmulPlan *plan, MatmulResources gpu) {
-  if (is_readable_in_place(plan, gpu)) {
-    if (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)) return whole(KERNEL_DIRECT, plan);
-    if (is_one_full_wave(plan, gpu)) return whole(KERNEL_PAIRED, plan);
-  }
-  bool aligned = operands_are_aligned(plan, 16) && matrix_alignment(&plan->c, plan->dtype) >= 16;
-  if (!aligned && gpu.runs_hopper_code && gpu.has_scratch && multiply_adds(plan) >= 0x1p29) {
+static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources *gpu) {
+  if (is_readable_in_place(plan, gpu) && (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)))
+    return whole(KERNEL_DIRECT, plan);
+  bool aligned = operands_are_aligned(plan, 16) && is_aligned(plan, &plan->c, 16);
+  if (!aligned && gpu->runs_sm90_code && gpu->has_scratch && multiply_adds(plan) >= 0x1p29) {
     MatmulChoice panel = in_panels(KERNEL_ALIGNED, plan);
-    if (reuse(&panel) >= 300 && 3 * tiles(&panel, 128, 256) >= gpu.multiprocessors) return panel;
+    if (panel.kernel == KERNEL_ALIGNED && reuse(&panel) >= 300 &&
+        3 * tiles(&panel, 128, 256) >= gpu->multiprocessors)
+      return panel;
   }
   // One wave of small tiles gets through a modest k before a second kernel could be started.
   MatmulChoice choice = whole(KERNEL_CUBLAS, plan);
-  choice.avoids_workspace = aligned && gpu.capability == 90 && plan->m > 1 && plan->n > 1 &&
-                            plan->k <= 5000 && tiles(&choice, 1, 1) <= 2048.0 * gpu.multiprocessors;
+  choice.avoids_workspace = aligned && gpu->capability == 90 && plan->m > 1 && plan->n > 1 &&
+                            plan->k <= 5000 &&
+                            tiles(&choice, 1, 1) <= 2048.0 * gpu->multiprocessors;
   return choice;
 }
 
-static MatmulChoice choose_float32(const MatmulPlan *plan, MatmulResources gpu) {
-  bool is_full = plan->precision == PRECISION_FULL, is_tuned = is_full && gpu.capability == 90;
-  // Only where packing is a small share of the work. Some data is then summed in float64.
-  if (is_full && gpu.runs_hopper_code && gpu.has_fast_float64 && gpu.has_scratch &&
-      plan->k >= 128 && multiply_adds(plan) >= 0x1p30) {
-    MatmulChoice panel = in_panels(KERNEL_SPLIT, plan);
-    if (reuse(&panel) >= fmax(240, 4e11 / multiply_adds(plan)))
-      return with_sections(panel, plan->k, gpu);
-  }
-
+static MatmulChoice choose_float32(const MatmulPlan *plan, const MatmulResources *gpu) {
+  bool is_full = plan->precision == PRECISION_FULL;
   if (!is_full && suits_tf32(plan, gpu)) return whole(KERNEL_TF32, plan);
-
-  // Our other kernels sum in float64.
-  bool is_small = multiply_adds(plan) < 0x1p28, is_narrow = plan->m <= 16 || plan->n <= 16;
-  if (!gpu.has_fast_float64 || !(is_small || is_narrow)) return whole(KERNEL_CUBLAS, plan);
+  // The small kernels sum in float64, and the others redo some entries in it.
+  if (!gpu->has_fast_float64) return whole(KERNEL_CUBLAS, plan);
 
   // Small products cost cuBLAS more to start than to run, and a short script the time to load it.
-  MatmulChoice sliced = with_sections(whole(KERNEL_SLICED, plan), plan->k, gpu);
-  if (duration(&sliced, plan->k, gpu) <= LAUNCH_TIME) return sliced;
-  MatmulChoice tiled = with_sections(whole(KERNEL_TILED, plan), plan->k, gpu);
-  MatmulChoice own =
-      duration(&sliced, plan->k, gpu) <= duration(&tiled, plan->k, gpu) ? sliced : tiled;
-  bool is_vector = plan->m == 1 || plan->n == 1;
-  double allowed = !is_tuned ? LAUNCH_TIME : is_vector || waves(&own, plan->k, gpu) > 1 ? 9 : 14;
-  if (duration(&own, plan->k, gpu) <= allowed) return own;
+  Estimate best = estimate_turned(&SLICED, plan, gpu);
+  if (best.time <= LAUNCH_TIME) return best.choice;
+  best = quicker(best, estimate_turned(&TILED, plan, gpu));
+  if (best.time <= LAUNCH_TIME) return best.choice;
+  if (!is_full) return whole(KERNEL_CUBLAS, plan);
 
-  // Thin ones are bound by memory, which cuBLAS keeps busy only for a vector or very long rows.
-  bool is_thin =
-      plan->n <= 16 || (plan->m <= 16 && tiles(&sliced, 16, 32) <= 2 * gpu.multiprocessors);
-  if (is_tuned && is_thin && !is_vector && plan->k >= 1024) return sliced;
-  return whole(KERNEL_CUBLAS, plan);
+  int64_t shorter = plan->m < plan->n ? plan->m : plan->n;
+  Estimate thin = {.time = INFINITY};
+  if (shorter <= MATMUL_THIN_ROWS && plan->batch <= 65535) thin = estimate_turned(&THIN, plan, gpu);
+  if (gpu->runs_sm90_code) {
+    best = quicker(quicker(best, thin), estimate_wide(plan, gpu));
+    if (gpu->has_scratch && best.time > 15) best = quicker(best, estimate_split(plan, gpu));
+  } else {
+    best = gpu->capability == 80 ? thin : (Estimate){.time = INFINITY};
+  }
+  // cuBLAS keeps memory busy for a vector, and has smaller tiles for a batch of small matrices.
+  double cublas = 6 + fmax(tiles(&best.choice, 32, 32) * 32 * 32 * (double)plan->k / 21e6,
+                           memory_time(plan, 0.4));
+  double allowed = shorter == 1                                            ? 9
+                   : plan->batch > 1 && best.choice.kernel != KERNEL_SPLIT ? 1.3 * cublas
+                                                                           : DBL_MAX;
+  return best.time <= allowed ? best.choice : whole(KERNEL_CUBLAS, plan);
 }
 
-MatmulChoice matmul_choose(const MatmulPlan *plan, MatmulResources gpu) {
-  if ((plan->batch | plan->m | plan->n | plan->k | plan->a.leading | plan->b.leading |
-       plan->c.leading) > INT32_MAX)
-    return with_sections(whole(KERNEL_GENERAL, plan), plan->k, gpu);
-  if (plan->dtype == DTYPE_FLOAT64 || gpu.capability < 80) return whole(KERNEL_CUBLAS, plan);
+MatmulChoice matmul_choose(const MatmulPlan *plan, const MatmulResources *gpu) {
+  // The other kernels count in 32 bits, and up to a tile past the end.
+  const int64_t margin = 1 << 16;
+  if ((plan->batch | (plan->m + margin) | (plan->n + margin) | (plan->k + margin) |
+       plan->a.leading | plan->b.leading | plan->c.leading) > INT32_MAX)
+    return estimate(&GENERAL, false, plan, gpu).choice;
+  if (plan->dtype == DTYPE_FLOAT64 || gpu->capability < 80) return whole(KERNEL_CUBLAS, plan);
   return plan->dtype == DTYPE_FLOAT32 ? choose_float32(plan, gpu) : choose_16_bit(plan, gpu);
 }
 
 const char *matmul_kernel_name(MatmulKernel kernel) {
   static const char *const names[] = {
-      [KERNEL_CUBLAS] = "cublas", [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
-      [KERNEL_DIRECT] = "direct", [KERNEL_PAIRED] = "paired", [KERNEL_TF32] = "tf32",
-      [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",   [KERNEL_GENERAL] = "general"};
+      [KERNEL_CUBLAS] = "cublas",  [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
+      [KERNEL_DIRECT] = "direct",  [KERNEL_WIDE] = "wide",     [KERNEL_THIN] = "thin",
+      [KERNEL_TF32] = "tf32",      [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",
+      [KERNEL_GENERAL] = "general"};
   return names[kernel];
 }

@@ -1,4 +1,6 @@
 // The matrix product on a GPU.
+#include <pthread.h>
+
 #include "cuda/operations.h"
 #include "cuda/ops/matmul/blas.h"
 #include "cuda/ops/matmul/choice.h"
@@ -11,31 +13,38 @@ static bool packs(MatmulKernel kernel) {
   return kernel == KERNEL_SPLIT || kernel == KERNEL_ALIGNED;
 }
 
-static bool reads_boxes(MatmulKernel kernel) {
-  return kernel == KERNEL_DIRECT || kernel == KERNEL_PAIRED || kernel == KERNEL_TF32;
+static bool uses_tma(MatmulKernel kernel) {
+  return kernel == KERNEL_DIRECT || kernel == KERNEL_TF32 || kernel == KERNEL_WIDE ||
+         kernel == KERNEL_SPLIT;
 }
 
-static bool runs_hopper_code(const Device *device) {
-  enum { UNASKED, YES, NO };
-  static atomic_int answers[MAX_GPUS + 1];
-  if (answers[device->index] == UNASKED) {
-    CUDA_SCOPE previous = NULL;
-    if (cuda_enter(device, &previous) != STATUS_OK) return false;
-    answers[device->index] = matmul_packed_is_built() ? YES : NO;
-  }
-  return answers[device->index] == YES;
-}
-
-static MatmulChoice choose(const Device *device, const MatmulPlan *plan, bool has_scratch) {
+static void examine(const Device *device, MatmulResources *resources) {
   const CudaDevice *gpu = cuda_device(device);
-  MatmulResources resources = {gpu->capability, gpu->multiprocessors, gpu->capability == 90,
-                               gpu->has_fast_float64, has_scratch};
-  MatmulChoice choice = matmul_choose(plan, resources);
-  // Finding out may load those kernels, so it waits until they are wanted.
-  bool needs_hopper_code = packs(choice.kernel) || reads_boxes(choice.kernel);
-  if (!needs_hopper_code || runs_hopper_code(device)) return choice;
-  resources.runs_hopper_code = false;
-  return matmul_choose(plan, resources);
+  *resources =
+      (MatmulResources){gpu->capability, gpu->multiprocessors,
+                        gpu->capability == 90 && matmul_sm90_is_built(), gpu->has_fast_float64};
+  for (int size = 2; resources->runs_sm90_code && size <= MATMUL_LARGEST_CLUSTER; size++)
+    resources->clusters[size] = matmul_wide_clusters(gpu->ordinal, size);
+}
+
+// Each device is examined once.
+static Status find_resources(const Device *device, MatmulResources *resources) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static MatmulResources cache[MAX_GPUS + 1];
+  static atomic_bool is_cached[MAX_GPUS + 1];
+  if (!is_cached[device->index]) {
+    CUDA_ENTER(device);
+    pthread_mutex_lock(&lock);
+    if (!is_cached[device->index]) examine(device, &cache[device->index]);
+    is_cached[device->index] = true;
+    pthread_mutex_unlock(&lock);
+  }
+  *resources = cache[device->index];
+  return STATUS_OK;
+}
+
+static bool has_partials(const MatmulPlan *plan, const MatmulChoice *choice) {
+  return choice->tiling.split_length < plan->k && !choice->tiling.clustered;
 }
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -47,9 +56,19 @@ static void move(Matrix *matrix, Dtype dtype, int64_t index, int64_t row, int64_
       (char *)matrix->data + (index * matrix->batch_stride + offset) * (int64_t)dtype_size(dtype);
 }
 
-static MatmulPlan panel_at(const MatmulPlan *plan, const MatmulChoice *choice, int64_t index,
-                           int64_t row, int64_t column) {
+static int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
+
+static int64_t panel_count(const MatmulPlan *plan, const MatmulChoice *choice) {
+  if (!packs(choice->kernel)) return 1;
+  return pieces(plan->batch, choice->batch) * pieces(plan->m, choice->m) *
+         pieces(plan->n, choice->n);
+}
+
+static MatmulPlan panel_at(const MatmulPlan *plan, const MatmulChoice *choice, int64_t number) {
   if (!packs(choice->kernel)) return *plan;
+  int64_t down = pieces(plan->m, choice->m), across = pieces(plan->n, choice->n);
+  int64_t index = number / across / down * choice->batch;
+  int64_t row = number / across % down * choice->m, column = number % across * choice->n;
   MatmulPlan panel = *plan;
   panel.batch = least(choice->batch, plan->batch - index);
   panel.m = least(choice->m, plan->m - row);
@@ -57,19 +76,32 @@ static MatmulPlan panel_at(const MatmulPlan *plan, const MatmulChoice *choice, i
   move(&panel.a, plan->dtype, index, row, 0);
   move(&panel.b, plan->dtype, index, 0, column);
   move(&panel.c, plan->dtype, index, row, column);
+  if (plan->bias) panel.bias = (char *)plan->bias + column * (int64_t)dtype_size(plan->dtype);
   return panel;
 }
 
-// Scratch holds the packed operands, if any, and then the sums of the sections, if several.
-static size_t packed_bytes(const MatmulPlan *panel, const MatmulChoice *choice) {
-  return packs(choice->kernel) ? matmul_packed_scratch_bytes(panel) : 0;
+// Scratch holds the packed operands, or the partial sums of split-k.
+static size_t scratch_bytes(const Device *device, const MatmulPlan *panel,
+                            const MatmulChoice *choice) {
+  if (choice->kernel == KERNEL_SPLIT)
+    return matmul_split_scratch_bytes(panel, cuda_device(device)->multiprocessors);
+  if (choice->kernel == KERNEL_ALIGNED) return matmul_aligned_scratch_bytes(panel);
+  int64_t length = choice->tiling.split_length;
+  if (!has_partials(panel, choice)) return 0;
+  size_t size = panel->dtype == DTYPE_FLOAT64 ? sizeof(double) : sizeof(float);
+  return (size_t)(panel->batch * pieces(panel->k, length) * panel->m * panel->n) * size;
 }
 
-static size_t section_bytes(const MatmulPlan *panel, const MatmulChoice *choice) {
-  if (choice->section_length == panel->k) return 0;
-  int64_t sections = (panel->k + choice->section_length - 1) / choice->section_length;
-  size_t size = panel->dtype == DTYPE_FLOAT64 ? sizeof(double) : sizeof(float);
-  return (size_t)(panel->batch * sections * panel->m * panel->n) * size;
+// A smaller panel may split its last wave further, and so need more.
+static size_t most_scratch_bytes(const Device *device, const MatmulPlan *plan,
+                                 const MatmulChoice *choice) {
+  size_t most = 0;
+  for (int64_t i = 0, count = panel_count(plan, choice); i < count; i++) {
+    MatmulPlan panel = panel_at(plan, choice, i);
+    size_t bytes = scratch_bytes(device, &panel, choice);
+    if (bytes > most) most = bytes;
+  }
+  return most;
 }
 
 typedef struct {
@@ -78,64 +110,68 @@ typedef struct {
 } Prepared;
 _Static_assert(sizeof(Prepared) <= sizeof((Preparation){0}.choice), "it must fit");
 
+static Status find_method(const Device *device, const MatmulPlan *plan, bool has_scratch,
+                          Prepared *prepared) {
+  BlasMethod *method = &prepared->method;
+  TRY(blas_find(device, plan, !prepared->choice.avoids_workspace, method));
+  if (has_scratch || method->workspace_bytes == 0) return STATUS_OK;
+  // Without its workspace cuBLAS makes longer sums, too long for float32's promise.
+  method->exists = false;
+  bool is_full = plan->dtype == DTYPE_FLOAT32 && plan->precision == PRECISION_FULL;
+  return is_full ? STATUS_OK : blas_find(device, plan, false, method);
+}
+
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   const MatmulPlan *plan = untyped;
   Prepared *prepared = (Prepared *)preparation->choice;
   MatmulChoice *choice = &prepared->choice;
-  *choice = choose(device, plan, !preparation->without_scratch);
-  preparation->kernel = matmul_kernel_name(choice->kernel);
-  bool reads_bias = (choice->kernel == KERNEL_SLICED || choice->kernel == KERNEL_TILED) &&
-                    choice->section_length == plan->k;
-  if (plan->bias && !reads_bias) return STATUS_DECLINED;
+  MatmulResources resources;
+  TRY(find_resources(device, &resources));
+  resources.has_scratch = !preparation->without_scratch;
+  *choice = matmul_choose(plan, &resources);
   if (choice->kernel == KERNEL_CUBLAS) {
-    BlasMethod *method = &prepared->method;
-    TRY(blas_find(device, plan, !choice->avoids_workspace, method));
-    if (method->workspace_bytes && preparation->without_scratch) {
-      method->exists = false;
-      if (plan->dtype != DTYPE_FLOAT32 || plan->precision != PRECISION_FULL)
-        TRY(blas_find(device, plan, false, method));
-    }
-    if (method->exists) preparation->scratch_bytes = method->workspace_bytes;
-    if (!method->exists) choice->kernel = KERNEL_GENERAL;
-    return STATUS_OK;
+    TRY(find_method(device, plan, !preparation->without_scratch, prepared));
+    if (!prepared->method.exists && plan->bias) return STATUS_DECLINED;
+    if (!prepared->method.exists) choice->kernel = KERNEL_GENERAL;
   }
-  MatmulPlan largest = panel_at(plan, choice, 0, 0, 0);
-  preparation->scratch_bytes = packed_bytes(&largest, choice) + section_bytes(&largest, choice);
+  preparation->kernel = matmul_kernel_name(choice->kernel);
+  preparation->scratch_bytes = choice->kernel == KERNEL_CUBLAS
+                                   ? prepared->method.workspace_bytes
+                                   : most_scratch_bytes(device, plan, choice);
   return STATUS_OK;
 }
 
 static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice,
                              const MatmulQueue *queue) {
   static cudaError_t (*const launchers[])(const MatmulPlan *, const MatmulQueue *) = {
-      [KERNEL_SPLIT] = matmul_packed,  [KERNEL_ALIGNED] = matmul_packed,
-      [KERNEL_DIRECT] = matmul_direct, [KERNEL_PAIRED] = matmul_paired,
-      [KERNEL_TF32] = matmul_tf32,     [KERNEL_SLICED] = matmul_sliced,
-      [KERNEL_TILED] = matmul_tiled,   [KERNEL_GENERAL] = matmul_general};
-  if (choice->section_length == panel->k) return launchers[choice->kernel](panel, queue);
+      [KERNEL_SPLIT] = matmul_split,    [KERNEL_WIDE] = matmul_wide,
+      [KERNEL_THIN] = matmul_thin,      [KERNEL_ALIGNED] = matmul_aligned,
+      [KERNEL_DIRECT] = matmul_direct,  [KERNEL_TF32] = matmul_tf32,
+      [KERNEL_SLICED] = matmul_sliced,  [KERNEL_TILED] = matmul_tiled,
+      [KERNEL_GENERAL] = matmul_general};
+  if (!has_partials(panel, choice)) return launchers[choice->kernel](panel, queue);
 
-  MatmulPlan sections = *panel;
-  sections.alpha = 1;
-  sections.beta = 0;
-  sections.c =
-      (Matrix){(char *)queue->scratch + packed_bytes(panel, choice), panel->n, panel->m * panel->n};
-  cudaError_t error = launchers[choice->kernel](&sections, queue);
-  return error ? error : matmul_add_sections(panel, queue, sections.c.data);
+  MatmulPlan partials = *panel;
+  partials.alpha = 1;
+  partials.beta = 0;
+  partials.bias = NULL;
+  partials.c = (Matrix){queue->scratch, panel->n, panel->m * panel->n};
+  cudaError_t error = launchers[choice->kernel](&partials, queue);
+  return error ? error : matmul_reduce_splits(panel, queue, queue->scratch);
 }
 
 static Status run_own(const Launch *launch, const MatmulPlan *plan, const MatmulChoice *choice) {
   const CudaDevice *gpu = cuda_device(launch->device);
-  CUtensorMap boxes[2];
-  if (reads_boxes(choice->kernel)) TRY(boxes_describe(launch->device, plan, boxes));
-  MatmulQueue queue = {launch->stream,  gpu->ordinal,           gpu->multiprocessors,
-                       launch->scratch, choice->section_length, boxes};
-  for (int64_t index = 0; index < plan->batch; index += choice->batch)
-    for (int64_t row = 0; row < plan->m; row += choice->m)
-      for (int64_t column = 0; column < plan->n; column += choice->n) {
-        MatmulPlan panel = panel_at(plan, choice, index, row, column);
-        cudaError_t error = run_panel(&panel, choice, &queue);
-        if (plan->beta != 0 && (index | row | column) != 0) error = without_retry(error);
-        TRY(cuda_check(launch->device, error, "starting a matrix product"));
-      }
+  CUtensorMap tma[2] = {0};
+  MatmulQueue queue = {launch->stream,  gpu->ordinal,   gpu->multiprocessors,
+                       launch->scratch, choice->tiling, tma};
+  for (int64_t i = 0, count = panel_count(plan, choice); i < count; i++) {
+    MatmulPlan panel = panel_at(plan, choice, i);
+    if (uses_tma(choice->kernel)) TRY(tma_describe(launch->device, &panel, choice, tma));
+    cudaError_t error = run_panel(&panel, choice, &queue);
+    if (plan->beta != 0 && i > 0) error = without_retry(error);
+    TRY(cuda_check(launch->device, error, "starting a matrix product"));
+  }
   return STATUS_OK;
 }
 

@@ -2,7 +2,7 @@
 #include "kernels/matmul/fma.cuh"
 
 struct Sliced : FmaShape<float, 16, 32, 128, 16, 32> {
-  static constexpr int stages = 4, resident_blocks = 2;
+  static constexpr int stages = 4, blocks_per_sm = 2;
 };
 
 cudaError_t matmul_sliced(const MatmulPlan *plan, const MatmulQueue *queue) {

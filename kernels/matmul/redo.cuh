@@ -1,0 +1,105 @@
+// Redoing single entries of a float32 product in float64, straight from the operands.
+#pragma once
+
+#include "kernels/matmul/dmma.cuh"
+#include "kernels/matmul/guard.cuh"
+#include "kernels/matmul/sm90_epilogue.cuh"
+
+struct FloatProduct {
+  Operand<float> a, b;
+  TileEpilogue<float> epilogue;
+  int k;
+
+  static FloatProduct of(const MatmulPlan &plan) {
+    return {rows_of_a<float>(plan), columns_of_b<float>(plan), TileEpilogue<float>::of(plan),
+            static_cast<int>(plan.k)};
+  }
+
+  __device__ void store(int matrix, int row, int column, double sum) const {
+    if (row < epilogue.m && column < epilogue.n)
+      epilogue.store(matrix, row, column, static_cast<float>(sum));
+  }
+};
+
+// Steps of k, in one matrix of each operand.
+struct Stretch {
+  int matrix, start, length;
+};
+
+#if SM90_CODE
+// A line past the operand's end is read as its last.
+__device__ inline const float *line_at(const Operand<float> &operand, int matrix, int line, int k) {
+  return operand.at(matrix, min(line, static_cast<int>(operand.lines) - 1), k);
+}
+
+// A warp redoes the accumulators whose bits are set, 16×8 at a time.
+__device__ inline void redo_accumulators(const FloatProduct &p, Stretch stretch, Corner at,
+                                         uint64_t wanted) {
+  int quad = threadIdx.x % WARP / 4, step = threadIdx.x % 4;
+#pragma unroll 1
+  for (int column = at.column; __any_sync(ALL_LANES, wanted != 0); column += 8, wanted >>= 4) {
+    if (!__any_sync(ALL_LANES, wanted & 15)) continue;
+    const float *upper = line_at(p.a, stretch.matrix, at.row + quad, stretch.start);
+    const float *lower = line_at(p.a, stretch.matrix, at.row + quad + 8, stretch.start);
+    const float *right = line_at(p.b, stretch.matrix, column + quad, stretch.start);
+    double sums[4] = {};
+#pragma unroll 1
+    for (int64_t first = 0; first < stretch.length; first += 32) {
+      float values[8][3];
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        int64_t k = first + 4 * i + step;
+        values[i][0] = k < stretch.length ? upper[k * p.a.k_stride()] : 0;
+        values[i][1] = k < stretch.length ? lower[k * p.a.k_stride()] : 0;
+        values[i][2] = k < stretch.length ? right[k * p.b.k_stride()] : 0;
+      }
+#pragma unroll
+      for (const auto &value : values) multiply_add(sums, value[0], value[1], value[2]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+      if (wanted >> i & 1)
+        p.store(at.matrix, at.row + accumulator_row(i), column + accumulator_column(i), sums[i]);
+  }
+}
+
+// The grid redoes listed entries, each by a warp or, where there are few or k is long, by a block.
+// The sum's order follows from the count alone, so the list's order does not matter.
+template <int Threads>
+__device__ void redo_entries(const FloatProduct &p, const Doubts::Position *list, int count,
+                             double *warp_sums) {
+  constexpr int warps = Threads / WARP;
+  bool by_block = int64_t{count} * 256 <= int64_t{p.k} * gridDim.x;
+  int warp = threadIdx.x / WARP, members = by_block ? Threads : WARP;
+  int groups = Threads / members;
+  for (int number = blockIdx.x + threadIdx.x / members * gridDim.x; number < count;
+       number += groups * gridDim.x) {
+    Doubts::Position entry = list[number];
+    const float *row = line_at(p.a, entry.matrix, entry.row, 0),
+                *column = line_at(p.b, entry.matrix, entry.column, 0);
+    double sum = 0;
+#pragma unroll 1
+    for (int64_t first = threadIdx.x % members; first < p.k; first += 8 * members) {
+      float values[8][2];
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        int64_t k = first + i * members;
+        values[i][0] = k < p.k ? row[k * p.a.k_stride()] : 0;
+        values[i][1] = k < p.k ? column[k * p.b.k_stride()] : 0;
+      }
+#pragma unroll
+      for (const auto &value : values) sum = fma(double{value[0]}, double{value[1]}, sum);
+    }
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+      sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+    if (by_block) {
+      if (threadIdx.x % WARP == 0) warp_sums[warp] = sum;
+      __syncthreads();
+      if (threadIdx.x == 0)
+        for (int other = 1; other < warps; other++) sum += warp_sums[other];
+      __syncthreads();
+    }
+    if (threadIdx.x % members == 0) p.store(entry.matrix, entry.row, entry.column, sum);
+  }
+}
+#endif
