@@ -168,7 +168,7 @@ template <typename Shape> cudaError_t launch_fma(const MatmulPlan &plan, const M
                          plan.batch * splits,        plan.k,
                          queue.tiling.split_length,  splits};
   // A tile is wider than it is tall, so a thin result is computed as its transpose.
-  if (plan.n <= Shape::rows && plan.n < plan.m) {
+  if (queue.tiling.transposed) {
     std::swap(p.a, p.b);
     p.epilogue = p.epilogue.transposed();
     p.partials = p.partials.transposed();

@@ -14,7 +14,8 @@ constexpr float LEAST_SOUND = 0x1p-2F, LOSSY_ERROR = 0x1p-25F;
 
 enum Trait : uint32_t {
   HAS_SECOND_PART = 1,
-  NOT_ONE_HOT = 2, // a line has several non-zero entries, or one that is not a power of two
+  NOT_ONE_HOT = 2,       // a line has several non-zero entries, or one that is not a power of two
+  HAS_ONE_HOT_STRIP = 4, // as in a batch with one identity
 };
 
 struct alignas(16) ChunkFacts {
@@ -50,35 +51,26 @@ struct Tallies {
   unsigned doubtful_tiles;
 };
 
-// Only the first field decides what is right. The rest decide what is quick, and what is usual.
+// What to do with two operands. Two kernels must agree on it, so it rests on integers.
 struct Verdict {
-  bool a_is_one_hot, b_is_one_hot; // the product must then be exact, which takes three parts
-  bool is_hopeless;                // too many entries would be in doubt
+  // For an exact product with a one-hot matrix, or because too many entries would be in doubt.
+  bool wants_three_parts;
+  bool a_is_one_hot, b_is_one_hot; // so that one part holds it
   bool a_has_second, b_has_second;
   bool is_sparse; // sums of a term or two would show the product of the second parts, if left out
 
   __device__ Verdict(const Census &a, const Census &b, int k)
-      : a_is_one_hot(!(a.traits & NOT_ONE_HOT)), b_is_one_hot(!(b.traits & NOT_ONE_HOT)),
-        a_has_second(a.traits & HAS_SECOND_PART), b_has_second(b.traits & HAS_SECOND_PART) {
-    Shares of_a(a, k), of_b(b, k);
-    // Doubts abound where an operand loses much, and the other's sound entries often miss its own.
-    auto is_exposed = [](const Shares &own, const Shares &other) {
-      return 256 * own.lossy > own.nonzero && other.nonzero - other.lossy < 0.875F;
-    };
-    is_hopeless = is_exposed(of_a, of_b) || is_exposed(of_b, of_a);
-    is_sparse = of_a.nonzero * of_b.nonzero * k < 32;
-  }
-
-  __device__ bool wants_three_parts() const { return a_is_one_hot || b_is_one_hot || is_hopeless; }
+      : wants_three_parts((a.traits | b.traits) & HAS_ONE_HOT_STRIP || is_exposed(a, b, k) ||
+                          is_exposed(b, a, k)),
+        a_is_one_hot(!(a.traits & NOT_ONE_HOT)), b_is_one_hot(!(b.traits & NOT_ONE_HOT)),
+        a_has_second(a.traits & HAS_SECOND_PART), b_has_second(b.traits & HAS_SECOND_PART),
+        is_sparse(static_cast<float>(a.nonzero) * b.nonzero < 32.F * k * a.lines * b.lines) {}
 
 private:
-  struct Shares {
-    float nonzero, lossy;
-    __device__ Shares(const Census &census, int k) {
-      float entries = fmaxf(static_cast<float>(census.lines) * k, 1);
-      nonzero = __fdividef(census.nonzero, entries), lossy = __fdividef(census.lossy, entries);
-    }
-  };
+  // Doubts abound where an operand loses much, and the other's sound entries often miss its own.
+  __device__ static bool is_exposed(const Census &own, const Census &other, int k) {
+    return 256 * own.lossy > own.nonzero && 8 * (other.nonzero - other.lossy) < 7 * other.lines * k;
+  }
 };
 
 // The entries that `split` has left unwritten. They are redone one by one, or `wide` redoes the

@@ -34,12 +34,12 @@ cudaError_t matmul_reduce_splits(const MatmulPlan *plan, const MatmulQueue *queu
                                  const void *partials);
 
 // Whether the current device runs this build's sm_90a code, which all the rest need.
-bool matmul_sm90_is_built(void);
+cudaError_t matmul_sm90_is_built(bool *is_built);
 
 cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue); // float32
 
 // How many clusters of that many blocks of it the current device runs at once.
-int matmul_wide_clusters(int ordinal, int blocks);
+cudaError_t matmul_wide_clusters(int ordinal, int blocks, int *count);
 
 // From packed copies of the operands in scratch. These two take no split_length.
 cudaError_t matmul_split(const MatmulPlan *plan, const MatmulQueue *queue);   // float32

@@ -54,9 +54,7 @@ __device__ void consume(const AlignedProduct<Stored> &p, Shared &shared) {
 }
 
 } // namespace
-#endif
 
-#if SM90_CODE
 template <typename Stored>
 static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
     aligned_product(const __grid_constant__ AlignedProduct<Stored> p) {
@@ -109,8 +107,9 @@ size_t matmul_aligned_scratch_bytes(const MatmulPlan *plan) {
   return arena.taken;
 }
 
-bool matmul_sm90_is_built(void) {
+cudaError_t matmul_sm90_is_built(bool *is_built) {
   cudaFuncAttributes attributes = {};
-  if (cudaFuncGetAttributes(&attributes, aligned_product<half>) != cudaSuccess) cudaGetLastError();
-  return attributes.maxThreadsPerBlock >= THREADS;
+  TRY_CUDA(cudaFuncGetAttributes(&attributes, aligned_product<half>));
+  *is_built = attributes.maxThreadsPerBlock >= THREADS;
+  return cudaSuccess;
 }

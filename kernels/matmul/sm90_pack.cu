@@ -292,6 +292,7 @@ static __global__ void __launch_bounds__(MATMUL_TILE *SURVEYORS)
            own.lossy + other(own.lossy), own.traits | other(own.traits)};
   }
   if (threadIdx.x > 0) return;
+  if (own.lines > 0 && !(own.traits & NOT_ONE_HOT)) own.traits |= HAS_ONE_HOT_STRIP;
   Census &census = job.tallies->censuses[side];
   atomicAdd(&census.lines, own.lines), atomicAdd(&census.nonzero, own.nonzero);
   atomicAdd(&census.lossy, own.lossy), atomicOr(&census.traits, own.traits);

@@ -231,7 +231,7 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
   synchronize_cluster();
   grid_dependency_wait();
   Verdict verdict = p.doubts.verdict(p.k);
-  if (warp_uniform(verdict.wants_three_parts())) return;
+  if (warp_uniform(verdict.wants_three_parts)) return;
   if (threadIdx.x / WARP < CONSUMER_WARPS) {
     increase_registers<232>();
     consume(p, verdict, shared);

@@ -325,7 +325,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     int tiles = warp_uniform(p.doubts.tallies->doubtful_tiles);
     duty.a_is_one_hot = warp_uniform(verdict.a_is_one_hot);
     duty.b_is_one_hot = warp_uniform(verdict.b_is_one_hot);
-    if (!warp_uniform(verdict.wants_three_parts())) {
+    if (!warp_uniform(verdict.wants_three_parts)) {
       if (tiles == 0) return;
       duty.narrow_to(tiles, p.scheduler.stages);
       if (warp_uniform(entries <= static_cast<unsigned>(p.doubts.capacity) &&
@@ -380,17 +380,13 @@ cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue) {
   }
 }
 
-int matmul_wide_clusters(int ordinal, int blocks) {
+cudaError_t matmul_wide_clusters(int ordinal, int blocks, int *count) {
   constexpr auto kernel = wide_product<MATMUL_TILE, false>;
   cudaLaunchAttribute cluster = cluster_attribute(dim3(1, blocks));
   cudaLaunchConfig_t shape = {dim3(1, blocks), THREADS,  SHARED_BYTES<MATMUL_TILE>,
                               nullptr,         &cluster, 1};
-  int count = 0;
-  if (allow_shared_bytes<kernel>(ordinal, SHARED_BYTES<MATMUL_TILE>) != cudaSuccess ||
-      cudaOccupancyMaxActiveClusters(&count, reinterpret_cast<const void *>(kernel), &shape) !=
-          cudaSuccess)
-    cudaGetLastError();
-  return count;
+  TRY_CUDA(allow_shared_bytes<kernel>(ordinal, SHARED_BYTES<MATMUL_TILE>));
+  return cudaOccupancyMaxActiveClusters(count, reinterpret_cast<const void *>(kernel), &shape);
 }
 
 cudaError_t repair_product(const MatmulPlan &plan, const Doubts &doubts, const Scheduler &scheduler,

@@ -23,7 +23,7 @@ typedef struct {
   // Split-k: stretches of this length are done side by side, and a second kernel adds them.
   int64_t split_length;
   int columns;     // of a tile of `wide`
-  bool transposed; // whether `wide` or `thin` computes cᵀ
+  bool transposed; // whether the kernel computes cᵀ
   bool clustered;  // whether the splits are the blocks of a cluster, which adds them up itself
 } MatmulTiling;
 

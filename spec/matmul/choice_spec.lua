@@ -102,16 +102,13 @@ describe("The choice of product kernel", function()
   )
 
   it("takes small and thin float32 products itself", function()
-    takes(
-      "sliced",
-      {
-        { 1, 1, 1 },
-        { 32, 32, 32 },
-        { 128, 128, 128 },
-        { 32, 32, 32, tf32 = true },
-        { 16, 4096, 4096 },
-      }
-    )
+    takes("sliced", {
+      { 1, 1, 1 },
+      { 32, 32, 32 },
+      { 128, 128, 128 },
+      { 32, 32, 32, tf32 = true },
+      { 16, 4096, 4096 },
+    })
     takes("tiled", { { 400, 500, 60 } })
     takes("thin", { { 4, 1800, 2000 }, { 1200, 3, 4000 }, { 4, 4096, 4096, gpu = "A100" } })
   end)

@@ -4,11 +4,13 @@ local simulator = require "spec.support.simulator"
 simulator.describe("a product through cuBLASLt", function()
   -- Whether a vector times rows that lie `leading` elements apart succeeds.
   local function succeeds(algorithm, rows, leading)
-    return (simulator.machine { faultyAlgorithm = algorithm }:call(function(gpu, _, k, stride)
-      local a, b = gpu.empty(1, k), gpu.empty(k, stride):narrow(2, 1, 2 ^ 17)
-      assert(gpu.matmulKernel(a, b) == "cublas")
-      return (pcall(gpu.matmul, a, b))
-    end, { args = { rows, leading } }))
+    return (
+      simulator.machine { faultyAlgorithm = algorithm }:call(function(gpu, _, k, stride)
+        local a, b = gpu.empty(1, k), gpu.empty(k, stride):narrow(2, 1, 2 ^ 17)
+        assert(gpu.matmulKernel(a, b) == "cublas")
+        return (pcall(gpu.matmul, a, b))
+      end, { args = { rows, leading } })
+    )
   end
 
   it("avoids algorithm 68 for a matrix that spans 2^31 elements, and only then", function()

@@ -93,6 +93,13 @@ support.each_gpu("The guard of the float32 product", function()
     end
   end)
 
+  it("is exact for an identity in a batch of other matrices", function()
+    local a, b = gpu.randn(2, 2048, 2048), gpu.randn(2, 2048, 2048)
+    a[2]:copy(gpu.eye(2048))
+    assert_identical(b[2], (a * b)[2], label(a, b))
+    assert_identical(b[2], (b * a)[2], label(b, a))
+  end)
+
   it("is exact for one-hot operands at every size", function()
     local random = support.random(9)
     local function size(most) return math.ceil(most ^ random()) end

@@ -85,7 +85,7 @@ simulator.describe("a failing driver call", function()
         end, { args = { name, nth } })
         local updates = 0
         for _, entry in ipairs(machine:log "launch") do
-          if entry.kernel:find "map_packs" or entry.kernel:find "packed_product" then
+          if entry.kernel:find "map_packs" or entry.kernel:find "split_product" then
             updates = updates + 1
           end
         end

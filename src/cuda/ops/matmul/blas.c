@@ -81,7 +81,7 @@ static uint32_t bias_alignment(const MatmulPlan *plan) {
   return matrix_alignment(&(Matrix){plan->bias}, plan->dtype);
 }
 
-// A bias is a matrix whose rows coincide, which is as quick as none, but for the best 16-bit
+// A bias is a matrix whose rows coincide, which is as quick as none, but for the best tensor-core
 // kernels. Those have an epilogue for it. The other kernels' would round twice, or halve float64's
 // speed.
 typedef enum { ADDEND_OLD_RESULT, ADDEND_BIAS, ADDEND_REPEATED_ROW } Addend;

@@ -266,7 +266,7 @@ MatmulChoice matmul_choose(const MatmulPlan *plan, const MatmulResources *gpu) {
   const int64_t margin = 1 << 16;
   if ((plan->batch | (plan->m + margin) | (plan->n + margin) | (plan->k + margin) |
        plan->a.leading | plan->b.leading | plan->c.leading) > INT32_MAX)
-    return estimate(&GENERAL, false, plan, gpu).choice;
+    return estimate_turned(&GENERAL, plan, gpu).choice;
   if (plan->dtype == DTYPE_FLOAT64 || gpu->capability < 80) return whole(KERNEL_CUBLAS, plan);
   return plan->dtype == DTYPE_FLOAT32 ? choose_float32(plan, gpu) : choose_16_bit(plan, gpu);
 }

@@ -18,28 +18,39 @@ static bool uses_tma(MatmulKernel kernel) {
          kernel == KERNEL_SPLIT;
 }
 
-static void examine(const Device *device, MatmulResources *resources) {
-  const CudaDevice *gpu = cuda_device(device);
-  *resources =
-      (MatmulResources){gpu->capability, gpu->multiprocessors,
-                        gpu->capability == 90 && matmul_sm90_is_built(), gpu->has_fast_float64};
-  for (int size = 2; resources->runs_sm90_code && size <= MATMUL_LARGEST_CLUSTER; size++)
-    resources->clusters[size] = matmul_wide_clusters(gpu->ordinal, size);
+// Asks the current device what it runs.
+static cudaError_t examine(int ordinal, MatmulResources *resources) {
+  cudaError_t error = matmul_sm90_is_built(&resources->runs_sm90_code);
+  for (int size = 2; !error && resources->runs_sm90_code && size <= MATMUL_LARGEST_CLUSTER; size++)
+    error = matmul_wide_clusters(ordinal, size, &resources->clusters[size]);
+  return error;
 }
 
-// Each device is examined once.
-static Status find_resources(const Device *device, MatmulResources *resources) {
+// Examining a device loads its largest kernels, so that waits until one is wanted.
+static Status choose(const Device *device, const MatmulPlan *plan, bool has_scratch,
+                     MatmulChoice *choice) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static MatmulResources cache[MAX_GPUS + 1];
   static atomic_bool is_cached[MAX_GPUS + 1];
+  const CudaDevice *gpu = cuda_device(device);
+  MatmulResources resources = {gpu->capability, gpu->multiprocessors, gpu->capability == 90,
+                               gpu->has_fast_float64, has_scratch};
   if (!is_cached[device->index]) {
+    for (int size = 2; size <= MATMUL_LARGEST_CLUSTER; size++)
+      resources.clusters[size] = gpu->multiprocessors / size;
+    *choice = matmul_choose(plan, &resources);
+    if (!packs(choice->kernel) && !uses_tma(choice->kernel) && !choice->tiling.clustered)
+      return STATUS_OK;
     CUDA_ENTER(device);
+    TRY(cuda_check(device, examine(gpu->ordinal, &resources), "loading the product's kernels"));
     pthread_mutex_lock(&lock);
-    if (!is_cached[device->index]) examine(device, &cache[device->index]);
+    if (!is_cached[device->index]) cache[device->index] = resources;
     is_cached[device->index] = true;
     pthread_mutex_unlock(&lock);
   }
-  *resources = cache[device->index];
+  resources = cache[device->index];
+  resources.has_scratch = has_scratch;
+  *choice = matmul_choose(plan, &resources);
   return STATUS_OK;
 }
 
@@ -125,10 +136,7 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
   const MatmulPlan *plan = untyped;
   Prepared *prepared = (Prepared *)preparation->choice;
   MatmulChoice *choice = &prepared->choice;
-  MatmulResources resources;
-  TRY(find_resources(device, &resources));
-  resources.has_scratch = !preparation->without_scratch;
-  *choice = matmul_choose(plan, &resources);
+  TRY(choose(device, plan, !preparation->without_scratch, choice));
   if (choice->kernel == KERNEL_CUBLAS) {
     TRY(find_method(device, plan, !preparation->without_scratch, prepared));
     if (!prepared->method.exists && plan->bias) return STATUS_DECLINED;
