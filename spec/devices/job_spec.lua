@@ -66,7 +66,7 @@ describe("reading the launcher", function()
 
   local function read(...)
     return simulator.realMachine():call(
-      function() return (select(2, pcall(require("gpu.native").internal.launcher))) end,
+      function() return (select(2, pcall(require("gpu.native").internal.job))) end,
       { env = environment(...) }
     )
   end
@@ -124,7 +124,7 @@ describe("reading the launcher", function()
       local under =
         { "sh", "-c", ('exec script -qec "%s" /dev/null'):format(line:format "$*"), "sh" }
       return simulator.realMachine():call(
-        function() return require("gpu.native").internal.launcher() end,
+        function() return require("gpu.native").internal.job() end,
         { env = environment(PTY_STEP, { SHELL = "/bin/sh" }, ...), under = under }
       )
     end
@@ -234,7 +234,7 @@ simulator.describe('gpu.use("rank")', function()
             ipairs(machine
               :start(function(gpu, probe)
                 gpu.use "rank"
-                return require("gpu.native").internal.launcher(), probe.currentGpu()
+                return require("gpu.native").internal.job(), probe.currentGpu()
               end, { under = under })
               :allResults())
           do

@@ -101,7 +101,7 @@ simulator.describe("joining a group", function()
         for job = 1, 2 do
           jobs[job] = machine:start(function(_, probe, number)
             -- So that one job's first rank waits while only the other's second is there.
-            if require("gpu.native").internal.launcher().rank ~= number then probe.sleep(0.5) end
+            if require("gpu.native").internal.job().rank ~= number then probe.sleep(0.5) end
             local group = require("gpu.distributed").init { timeout = 30 }
             return group.rank, group:allReduce(10 ^ number * group.rank)
           end, { under = launcher, env = nccl.environment(machine), args = { job } })

@@ -184,7 +184,7 @@ static int claims(lua_State *L) {
 }
 
 // Ranks count from 1 here. A size that the launcher does not give is nil.
-static int launcher(lua_State *L) {
+static int job(lua_State *L) {
   Job found;
   check_status(L, job_read(&found));
   check_status(L, job_check_placed(&found));
@@ -222,7 +222,7 @@ void open_device_facts(lua_State *L) {
                                        {"deviceSpecification", specification},
                                        {"deviceActivity", activity},
                                        {"deviceClaims", claims},
-                                       {"launcher", launcher},
+                                       {"job", job},
                                        {"installation", installation},
                                        {NULL}};
   define_internals(L, internals);

@@ -89,22 +89,21 @@ end
 ---@return gpu.Group?
 ---@return string? complaint
 local function join(options)
-  local readable, launcher = pcall(internal.launcher)
-  if not readable then return nil, cause(launcher) end
+  local readable, job = pcall(internal.job)
+  if not readable then return nil, cause(job) end
   local timeout = options.timeout or DEFAULT_TIMEOUT
-  if launcher.size == 1 then return internal.joinGroup(1, 1, timeout) end
-  if not launcher.size then
-    local remedy = launcher.name == "Slurm" and "Start it with srun" or "Set WORLD_SIZE to it"
-    return nil,
-      launcher.name .. " gave this process a rank, but not the number of ranks. " .. remedy
+  if job.size == 1 then return internal.joinGroup(1, 1, timeout) end
+  if not job.size then
+    local remedy = job.name == "Slurm" and "Start it with srun" or "Set WORLD_SIZE to it"
+    return nil, job.name .. " gave this process a rank, but not the number of ranks. " .. remedy
   end
-  local identity = job_identity(launcher.name)
+  local identity = job_identity(job.name)
   if not (identity or options.job or variable "NCCL_COMM_ID") then
     return nil,
       "nothing tells this job from others. Give all its ranks one MASTER_PORT (with RANK, "
         .. "WORLD_SIZE and LOCAL_RANK), one NCCL_COMM_ID, or one option 'job'"
   end
-  local is_one_machine = launcher.localSize == launcher.size
+  local is_one_machine = job.localSize == job.size
   local folder = options.folder
     or not is_one_machine and variable "HOME"
     or variable "TMPDIR"
@@ -113,8 +112,8 @@ local function join(options)
   if not gpu.current() then gpu.use "rank" end
   -- NCCL allocates for itself, and a rank that ran out could not try again alone.
   gpu.trim()
-  identity = ("%d\n%s"):format(launcher.size, options.job or identity or "")
-  return internal.joinGroup(launcher.rank, launcher.size, timeout, identity, folder)
+  identity = ("%d\n%s"):format(job.size, options.job or identity or "")
+  return internal.joinGroup(job.rank, job.size, timeout, identity, folder)
 end
 
 ---@class gpu.GroupOptions

@@ -132,14 +132,14 @@ local function examine_fence(report)
 end
 
 ---@param report gpu.Report
-local function examine_launcher(report)
-  local readable, launcher = pcall(internal.launcher)
+local function examine_job(report)
+  local readable, job = pcall(internal.job)
   if not readable then
-    local cause, remedy = tostring(launcher):match "(%u[%u%d_]+ is .-)%. (%u.*)$"
+    local cause, remedy = tostring(job):match "(%u[%u%d_]+ is .-)%. (%u.*)$"
     table.insert(report.problems, { id = "launcher", cause = cause, remedy = remedy })
-  elseif launcher.name then
-    report.launcher = launcher
-    local ranks, gpus = launcher.localSize or 0, #report.devices
+  elseif job.name then
+    report.launcher = job
+    local ranks, gpus = job.localSize or 0, #report.devices
     if gpus > 0 and ranks > gpus and not report.visibleDevices then
       note(
         report,
@@ -191,7 +191,7 @@ return function()
         .. "of libcudnn.so.9 to LD_LIBRARY_PATH"
     )
   end
-  examine_launcher(report)
+  examine_job(report)
   note_sharing(report)
   return setmetatable(report, Report)
 end

@@ -10,36 +10,36 @@ local torch = require "torch" ---@type any
 local pinned = {}
 
 ---@type table<number, { storage: any, memory: gpu.Tensor }> by the storage's pointer
-local loans = {}
+local borrowed = {}
 
 local watching = false
 
--- Runs after each collection for as long as anything is on loan.
+-- Runs after each collection for as long as any storage borrows memory.
 local function reclaim()
-  for pointer, loan in pairs(loans) do
-    if loan.storage:cdata().refcount == 1 then loans[pointer] = nil end
+  for pointer, entry in pairs(borrowed) do
+    if entry.storage:cdata().refcount == 1 then borrowed[pointer] = nil end
   end
-  watching = next(loans) ~= nil
+  watching = next(borrowed) ~= nil
   if watching then ffi.gc(ffi.new "char[1]", reclaim) end
 end
 
 ---@param tensor any a Torch7 CPU tensor
-local function loan_of(tensor)
-  local storage = next(loans) and tensor:storage()
-  return storage and loans[torch.pointer(storage)]
+local function entry_of(tensor)
+  local storage = next(borrowed) and tensor:storage()
+  return storage and borrowed[torch.pointer(storage)]
 end
 
 ---Points the storage at new pinned memory that starts with its present contents.
----@param loan { storage: any, memory: gpu.Tensor? }
+---@param entry { storage: any, memory: gpu.Tensor? }
 ---@param dtype string
 ---@param count integer
-local function lend(loan, dtype, count)
+local function lend(entry, dtype, count)
   local memory = gpu.empty(count, { dtype = dtype, pinned = true })
-  if loan.memory and loan.memory:nElement() > 0 then
-    memory:narrow(1, 1, loan.memory:nElement()):copy(loan.memory)
+  if entry.memory and entry.memory:nElement() > 0 then
+    memory:narrow(1, 1, entry.memory:nElement()):copy(entry.memory)
   end
-  local fields = loan.storage:cdata()
-  fields.data, fields.size, loan.memory = memory:pointer(), count, memory
+  local fields = entry.storage:cdata()
+  fields.data, fields.size, entry.memory = memory:pointer(), count, memory
 end
 
 ---Torch7 refuses to grow borrowed memory, so `resize` and `resizeAs` do it first.
@@ -48,15 +48,15 @@ local function allow_growth(class)
   for _, name in ipairs { "resize", "resizeAs" } do
     local resize = class[name]
     class[name] = function(self, ...)
-      local loan = loan_of(self)
-      if loan then
+      local entry = entry_of(self)
+      if entry then
         local sizes = torch.isTensor((...)) and (...):size() or ...
         local count = 1
         for _, size in ipairs(torch.isStorage(sizes) and sizes:totable() or { ... }) do
           count = count * size
         end
         count = count + self:storageOffset() - 1
-        if count > loan.storage:size() then lend(loan, loan.memory:dtype(), count) end
+        if count > entry.storage:size() then lend(entry, entry.memory:dtype(), count) end
       end
       return resize(self, ...)
     end
@@ -74,10 +74,10 @@ function pinned.create(kind, ...)
     growable[class] = true
     allow_growth(class)
   end
-  local loan = { storage = torch.getmetatable(kind.hostStorage).new(0, 0) }
-  lend(loan, kind.dtype, 0)
-  local tensor = class.new(loan.storage)
-  loans[torch.pointer(loan.storage)] = loan
+  local entry = { storage = torch.getmetatable(kind.hostStorage).new(0, 0) }
+  lend(entry, kind.dtype, 0)
+  local tensor = class.new(entry.storage)
+  borrowed[torch.pointer(entry.storage)] = entry
   if not watching then reclaim() end
   return ... and tensor:resize(...) or tensor
 end
@@ -86,10 +86,10 @@ end
 ---@param tensor any a Torch7 CPU tensor
 ---@return gpu.Tensor?
 function pinned.view(tensor)
-  local loan = loan_of(tensor)
-  if not loan then return nil end
+  local entry = entry_of(tensor)
+  if not entry then return nil end
   local sizes, strides = tensor:size():totable(), tensor:stride():totable()
-  return loan.memory.new():set(loan.memory, tensor:storageOffset(), sizes, strides)
+  return entry.memory.new():set(entry.memory, tensor:storageOffset(), sizes, strides)
 end
 
 return pinned

@@ -25,8 +25,8 @@ typedef struct {
 typedef struct {
   const Route *route;
   const Launch *launch;
-  atomic_size_t claimed; // bytes that some lane has taken on
-  atomic_int helpers;    // still running
+  atomic_size_t assigned; // bytes that some lane has taken on
+  atomic_int helpers;     // still running
   _Atomic Status outcome;
   char message[MESSAGE_SIZE]; // of the first failure, which stops every lane
 } Relay;
@@ -77,12 +77,12 @@ static Status finish_chunk(Slot *slot, Session *interruptible) {
   return STATUS_OK;
 }
 
-// Does nothing once every chunk has been claimed.
+// Does nothing once every chunk has been assigned.
 static Status start_chunk(Slot *slot) {
   Relay *relay = slot->relay;
   const Route *route = relay->route;
   const Backend *backend = route->place->backend;
-  slot->offset = atomic_fetch_add(&relay->claimed, CHUNK);
+  slot->offset = atomic_fetch_add(&relay->assigned, CHUNK);
   if (slot->offset >= route->bytes) return STATUS_OK;
   slot->bytes = smaller(CHUNK, route->bytes - slot->offset);
   if (route->uploads) memcpy(slot->data, route->on_host + slot->offset, slot->bytes);
@@ -93,7 +93,7 @@ static Status start_chunk(Slot *slot) {
 
 static Status cycle_slots(Relay *relay, Slot slots[SLOTS], Session *interruptible) {
   int turn = 0;
-  for (; relay->claimed < relay->route->bytes; turn++) {
+  for (; relay->assigned < relay->route->bytes; turn++) {
     TRY(relay->outcome);
     if (interruptible) TRY(check_not_interrupted(interruptible));
     TRY(finish_chunk(&slots[turn % SLOTS], interruptible));
