@@ -1,3 +1,4 @@
+// The launcher of the batched copy kernel.
 #pragma once
 
 #include <cuda_runtime_api.h>

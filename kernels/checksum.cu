@@ -1,3 +1,4 @@
+// The kernel that runs a step of a collective's checksum (core/plans/checksum.h).
 #include "kernels/checksum.h"
 #include "kernels/common/launch.cuh"
 

@@ -1,3 +1,4 @@
+// The launcher of the kernel that checks each collective.
 #pragma once
 
 #include <cuda_runtime_api.h>

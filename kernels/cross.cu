@@ -1,3 +1,4 @@
+// The kernel of cross products.
 #include "kernels/common/element.cuh"
 #include "kernels/common/walk.cuh"
 #include "kernels/elementwise.h"

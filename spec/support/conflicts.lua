@@ -1,3 +1,4 @@
+-- A race check of the simulated machine's log: conflicting uses of memory must be ordered.
 local assert = require "luassert"
 local ordered = require("spec.support.simulator").ordered
 

@@ -1,3 +1,4 @@
+// What the `gpu` command needs of the operating system: the terminal, time, Ctrl-C and exec.
 #include <errno.h>
 #include <signal.h>
 #include <string.h>

@@ -1,3 +1,4 @@
+// The CUDA modules of this build: whether a GPU has machine code or PTX, and loading them eagerly.
 #pragma once
 
 #include "core/device/device.h"

@@ -1,3 +1,4 @@
+// Enabling peer access between two GPUs.
 #pragma once
 
 #include "core/device/device.h"

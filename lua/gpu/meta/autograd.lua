@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for gradients and autocast.
 
 ---@class gpu.Shared
 ---@field detach fun(x: gpu.Tensor): gpu.Tensor the same memory, as a constant

@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for gpu.capture and its graphs.
 
 --- Recorded work. Calling it replays the work.
 ---@class gpu.Graph

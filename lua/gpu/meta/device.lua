@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for devices and their selection.
 
 ---@class gpu
 local gpu = {}

@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for elementwise operations.
 
 --- `x:f(...)` works in place and `gpu.f(x, ...)` allocates. With one more tensor in front, either
 --- writes to that. With numbers alone, `gpu.f(...)` gives a number.

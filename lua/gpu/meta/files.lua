@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for saving and loading.
 
 ---@class gpu
 local gpu = {}

@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for the process group of gpu.distributed.
 
 ---@alias gpu.Combination "sum"|"mean"|"min"|"max"|"prod"
 

@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for indexing, sorting and joining.
 
 --- With one more tensor in front, these resize that and write there.
 ---@alias gpu.Deriving fun(...: gpu.Tensor|number|boolean|table): gpu.Tensor

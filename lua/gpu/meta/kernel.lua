@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for users' own kernels.
 
 ---@class gpu.KernelOptions
 ---@field flags? string[] for NVRTC, one to an entry, such as "--use_fast_math" or "-DTILE=32"

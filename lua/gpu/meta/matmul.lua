@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for matrix products.
 
 ---@class gpu.MatmulOptions
 ---@field out? gpu.Tensor

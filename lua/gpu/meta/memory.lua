@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for memory and buffers.
 
 --- In bytes. The first four are this process's.
 ---@class gpu.Memory

@@ -1,4 +1,5 @@
 ---@meta gpu.native
+-- Type annotations for the C library.
 
 --- What the C library gives to the modules in this folder's parent.
 ---@class gpu.Native

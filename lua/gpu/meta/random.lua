@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for random numbers.
 
 --- Fills a tensor that is given first; without one, gives a number.
 ---@alias gpu.Sampler fun(...: gpu.Tensor|number): any

@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for reductions and scans.
 
 --- Gives a number for a whole tensor, and a tensor along a dimension.
 ---@alias gpu.Reduction fun(x: gpu.Tensor, ...: gpu.Tensor|number|integer[]|boolean): any

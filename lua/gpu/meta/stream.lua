@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for streams, events and timing.
 
 --- A queue of work on one device.
 ---@class gpu.Stream

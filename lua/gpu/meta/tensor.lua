@@ -1,4 +1,5 @@
 ---@meta
+-- Type annotations for tensors and their views.
 
 ---@alias gpu.Dtype "float32"|"float64"|"float16"|"bfloat16"|"int64"|"int32"|"uint8"
 

@@ -1,3 +1,4 @@
+# Builds host.c, the embedding program of the specs.
 # make races   runs the specs of embedding under ThreadSanitizer
 
 HOST := spec/support/host/host.c

@@ -1,3 +1,4 @@
+// Filling in a Problem: why a GPU cannot be used, and the remedy.
 #include <stdarg.h>
 #include <stdio.h>
 

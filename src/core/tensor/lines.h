@@ -1,3 +1,4 @@
+// Building the Lines of core/plans/lines.h from tensors.
 #pragma once
 
 #include "core/plans/lines.h"

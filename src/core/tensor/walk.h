@@ -1,3 +1,4 @@
+// Building the Walk of core/plans/walk.h from tensors.
 #pragma once
 
 #include "core/plans/walk.h"

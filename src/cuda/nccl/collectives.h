@@ -1,3 +1,4 @@
+// What the rest of the CUDA backend asks of NCCL's collectives.
 #pragma once
 
 #include <stdbool.h>

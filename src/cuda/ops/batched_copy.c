@@ -1,3 +1,4 @@
+// The CUDA backend's batched copy.
 #include "kernels/batched_copy.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"

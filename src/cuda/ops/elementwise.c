@@ -1,3 +1,4 @@
+// The CUDA backend's copies, elementwise operations, random fills, cross products and triangles.
 #include "kernels/elementwise.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"

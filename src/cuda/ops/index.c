@@ -1,3 +1,4 @@
+// The CUDA backend's indexing, sorting and masks.
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/index/launchers.h"

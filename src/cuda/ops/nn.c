@@ -1,3 +1,4 @@
+// The CUDA backend's normalizations, cross-entropy and optimizer steps.
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/nn/launchers.h"

@@ -1,3 +1,4 @@
+// The CUDA backend's reductions, scans, softmax and mode.
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/reduce/launchers.h"

@@ -1,3 +1,4 @@
+// The CUDA backend's histograms and multinomial sampling.
 #include "kernels/statistics.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"

@@ -1,3 +1,4 @@
+// The CUDA backend's memcpy: host to device, device to host, within a GPU, and peer to peer.
 #include "core/plans/transfer.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"

@@ -1,3 +1,5 @@
+-- Upcasting float16 for the layers of the Torch7 bridge.
+
 ---Sums and small constants do not fit float16, so such layers compute in float32.
 ---@param tensor gpu.Tensor
 ---@return gpu.Tensor the tensor itself if it is wide enough
