@@ -1,4 +1,4 @@
-// Launchers for the operations that make each element of the result on its own.
+// Launchers for elementwise operations, copies, random fills, cross products and triangles.
 #pragma once
 
 #include <cuda_runtime_api.h>

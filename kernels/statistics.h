@@ -1,4 +1,4 @@
-// Launchers for counting and drawing.
+// Launchers for histograms and multinomial sampling.
 #pragma once
 
 #include <cuda_runtime_api.h>

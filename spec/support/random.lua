@@ -1,5 +1,5 @@
--- Returns random(lowest, highest), for whole numbers, or random(), for [0, 1). It is the same on
--- every Lua.
+-- A seeded generator that gives the same numbers on every Lua. Returns random(lowest, highest), for
+-- whole numbers, or random(), for [0, 1).
 return function(seed)
   local state = seed * 7919 % 2147483646 + 1
   return function(lowest, highest)

@@ -1,4 +1,4 @@
-// gpu.copyEach.
+// gpu.copyEach: many copies in few launches.
 #include "core/tensor/batched_copy.h"
 
 #include <inttypes.h>

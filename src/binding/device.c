@@ -42,7 +42,7 @@ static Status choose(lua_State *L, const Request *request, Commitment commitment
   return selection_choose(session_of(L), request, commitment, device);
 }
 
-// Raises "gpu.use(0): …", for the calls whose first argument is a `which`.
+// Raises "gpu.use(0): …", for the calls whose first argument is a device spec.
 static void check_choice(lua_State *L, const char *call, Status status) {
   if (status == STATUS_OK) return;
   if (status == STATUS_INTERRUPTED) check_status(L, status);
@@ -194,8 +194,8 @@ static int count(lua_State *L) {
   return 2;
 }
 
-// claim(which, conditions): chooses as `use` does, but starts nothing. Returns the device, or nil,
-// the reason, and whether `which` itself was at fault.
+// claim(spec, conditions): chooses as `use` does, but starts nothing. Returns the device, or nil,
+// the reason, and whether the spec itself was at fault.
 static int claim(lua_State *L) {
   lua_settop(L, 2);
   Request request = {0};

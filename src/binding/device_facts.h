@@ -1,4 +1,4 @@
-// The parts of the devices' binding that `open_device` opens.
+// Registering the internal functions that list and diagnose devices, and those of the command.
 #pragma once
 
 #include "binding/call.h"

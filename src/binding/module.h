@@ -1,4 +1,4 @@
-// The parts that the module's entry point opens.
+// The functions that register each part of the binding, which the module's entry point calls.
 #pragma once
 
 #include "binding/compat.h"

@@ -1,3 +1,5 @@
+// Detecting indices that were passed on by accident.
+//
 // Lua passes every result of a call that ends a list of arguments. So gpu.csub(x, x:max(2)) is
 // given x, the values and the indices, which also spells "write values less indices into x".
 #pragma once

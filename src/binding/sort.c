@@ -1,4 +1,4 @@
-// sort, and what is cut from a sort: topk, kthvalue, median, mode and randperm.
+// sort, and the functions that are built on it: topk, kthvalue, median, mode and randperm.
 #include "core/ops/sort.h"
 
 #include <inttypes.h>

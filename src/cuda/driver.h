@@ -1,5 +1,5 @@
-// What the runtime cannot do, and the driver can. It is opened at first use, since a machine may
-// have none. The driver and the runtime give an error the same number.
+// The CUDA driver API, for what the runtime cannot do. It is opened at first use, since a machine
+// may have no driver. The driver and the runtime give an error the same number.
 #pragma once
 
 #include <cuda.h>

@@ -1,4 +1,4 @@
--- gpu doctor
+-- gpu doctor: prints the doctor's report, as text or JSON.
 local gpu = require "gpu"
 local status = require "gpu.command.status"
 

@@ -1,4 +1,4 @@
--- gpu list
+-- gpu list: prints the GPUs, as a table or JSON, once or repeatedly.
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
 local render = require "gpu.devices.table"

@@ -1,4 +1,4 @@
--- gpu repl
+-- gpu repl: an interactive Lua prompt with the module loaded.
 local complete = require "gpu.command.complete"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal

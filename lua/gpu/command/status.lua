@@ -1,4 +1,4 @@
--- How the `gpu` command ends. The statuses from 125 up are those of env(1) and the shells.
+-- The exit statuses of the `gpu` command. Those from 125 up follow env(1) and the shells.
 local status = {
   OK = 0,
   FAILED = 1,

@@ -1,3 +1,5 @@
+-- Truncating sizes and positions, for the Torch7 bridge.
+
 ---Torch7 drops the fraction of a size or a position, and scripts rely on it: x:sub(1, 0.8 * n).
 ---@param value any a number, or a table of numbers and such tables; anything else is kept
 ---@return any

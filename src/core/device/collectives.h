@@ -1,5 +1,5 @@
-// What a backend provides so that the processes of a job can combine their tensors. A process is
-// one rank of one job, so it joins once, and stays a member until it exits.
+// The backend's interface for collectives, such as all-reduce. A process is one rank of one job, so
+// it joins once, and stays a member until it exits.
 #pragma once
 
 #include "core/base/dtype.h"

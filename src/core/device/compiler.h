@@ -1,4 +1,4 @@
-// What a backend provides so that users' own kernels run on it.
+// The backend's interface for compiling and launching users' own kernels at run time.
 #pragma once
 
 #include <stdint.h>

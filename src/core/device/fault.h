@@ -1,4 +1,4 @@
-// Putting a Fault into words.
+// The error messages for a Fault (core/plans/fault.h), such as an index out of range.
 #pragma once
 
 #include "core/base/text.h"

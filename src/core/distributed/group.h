@@ -1,4 +1,4 @@
-// The processes of one job, and the operations that they do together.
+// A process group: the ranks of one job, and their collectives.
 #pragma once
 
 #include "core/device/collectives.h"

@@ -1,4 +1,4 @@
-// How rank 0's id reaches the other ranks: through a private file for each.
+// The rendezvous: rank 0's NCCL id reaches the other ranks through a private file for each.
 //
 // A rank puts a new, empty file under its name, waits for rank 0 to write the id into it, and
 // removes it. So it believes only a file that it has just made: never a stale one, nor another

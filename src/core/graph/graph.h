@@ -1,5 +1,5 @@
-// Work that is recorded once and replayed many times. A graph keeps alive all the memory that its
-// work touches, temporaries included, so a replay allocates nothing.
+// Graph capture: work that is recorded once and replayed many times. A graph keeps alive all the
+// memory that its work touches, temporaries included, so a replay allocates nothing.
 #pragma once
 
 #include "core/runtime/task.h"

@@ -1,4 +1,4 @@
-// What the operations of neural networks do with their lesser operands, any of which may be absent.
+// Helpers for the optional operands of neural-network operations, such as weights and biases.
 #pragma once
 
 #include "core/tensor/tensor.h"

@@ -1,4 +1,4 @@
-// Counting and drawing. Results are as in core/tensor/result.h.
+// Histograms and multinomial sampling. Results are as in core/tensor/result.h.
 #pragma once
 
 #include "core/tensor/tensor.h"

@@ -1,5 +1,5 @@
-// Where running work reports bad elements. It lies in host memory that the device can write, and
-// becomes an error at the next read or wait.
+// The error flag that a kernel sets for a bad element. It lies in host memory that the device can
+// write, and becomes an error at the next read or wait.
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-// For arithmetic that is written once and compiled both as C and as CUDA C++.
+// Macros for arithmetic that is written once and compiled both as C and as CUDA C++.
 #pragma once
 
 #ifdef __CUDACC__

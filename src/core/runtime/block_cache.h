@@ -1,6 +1,6 @@
-// A device's memory, in stream order. A GPU's allocator takes half as long as a launch, and the
-// host's gives pages back that must then be faulted in again. So small blocks are kept by the
-// stream that released them, whose later work may use them at once.
+// A stream-ordered caching allocator. A GPU's allocator takes half as long as a launch, and the
+// host's gives pages back that must then be faulted in again. So a small block goes on the free
+// list of the stream that released it, whose later work may use it at once.
 #pragma once
 
 #include "core/runtime/place.h"

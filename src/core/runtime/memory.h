@@ -38,8 +38,8 @@ Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **mem
 // Wraps memory that is someone else's. `release` is called once no work uses it any more.
 Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
                      void *owner, Memory **memory);
-// Releases the external memory that Lua has dropped and that work has since finished with. For a
-// closed session that is all of them, and it waits.
+// Releases the external memory that Lua has dropped and that no queued work still uses. For a
+// closed session it waits, and releases all of it.
 void memory_release_external(Session *session);
 Memory *memory_retain(Memory *memory);
 void memory_release(Memory **reference); // accepts NULL, leaves NULL, and waits for no work

@@ -1,5 +1,5 @@
-// Which pairs of GPUs may copy straight to each other. Some boards offer that and then lose the
-// data without an error, so each direction must pass a test, once in a process.
+// Which pairs of GPUs may copy peer to peer. Some boards offer that and then lose the data without
+// an error, so each direction must pass a test, once in a process.
 #pragma once
 
 #include "core/runtime/place.h"

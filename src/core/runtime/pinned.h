@@ -1,5 +1,5 @@
-// The process's cache of page-locked host memory. Locking is slow, and unlocking waits for all the
-// work on the GPU, so blocks are kept for reuse instead.
+// The process's cache of pinned (page-locked) host memory. Pinning is slow, and unpinning waits for
+// all the work on the GPU, so blocks are kept for reuse instead.
 #pragma once
 
 #include "core/runtime/stream.h"

@@ -1,5 +1,5 @@
-// Copies between a GPU and ordinary host memory, which a GPU cannot reach: they pass through pinned
-// blocks. They run on the place's current stream, and are finished with the host's bytes on return.
+// Copies between a GPU and pageable host memory, staged through pinned blocks. They run on the
+// place's current stream, and are finished with the host's bytes on return.
 #pragma once
 
 #include "core/runtime/memory.h"

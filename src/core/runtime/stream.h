@@ -1,4 +1,4 @@
-// Queues of work on a device, and marks in them that other queues or the host can wait for.
+// Streams and events: a device's queues of work, and marks that streams or the host can wait for.
 #pragma once
 
 #include "core/runtime/block_cache.h"

@@ -1,4 +1,4 @@
-// The ways to name a device.
+// Parsing a device spec: a number, a UUID, a PCI address, "auto", "rank" or "cpu".
 #pragma once
 
 #include "core/device/device.h"

@@ -1,4 +1,4 @@
-// The one rule for the shapes of elementwise operands. docs/elementwise.md has it as a table.
+// Broadcasting: the rule for the shapes of elementwise operands. docs/elementwise.md has a table.
 //
 // These only judge shapes. `tensor_conform` then gives each operand the one that was found.
 #pragma once

@@ -1,5 +1,5 @@
-// What the views of one tensor or buffer share. It can grow or be freed under them, safely: they
-// hold the storage, never its address.
+// The storage that the views of one tensor or buffer share. It can safely grow or be freed under
+// them: they hold the storage, never its address.
 #pragma once
 
 #include "core/runtime/memory.h"

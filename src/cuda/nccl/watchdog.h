@@ -1,4 +1,4 @@
-// The life of this process's one communicator, and the thread that watches it.
+// This process's one NCCL communicator, and the watchdog thread that aborts it.
 //
 // A collective whose peer is gone spins on the GPU for ever, and the host may be blocked behind it
 // inside the driver. Only another thread can end that, by aborting the communicator.
