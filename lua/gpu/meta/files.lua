@@ -14,7 +14,7 @@ local gpu = {}
 ---@field device? gpu.Device|integer|string by default, the selected one
 ---@field dtype? "float16"|"bfloat16"|"float32"|"float64" what floating tensors are converted to
 ---@field names? string[] the only tensors to load from a file of named ones
----@field format? "npy"|"npz"|"safetensors"|"t7" for a file whose contents and name leave it in doubt
+---@field format? "npy"|"npz"|"safetensors"|"t7" where the contents and the name leave it in doubt
 
 --- Saves a tensor as .npy, named tensors as .npz or .safetensors, or nested tables as .t7. The old
 --- file stays whole until the new one is.

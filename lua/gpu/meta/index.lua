@@ -31,7 +31,7 @@
 ---@field randperm gpu.Constructor 1 to n in a random order; int64 by default
 ---@field multinomial gpu.Deriving weights, count [, replacement]
 ---@field cat gpu.Deriving a, b [, dimension], or {tensors} [, dimension]
----@field stack fun(...: any): gpu.Tensor {tensors} [, dimension]: joined along a new dimension, the first
+---@field stack fun(...: any): gpu.Tensor {tensors} [, dimension]: joined along a new dimension
 ---@field split gpu.Cutting x, size [, dimension]
 ---@field chunk gpu.Cutting x, count [, dimension]
 ---@field repeatTensor gpu.Deriving x, counts...
