@@ -19,6 +19,7 @@ parser
   )
   :count "*"
 parser:flag("--all", "Prints every random shape, not only each family's worst.")
+parser:flag("--out", "Writes every product into one result, as cuBLAS does.")
 local options = parser:parse()
 
 local function print_row(...) print("| " .. table.concat({ ... }, " | ") .. " |") end
@@ -42,7 +43,7 @@ end
 ---@return Result
 local function compare(a, b, precision)
   local rank = a:dim()
-  local ours, theirs = race(a, b, precision)
+  local ours, theirs = race(a, b, precision, options.out)
   collectgarbage()
   return {
     ratio = theirs / ours,

@@ -37,18 +37,20 @@ end
 ---@param a gpu.Tensor
 ---@param b gpu.Tensor
 ---@param precision? "full"|"tf32"
----@return number ours seconds for a product into a fresh result
+---@param reuses? boolean whether ours writes into one result too, and not into a fresh one
+---@return number ours seconds
 ---@return number theirs seconds for cuBLAS's, into one result
-return function(a, b, precision)
+return function(a, b, precision, reuses)
   local options = { precision = precision }
   local c = gpu.matmul(a, b, options)
+  if reuses then options.out = c end
   local function theirs(calls) return peer.multiply(c, a, b, calls, precision) end
   local function ours(calls)
     gpu.synchronize()
     return (
       gpu.time(function()
         for _ = 1, calls do
-          local _ = precision and gpu.matmul(a, b, options) or a * b
+          local _ = (precision or reuses) and gpu.matmul(a, b, options) or a * b
         end
       end)
     )

@@ -55,6 +55,11 @@ __device__ inline void redo_accumulators(const FloatProduct &p, Stretch stretch,
       }
 #pragma unroll
       for (const auto &value : values) multiply_add(sums, value[0], value[1], value[2]);
+      // A NaN is final, and a run that has diverged has little else.
+      bool is_final = true;
+#pragma unroll
+      for (int i = 0; i < 4; i++) is_final &= !(wanted >> i & 1) || isnan(sums[i]);
+      if (__all_sync(ALL_LANES, is_final)) break;
     }
 #pragma unroll
     for (int i = 0; i < 4; i++)

@@ -135,9 +135,17 @@ describe("The choice of product kernel", function()
       { 1000, 1000, 1096, dtype = "bfloat16" },
       { 1200, 1024, 1024, dtype = "bfloat16" },
       { 8, 16384, 1088, dtype = "bfloat16" },
-      { 64, 64, 63, dtype = "float16" },
-      { 64, 64, 64, dtype = "float16", gpu = "H100 without sm_90a code" },
+      { 64, 64, 263, dtype = "float16" },
+      { 64, 64, 264, dtype = "float16", gpu = "H100 without sm_90a code" },
     })
+  end)
+
+  it("takes the smallest products of any dtype itself, where float64 is fast", function()
+    takes("general", { { 64, 64, 63, dtype = "float16" }, { 100, 200, 100, dtype = "float64" } })
+    takes(
+      "cublas",
+      { { 64, 64, 63, dtype = "float64", gpu = "L4" }, { 400, 400, 100, dtype = "float64" } }
+    )
   end)
 
   it("takes batches of 16-bit matrices that are one tile each", function()
@@ -150,9 +158,9 @@ describe("The choice of product kernel", function()
   end)
 
   it("reads float32 operands in place as tf32 only when asked to", function()
-    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 100, 104, 60, batch = 30, tf32 = true } })
+    takes("tf32", { { 900, 1024, 992, tf32 = true }, { 100, 96, 64, batch = 30, tf32 = true } })
     takes("wide", { { 900, 1024, 992 } })
-    takes("cublas", { { 900, 1024, 992, tf32 = true, offset = 8 } })
+    takes("cublas", { { 900, 1024, 992, tf32 = true, offset = 16 } })
   end)
 
   it("uses Hopper's kernels only with their code and their scratch", function()

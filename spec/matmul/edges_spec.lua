@@ -65,10 +65,12 @@ support.each_gpu("The product's kernels", function(device)
 
   it("are exact on aligned 16-bit and tf32 operands, whatever lies past their edges", function()
     local random = support.random(7)
-    -- Rows start at multiples of 16 bytes, among NaNs, and the batch may lie between them.
+    -- Rows start at multiples of 16 or 128 bytes, among NaNs, and the batch may lie between them.
     local function aligned(batch, rows, columns, dtype, transposed)
       if transposed then return aligned(batch, columns, rows, dtype):transpose(2, 3) end
-      local width, interleaved = 8 * (math.ceil(columns / 8) + random(0, 2)), random(1, 3) == 1
+      local step = dtype == "float32" and 32 or 8
+      local width, interleaved =
+        step * (math.ceil(columns / step) + random(0, 2)), random(1, 3) == 1
       local frame = interleaved
           and gpu.empty(rows + 1, batch, width, { dtype = dtype }):transpose(1, 2)
         or gpu.empty(batch, rows + 1, width, { dtype = dtype })

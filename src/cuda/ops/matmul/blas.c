@@ -53,7 +53,7 @@ static struct {
 // cuBLAS is column-major, so it is asked for cᵀ = bᵀ·aᵀ: `left` is our b.
 typedef struct {
   cublasLtMatmulDescOpaque_t operation;
-  cublasLtMatrixLayoutOpaque_t left, right, addend, result;
+  cublasLtMatrixLayoutOpaque_t left, right, result, row, *addend;
 } Description;
 
 static Status check(const Device *device, cublasStatus_t status) {
@@ -96,10 +96,6 @@ static Addend addend_of(const MatmulPlan *plan) {
              : ADDEND_REPEATED_ROW;
 }
 
-static Matrix addend_matrix(const MatmulPlan *plan) {
-  return addend_of(plan) == ADDEND_REPEATED_ROW ? (Matrix){plan->bias} : plan->c;
-}
-
 static Status describe_matrix(const Device *device, const MatmulPlan *plan, const Matrix *matrix,
                               int64_t rows, int64_t columns, cublasLtMatrixLayout_t layout) {
   static const cudaDataType types[] = {[DTYPE_FLOAT32] = CUDA_R_32F,
@@ -127,11 +123,12 @@ static Status describe(const Device *device, const MatmulPlan *plan, Description
     SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     SET(MatmulDesc, &out->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, plan->bias);
   }
-  Matrix addend = addend_matrix(plan);
-  TRY(describe_matrix(device, plan, &addend, plan->m, plan->n, &out->addend));
   TRY(describe_matrix(device, plan, &plan->b, plan->k, plan->n, &out->left));
   TRY(describe_matrix(device, plan, &plan->a, plan->m, plan->k, &out->right));
-  return describe_matrix(device, plan, &plan->c, plan->m, plan->n, &out->result);
+  TRY(describe_matrix(device, plan, &plan->c, plan->m, plan->n, &out->result));
+  out->addend = addend_of(plan) == ADDEND_REPEATED_ROW ? &out->row : &out->result;
+  if (out->addend == &out->result) return STATUS_OK;
+  return describe_matrix(device, plan, &(Matrix){plan->bias}, plan->m, plan->n, &out->row);
 }
 
 static Status state_preferences(const Device *device, const MatmulPlan *plan,
@@ -194,7 +191,7 @@ static Status query_heuristic(const Device *device, const MatmulPlan *plan, bool
   for (int wanted = 1; wanted <= CANDIDATES; wanted *= CANDIDATES) {
     int count = 0;
     cublasStatus_t status = lt.MatmulAlgoGetHeuristic(
-        *handle, &description.operation, &description.left, &description.right, &description.addend,
+        *handle, &description.operation, &description.left, &description.right, description.addend,
         &description.result, &preference, wanted, candidates, &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) break;
     TRY_BLAS(status);
@@ -252,11 +249,12 @@ Status blas_run(const Launch *launch, const MatmulPlan *plan, const BlasMethod *
   bool is_double = plan->dtype == DTYPE_FLOAT64;
   const void *alpha = is_double ? (const void *)&plan->alpha : &narrow_alpha;
   const void *beta = is_double ? (const void *)&wide_beta : &narrow_beta;
-  return check(device, lt.Matmul(handles[device->index], &description.operation, alpha,
-                                 plan->b.data, &description.left, plan->a.data, &description.right,
-                                 beta, addend_matrix(plan).data, &description.addend, plan->c.data,
-                                 &description.result, &method->algorithm, launch->scratch,
-                                 method->workspace_bytes, launch->stream));
+  return check(device,
+               lt.Matmul(handles[device->index], &description.operation, alpha, plan->b.data,
+                         &description.left, plan->a.data, &description.right, beta,
+                         addend_of(plan) == ADDEND_REPEATED_ROW ? plan->bias : plan->c.data,
+                         description.addend, plan->c.data, &description.result, &method->algorithm,
+                         launch->scratch, method->workspace_bytes, launch->stream));
 }
 
 void blas_examine(Installation *installation) {

@@ -202,13 +202,21 @@ static bool is_batch_of_tiles(const MatmulPlan *plan, const MatmulResources *gpu
          plan->batch <= 32 * (int64_t)gpu->multiprocessors;
 }
 
-// Vectors and the smallest products are quicker at full precision.
+// Vectors and the smallest products are quicker at full precision, and cuBLAS on rows that straddle
+// cache lines.
 static bool suits_tf32(const MatmulPlan *plan, const MatmulResources *gpu) {
   MatmulChoice all = whole(KERNEL_TF32, plan);
   bool runs_along_k = !plan->a.transposed || plan->b.transposed;
-  return plan->m > 1 && plan->n > 1 && multiply_adds(plan) > 0x1p24 &&
-         is_readable_in_place(plan, gpu) && runs_along_k && is_brief(plan, gpu) &&
+  return plan->m > 1 && plan->n > 1 && multiply_adds(plan) > 0x1p24 && gpu->runs_sm90_code &&
+         operands_are_aligned(plan, 128) && runs_along_k && is_brief(plan, gpu) &&
          2 * tiles(&all, 128, 128) <= gpu->multiprocessors;
+}
+
+// A small product costs cuBLAS more to start than to run.
+static MatmulChoice general_or_cublas(const MatmulPlan *plan, const MatmulResources *gpu) {
+  Estimate general = estimate_turned(&GENERAL, plan, gpu);
+  return gpu->has_fast_float64 && general.time <= LAUNCH_TIME ? general.choice
+                                                              : whole(KERNEL_CUBLAS, plan);
 }
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
@@ -223,7 +231,7 @@ static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources 
       return panel;
   }
   // One wave of small tiles gets through a modest k before a second kernel could be started.
-  MatmulChoice choice = whole(KERNEL_CUBLAS, plan);
+  MatmulChoice choice = general_or_cublas(plan, gpu);
   choice.avoids_workspace = aligned && gpu->capability == 90 && plan->m > 1 && plan->n > 1 &&
                             plan->k <= 5000 &&
                             tiles(&choice, 1, 1) <= 2048.0 * gpu->multiprocessors;
@@ -267,7 +275,8 @@ MatmulChoice matmul_choose(const MatmulPlan *plan, const MatmulResources *gpu) {
   if ((plan->batch | (plan->m + margin) | (plan->n + margin) | (plan->k + margin) |
        plan->a.leading | plan->b.leading | plan->c.leading) > INT32_MAX)
     return estimate_turned(&GENERAL, plan, gpu).choice;
-  if (plan->dtype == DTYPE_FLOAT64 || gpu->capability < 80) return whole(KERNEL_CUBLAS, plan);
+  if (gpu->capability < 80) return whole(KERNEL_CUBLAS, plan);
+  if (plan->dtype == DTYPE_FLOAT64) return general_or_cublas(plan, gpu);
   return plan->dtype == DTYPE_FLOAT32 ? choose_float32(plan, gpu) : choose_16_bit(plan, gpu);
 }
 
