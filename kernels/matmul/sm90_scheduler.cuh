@@ -112,9 +112,8 @@ struct TailSums {
     Tile *first = partials + tile * splits;
 #pragma unroll
     for (int i = 0; i < 64; i += 4)
-      __stcg(&first[split].sums[warp][i / 4][lane],
-             {total[i], total[i + 1], total[i + 2], total[i + 3]});
-    __stcg(&first[split].doubts[warp][lane], doubts);
+      first[split].sums[warp][i / 4][lane] = {total[i], total[i + 1], total[i + 2], total[i + 3]};
+    first[split].doubts[warp][lane] = doubts;
     __threadfence();
     __syncwarp();
     unsigned earlier = lane == 0 ? atomicAdd(&arrivals[tile * CONSUMER_WARPS + warp], 1) : 0;

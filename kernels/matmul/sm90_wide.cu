@@ -63,7 +63,8 @@ struct Duty {
   }
 
   __device__ float time() const {
-    return (works + gridDim.x - 1) / gridDim.x * (split_stages + 4.F) + splits;
+    unsigned waves = (works + gridDim.x - 1) / gridDim.x;
+    return waves * (split_stages + 4.F) + splits;
   }
 
   // Splits in a cluster make the grid two-dimensional, with a block for each work.

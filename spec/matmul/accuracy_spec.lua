@@ -185,8 +185,8 @@ support.each_gpu("Products", function(device)
     assert.is_true(found <= PROVED, label(a, b, ("%s: %.3g"):format(note, found)))
   end
 
-  -- Without LuaJIT's FFI there is no peer to compare with. Constant input has a single sum, which cuBLAS
-  -- may get right by luck.
+  -- Without LuaJIT's FFI there is no peer to compare with. Constant input has a single sum, which
+  -- cuBLAS may get right by luck.
   local function assert_accurate(a, b, note, c)
     local reference = inputs.reference(a, b)
     c = c or multiply(a, b)
