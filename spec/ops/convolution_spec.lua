@@ -106,6 +106,26 @@ support.each_device("the passes of a convolution", function(device)
     end
   end)
 
+  it("are exact on whole numbers, which Winograd's and FFT engines are not", function()
+    local scale = device.kind == "cpu" and 1 or 8
+    for _, sizes in ipairs { { 8, 16, 3 }, { 32, 14, 3 }, { 64, 7, 3 }, { 16, 18, 5 } } do
+      local channels, side, size = sizes[1], sizes[2], sizes[3]
+      local window = { 1, 1, (size - 1) / 2, (size - 1) / 2, 1, 1, 1 }
+      local p = problem(
+        { 2 * scale, channels, side, side },
+        { channels, channels, size, size },
+        window
+      )
+      local x, w, g = whole(p.x, "float64"), whole(p.w, "float64"), whole(p.y, "float64")
+      local exact = passes(p, x, w, g, true)
+      for _, dtype in ipairs(support.floats) do
+        for name, actual in pairs(passes(p, x:to(dtype), w:to(dtype), g:to(dtype))) do
+          assert.is_true(actual:equal(exact[name]:to(dtype)), name .. " in " .. dtype)
+        end
+      end
+    end
+  end)
+
   it("work in tiles of images, rows and columns, in bounded memory", function()
     local scale = device.kind == "cpu" and 1 or 32
     for _, sizes in ipairs {

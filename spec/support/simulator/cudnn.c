@@ -15,7 +15,7 @@ CUDNN_FUNCTIONS(DECLARE)
 // Tensor core, down-converted, reduced (partial) precision, FFT, nondeterministic, Winograd, and
 // its three sizes of tile.
 static const char NOTES[] = "TDPFNW46X";
-enum { EXECUTION_FAILED = 5000, WORKSPACE_BYTES = 4096 };
+enum { EXECUTION_FAILED = 5000, WORKSPACE_BYTES = 256 };
 
 struct cudnnContext {
   int gpu;
@@ -88,6 +88,7 @@ int cudnnBackendGetAttribute(Descriptor descriptor, int name, int type, int64_t 
     for (int i = 0; i < room; i++) ((Described **)values)[i]->engine = engines[i];
     break;
   case CUDNN_ATTR_ENGINECFG_ENGINE: **(Described **)values = *self; break;
+  case CUDNN_ATTR_ENGINE_GLOBAL_INDEX: *(int64_t *)values = (unsigned char)self->engine; break;
   case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
     *(int *)values = (int)strcspn(NOTES, (char[]){self->engine, 0});
     *count = strchr(NOTES, self->engine) != NULL;

@@ -81,11 +81,14 @@ static const struct Pass {
               [CONVOLUTION_W] = PASS(BACKWARD_FILTER, BWD_FILTER, X, DW, DY),
               [CONVOLUTION_Y] = PASS(FORWARD, FORWARD, X, W, Y)};
 
-// Tensor cores want the channels last, and engines put such copies in their workspace.
-static size_t workspace_limit(const ConvolutionProblem *problem) {
-  size_t count = 0;
-  for (int t = 0; t < CONVOLUTION_TENSORS; t++) count += count_of(problem->size[t]);
-  return SPARE_WORKSPACE + 3 * count * dtype_size(problem->dtype);
+// cuDNN 9.14's engine 17 for weights' gradients is Winograd's, but has no note that says so. Others
+// like it would show by their workspace, which is more than twice the tensors. In 16 bits that says
+// nothing, since tensor cores want copies with the channels last and padded.
+static EngineLimits limits_of(const ConvolutionProblem *problem) {
+  size_t bytes = 0, size = dtype_size(problem->dtype);
+  for (int t = 0; t < CONVOLUTION_TENSORS; t++) bytes += count_of(problem->size[t]) * size;
+  return (EngineLimits){problem->dtype, size == 2 ? SPARE_WORKSPACE + 3 * bytes : 2 * bytes,
+                        problem->written == CONVOLUTION_W ? 17 : NO_ENGINE};
 }
 
 static Status choose(CudnnHandle handle, const ConvolutionProblem *problem, Engine *engine) {
@@ -108,7 +111,7 @@ static Status choose(CudnnHandle handle, const ConvolutionProblem *problem, Engi
   TRY(DESCRIBE(&graph, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
                ATTRIBUTE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation),
                ATTRIBUTE(OPERATIONGRAPH_HANDLE, HANDLE, 1, &handle)));
-  return engine_choose(handle, graph, problem->dtype, workspace_limit(problem), engine);
+  return engine_choose(handle, graph, limits_of(problem), engine);
 }
 
 static int compare_problems(const void *a, const void *b) {
@@ -182,8 +185,7 @@ static bool product_is_faster(const Device *device, const ConvolutionProblem *pr
   int64_t outputs = w[0], taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH];
   double multiplications = (double)count_of(y) * (double)(w[1] * taps);
   if (taps > 9 || multiplications < 5e8) return false; // each tap is a launch
-  return problem->written != CONVOLUTION_W &&
-         outputs >= (problem->written == CONVOLUTION_Y ? 256 : 128);
+  return outputs >= (problem->written == CONVOLUTION_Y ? 256 : 128);
 }
 
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {

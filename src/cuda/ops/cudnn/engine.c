@@ -22,23 +22,27 @@ static Status decline_notes(Descriptor engine, int name, int type, unsigned unwa
   return STATUS_OK;
 }
 
-static Status check_notes(Descriptor configuration, Dtype dtype) {
+static Status check_engine(Descriptor configuration, EngineLimits limits) {
   OWNED_DESCRIPTOR engine = NULL;
   int64_t count = 0;
   TRY(cudnn_check(cudnn.BackendCreateDescriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)));
   TRY(cudnn_check(cudnn.BackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                                             CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine)));
+  int64_t index = 0;
+  TRY(cudnn_check(cudnn.BackendGetAttribute(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX,
+                                            CUDNN_TYPE_INT64, 1, &count, &index)));
+  if (index == limits.excluded) return STATUS_DECLINED;
   TRY(decline_notes(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                    unwanted_notes(dtype)));
+                    unwanted_notes(limits.dtype)));
   // Compiling takes seconds, and its kernels would go with the plan, under a graph that uses them.
   return decline_notes(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
                        1U << CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
 }
 
 // On success the engine takes the configuration.
-static Status try_candidate(CudnnHandle handle, Descriptor *configuration, Dtype dtype,
-                            size_t workspace_limit, Engine *engine) {
-  TRY(check_notes(*configuration, dtype));
+static Status try_candidate(CudnnHandle handle, Descriptor *configuration, EngineLimits limits,
+                            Engine *engine) {
+  TRY(check_engine(*configuration, limits));
   OWNED_DESCRIPTOR plan = NULL;
   TRY(DESCRIBE(&plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                ATTRIBUTE(EXECUTION_PLAN_HANDLE, HANDLE, 1, &handle),
@@ -46,7 +50,7 @@ static Status try_candidate(CudnnHandle handle, Descriptor *configuration, Dtype
   int64_t count = 0, bytes = 0;
   TRY(cudnn_check(cudnn.BackendGetAttribute(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
                                             CUDNN_TYPE_INT64, 1, &count, &bytes)));
-  if ((size_t)bytes > workspace_limit) return STATUS_DECLINED;
+  if ((size_t)bytes > limits.workspace_bytes) return STATUS_DECLINED;
   *engine = (Engine){*configuration, plan, (size_t)bytes};
   *configuration = plan = NULL;
   return STATUS_OK;
@@ -77,8 +81,8 @@ static Status list_candidates(Descriptor heuristics, Candidates *candidates) {
   return STATUS_OK;
 }
 
-static Status choose_by(int mode, CudnnHandle handle, Descriptor graph, Dtype dtype,
-                        size_t workspace_limit, Engine *engine) {
+static Status choose_by(int mode, CudnnHandle handle, Descriptor graph, EngineLimits limits,
+                        Engine *engine) {
   OWNED_DESCRIPTOR heuristics = NULL;
   TRY(DESCRIBE(&heuristics, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
                ATTRIBUTE(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph),
@@ -86,19 +90,17 @@ static Status choose_by(int mode, CudnnHandle handle, Descriptor graph, Dtype dt
   __attribute__((cleanup(release_candidates))) Candidates candidates = {0};
   TRY(list_candidates(heuristics, &candidates));
   for (int i = 0; i < candidates.count; i++) {
-    Status status =
-        try_candidate(handle, &candidates.configuration[i], dtype, workspace_limit, engine);
+    Status status = try_candidate(handle, &candidates.configuration[i], limits, engine);
     // An engine that does not fit says so in many ways. Only a lack of memory may not last.
     if (status == STATUS_OK || status == STATUS_OUT_OF_MEMORY) return status;
   }
   return STATUS_DECLINED;
 }
 
-Status engine_choose(CudnnHandle handle, Descriptor graph, Dtype dtype, size_t workspace_limit,
-                     Engine *engine) {
-  Status status = choose_by(CUDNN_HEUR_MODE_A, handle, graph, dtype, workspace_limit, engine);
+Status engine_choose(CudnnHandle handle, Descriptor graph, EngineLimits limits, Engine *engine) {
+  Status status = choose_by(CUDNN_HEUR_MODE_A, handle, graph, limits, engine);
   if (status != STATUS_DECLINED) return status;
-  return choose_by(CUDNN_HEUR_MODE_FALLBACK, handle, graph, dtype, workspace_limit, engine);
+  return choose_by(CUDNN_HEUR_MODE_FALLBACK, handle, graph, limits, engine);
 }
 
 void engine_release(Engine *engine) {

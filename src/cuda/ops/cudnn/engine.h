@@ -9,9 +9,15 @@ typedef struct {
   size_t workspace_bytes;
 } Engine;
 
-// The first that cuDNN's heuristics offer which is deterministic, keeps the dtype's precision and
-// needs no more workspace than that; or STATUS_DECLINED. Nothing is timed, so every run of a
-// program gets the same one.
-Status engine_choose(CudnnHandle handle, Descriptor graph, Dtype dtype, size_t workspace_limit,
-                     Engine *engine);
+enum { NO_ENGINE = -1 };
+
+typedef struct {
+  Dtype dtype; // whose precision must be kept
+  size_t workspace_bytes;
+  int64_t excluded; // an engine's index
+} EngineLimits;
+
+// The first deterministic one within the limits that cuDNN's heuristics offer, or STATUS_DECLINED.
+// Nothing is timed, so every run of a program gets the same one.
+Status engine_choose(CudnnHandle handle, Descriptor graph, EngineLimits limits, Engine *engine);
 void engine_release(Engine *engine);
