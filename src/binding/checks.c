@@ -1,4 +1,4 @@
-// The binding's argument checks, lent to lua/gpu/ops/ so that its errors read like all others.
+// The binding's argument checks, for lua/gpu/ops/, so that its errors read like all others.
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"

@@ -1,4 +1,4 @@
-// index, gather, scatter and their kin, and the functions of masks.
+// Indexing: index, gather, scatter and their variants, and the functions of masks.
 #include "core/ops/index.h"
 
 #include "binding/arguments.h"

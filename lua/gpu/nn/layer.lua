@@ -1,4 +1,4 @@
--- What layers are made of: a callable table, and its parameters.
+-- The base of all layers: a callable table, and its parameters.
 local check = require "gpu.nn.check"
 local gpu = require "gpu"
 local tree = require "gpu.tree"

@@ -1,4 +1,4 @@
--- What works on a whole model: any table of layers, tensors and further tables.
+-- Functions of a whole model, which is any table of layers, tensors and further tables.
 local check = require "gpu.nn.check"
 local checkpoint = require "gpu.nn.checkpoint"
 local gpu = require "gpu"

@@ -1,4 +1,4 @@
--- What all optimizers are: a rule, and a state for each of a model's trainable tensors.
+-- The base of all optimizers: an update rule, and a state for each of a model's trainable tensors.
 local check = require "gpu.nn.check"
 local checkpoint = require "gpu.nn.checkpoint"
 local gpu = require "gpu"

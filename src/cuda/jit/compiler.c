@@ -179,7 +179,7 @@ static Status explain_rejection(Unit unit, const char *name) {
                  is_cut ? "\n(and more)" : "");
 }
 
-// The newest design that NVRTC knows and the GPU can run.
+// The newest architecture that NVRTC knows and the GPU can run.
 static Status choose_target(int capability, int *target) {
   int count = 0;
   TRY(check(nvrtc.GetNumSupportedArchs(&count)));
@@ -212,7 +212,7 @@ Status compile_kernel(const KernelSource *source, int capability, Binary *binary
   int target = 0;
   TRY(choose_target(capability, &target));
   bool is_exact = target == capability;
-  // The code serves this GPU alone, so it may use what only this design has.
+  // The code serves this GPU alone, so it may use what only this architecture has.
   Text architecture = is_exact ? format_text("-arch=sm_%d%s", target, target >= 90 ? "a" : "")
                                : format_text("-arch=compute_%d", target);
 

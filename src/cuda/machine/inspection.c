@@ -13,7 +13,7 @@
 #include "cuda/ops/cudnn/library.h"
 #include "cuda/ops/matmul/blas.h"
 
-// Single-precision cores, or 0 for a design that is not known.
+// Single-precision cores, or 0 for an architecture that is not known.
 static int cores_per_multiprocessor(int capability) {
   if (capability == 60 || (capability >= 70 && capability <= 80)) return 64;
   if (capability >= 50 && capability < 130) return 128;
