@@ -62,18 +62,28 @@ inline unsigned warps_for(int64_t items, unsigned most) {
   return static_cast<unsigned>(std::min<int64_t>(ceil_div(items, WARP) * WARP, most));
 }
 
-// The elements that a thread of a norm moves at once: 4, if each run of `length` in each of the
-// tensors allows that, and otherwise 1. A double is wide enough alone.
+// Whether each run of `length` in each of the tensors can move that many elements at a time, at up
+// to 4 bytes each.
+inline bool fits_lanes(int lanes, int64_t length, std::initializer_list<const void *> tensors) {
+  bool fits = length % lanes == 0;
+  for (const void *data : tensors)
+    fits &= reinterpret_cast<uintptr_t>(data) % (lanes * sizeof(float)) == 0;
+  return fits;
+}
+
+// The elements that a thread of a norm moves at once. A double is wide enough alone.
 inline int lanes_for(Dtype dtype, int64_t length, std::initializer_list<const void *> tensors) {
-  bool fits = dtype != DTYPE_FLOAT64 && length % 4 == 0;
-  for (const void *data : tensors) fits &= reinterpret_cast<uintptr_t>(data) % 16 == 0;
-  return fits ? 4 : 1;
+  return dtype != DTYPE_FLOAT64 && fits_lanes(4, length, tensors) ? 4 : 1;
 }
 
 // Calls `function(Tag<T>{}, std::integral_constant<int, lanes>{})`.
-template <typename Function> cudaError_t with_lanes(Dtype dtype, int lanes, Function function) {
+template <int MostLanes, typename Function>
+cudaError_t with_lanes(Dtype dtype, int lanes, Function function) {
   return with_float_dtype(dtype, [&](auto tag) {
-    if constexpr (sizeof(typename decltype(tag)::Type) < sizeof(double))
+    constexpr size_t size = sizeof(typename decltype(tag)::Type);
+    if constexpr (size == 2 && MostLanes == 8)
+      if (lanes == 8) return function(tag, std::integral_constant<int, 8>{});
+    if constexpr (size < sizeof(double))
       if (lanes == 4) return function(tag, std::integral_constant<int, 4>{});
     return function(tag, std::integral_constant<int, 1>{});
   });

@@ -284,7 +284,7 @@ cudaError_t launch_channel_norm(const ChannelNormPlan *plan, void *scratch, cuda
   bool backward = plan->gradient;
   Grid merging = {static_cast<unsigned>(unit_count(plan) + (backward ? plan->channels : 0)),
                   warps_for(ceil_div(planes_in_unit(plan) * job.chunks.value, 2), MERGING_THREADS)};
-  return with_lanes(plan->dtype, job.lanes, [&](auto tag, auto lanes) {
+  return with_lanes<4>(plan->dtype, job.lanes, [&](auto tag, auto lanes) {
     using T = typename decltype(tag)::Type;
     auto sum = backward ? sum_chunks<T, lanes, true> : sum_chunks<T, lanes, false>;
     auto write = backward ? write_chunks<T, lanes, true> : write_chunks<T, lanes, false>;

@@ -1,5 +1,5 @@
 // Layer and RMS normalization. A block takes a tile of rows, and a thread the same columns of each.
-// Only the first pass over a tile reads device memory; the others find it in the cache.
+// Only the first pass over a tile reads device memory; later ones find it in registers or cache.
 #include "kernels/nn/block.cuh"
 #include "kernels/nn/launchers.h"
 
@@ -57,11 +57,15 @@ template <typename T, int Lanes> struct Tile {
       unpack(load<Lanes>(static_cast<const V *>(vector) + column));
   }
 
+  // Whether a thread has one pack of each row at most, and so keeps it from pass to pass.
+  __device__ bool is_held() const { return plan.columns <= blockDim.x * Lanes; }
+
   // Gives each row the mean of `term(nth, x)`.
-  template <typename Term> __device__ void average(V (&means)[TILE], Term term) const {
+  template <typename Term>
+  __device__ void average(V (&means)[TILE], Loaded<T, Lanes> (&x)[TILE], bool is_first_pass,
+                          Term term) const {
     each_column([&](int64_t column) {
-      Loaded<T, Lanes> x[TILE];
-      read(plan.input, column, x);
+      if (is_first_pass || !is_held()) read(plan.input, column, x);
 #pragma unroll
       for (int nth = 0; nth < TILE; nth++)
         for (int lane = 0; lane < Lanes; lane++) means[nth] += term(nth, x[nth][lane]);
@@ -78,8 +82,10 @@ __global__ void __launch_bounds__(MOST_THREADS)
   using V = Compute<T>;
   Tile<T, Lanes> tile(plan, blockIdx.x);
   V mean[TILE] = {}, inverse[TILE] = {};
-  if (plan.centered) tile.average(mean, [](int, V x) { return x; });
-  tile.average(inverse, [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
+  Loaded<T, Lanes> x[TILE];
+  if (plan.centered) tile.average(mean, x, true, [](int, V x) { return x; });
+  tile.average(inverse, x, !plan.centered,
+               [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
 #pragma unroll
   for (int nth = 0; nth < TILE; nth++) {
     inverse[nth] = INVERSE_DEVIATION(inverse[nth], static_cast<V>(plan.epsilon));
@@ -88,9 +94,8 @@ __global__ void __launch_bounds__(MOST_THREADS)
     tile.statistics(nth)[NORM_INVERSE] = inverse[nth];
   }
   tile.each_column([&](int64_t column) {
-    Loaded<T, Lanes> x[TILE];
     V weight[Lanes], bias[Lanes];
-    tile.read(plan.input, column, x);
+    if (!tile.is_held()) tile.read(plan.input, column, x);
     tile.read_parameter(plan.weight, column, 1, weight);
     tile.read_parameter(plan.bias, column, 0, bias);
     tile.write(column, [&](int nth, int lane) {
@@ -101,7 +106,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 
 // Each block adds up its tiles' part of the parameters' gradients in two rows of `partials`.
 template <typename T, int Lanes>
-__global__ void __launch_bounds__(MOST_THREADS, sizeof(T) < 8 ? 2 : 1)
+__global__ void __launch_bounds__(MOST_THREADS, Lanes == 1 && sizeof(T) < 8 ? 2 : 1)
     differentiate_rows(const __grid_constant__ RowNormPlan plan, Compute<T> *partials) {
   grid_dependency_wait();
   using V = Compute<T>;
@@ -138,7 +143,7 @@ __global__ void __launch_bounds__(MOST_THREADS, sizeof(T) < 8 ? 2 : 1)
     for (V &sum : sums) sum *= share;
 
     tile.each_column([&](int64_t column) {
-      read(column);
+      if (!tile.is_held()) read(column);
       if (partials) {
         V *of_weight = partials + 2 * plan.columns * blockIdx.x + column,
           *of_bias = of_weight + plan.columns;
@@ -181,19 +186,26 @@ __global__ void __launch_bounds__(SUMMING_THREADS)
   (column < columns ? of_weight[column] : of_bias[column - columns]) = sum[0];
 }
 
+// 16-bit rows go 8 at a time, if they still keep a warp busy.
 int lanes_of(const RowNormPlan &plan) {
-  return lanes_for(plan.dtype, plan.columns,
-                   {plan.input, plan.weight, plan.bias, plan.gradient, plan.result});
+  std::initializer_list<const void *> tensors = {plan.input, plan.weight, plan.bias, plan.gradient,
+                                                 plan.result};
+  if (dtype_size(plan.dtype) == 2 && plan.columns > int64_t{4} * WARP &&
+      fits_lanes(8, plan.columns, tensors))
+    return 8;
+  return lanes_for(plan.dtype, plan.columns, tensors);
 }
 
-// Backward there are just enough blocks to fill a large GPU, since each has partial sums. Their
-// number does not depend on the GPU, and so neither do the bits.
+// Backward each block has partial sums, so there are only as many as a large GPU's registers hold
+// at once. Their number does not depend on the GPU, and so neither do the bits.
 Grid grid_of(const RowNormPlan &plan) {
-  constexpr int64_t THREADS_IN_ALL = 1 << 17, MOST_PARTIALS = 1 << 23;
-  int64_t packs = plan.columns / lanes_of(plan), blocks = ceil_div(plan.rows, TILE);
+  constexpr int64_t MULTIPROCESSORS = 128, MOST_PARTIALS = 1 << 23;
+  int lanes = lanes_of(plan);
+  int64_t packs = plan.columns / lanes, blocks = ceil_div(plan.rows, TILE);
   unsigned threads = warps_for(ceil_div(packs, ceil_div(packs, MOST_THREADS)), MOST_THREADS);
   if (plan.weight_gradient) {
-    int64_t most = std::min(THREADS_IN_ALL / threads, ceil_div(MOST_PARTIALS, plan.columns));
+    int64_t resident = (lanes == 8 ? 512 : lanes == 4 ? 640 : 1024) / threads;
+    int64_t most = std::min(MULTIPROCESSORS * resident, ceil_div(MOST_PARTIALS, plan.columns));
     blocks = ceil_div(blocks, ceil_div(blocks, most));
   }
   return {static_cast<unsigned>(std::min<int64_t>(blocks, UINT32_MAX)), threads};
@@ -208,7 +220,7 @@ size_t row_norm_scratch_bytes(const RowNormPlan *plan) {
 
 cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t stream) {
   Grid grid = grid_of(*plan);
-  return with_lanes(plan->dtype, lanes_of(*plan), [&](auto tag, auto lanes) {
+  return with_lanes<8>(plan->dtype, lanes_of(*plan), [&](auto tag, auto lanes) {
     using T = typename decltype(tag)::Type;
     using V = Compute<T>;
     if (!plan->gradient) return launch_dependent(normalize_rows<T, lanes>, grid, stream, *plan);

@@ -48,6 +48,8 @@ support.each_device("a fused", function()
       { 130, 768 },
       { 5, 4100 },
       { 6, 1031 },
+      { 9, 4104 },
+      { 8301, 264 },
       { 17001, 8 },
     } do
       for nth, dtype in ipairs(support.floats) do
