@@ -41,6 +41,11 @@ template <typename Function> __host__ __device__ auto with_dtype(Dtype dtype, Fu
   }
 }
 
+template <size_t Size>
+using Unsigned = std::conditional_t<
+    Size == 1, uint8_t,
+    std::conditional_t<Size == 2, uint16_t, std::conditional_t<Size == 4, uint32_t, uint64_t>>>;
+
 // Calls `function(Tag<Bits>{})` with the unsigned type of that size. What only moves elements needs
 // a kernel for each size, not each dtype.
 template <typename Function> auto with_bits(size_t size, Function function) {
@@ -129,7 +134,11 @@ __device__ void store(T *elements, int count, Value value) {
   Loaded<T, Count> packed;
   store<Count>(reinterpret_cast<T *>(&packed), value);
   if (count >= Count) {
-    *reinterpret_cast<Loaded<T, Count> *>(elements) = packed;
+    // Of an assignment here, the compiler sometimes makes a store for each word.
+    using Whole = std::conditional_t<sizeof packed == 16, uint4, Unsigned<sizeof packed>>;
+    Whole whole;
+    memcpy(&whole, &packed, sizeof whole);
+    __stwb(reinterpret_cast<Whole *>(elements), whole);
     return;
   }
   unsigned __int128 bits = 0;
@@ -149,9 +158,7 @@ template <typename T> __device__ T from_word(Word<T> word) {
 }
 
 template <typename T> __device__ Word<T> load_word(const T *element) {
-  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
-                                  std::conditional_t<sizeof(T) == 2, uint16_t, Word<T>>>;
-  return *reinterpret_cast<const Bits *>(element);
+  return *reinterpret_cast<const Unsigned<sizeof(T)> *>(element);
 }
 
 template <typename T> __device__ Compute<T> value_of(Word<T> word) {

@@ -180,14 +180,7 @@ __device__ void add_short_run(const Line &line, const Rows &rows, int64_t strip_
   strip.store();
 }
 
-// Every warp meets as many barriers in all, each at its own point of the round.
-__device__ void pass_turns(int turns) {
-  __syncwarp();
-#pragma unroll 1
-  for (; turns > 0; turns--) asm volatile("bar.sync 1;" ::: "memory");
-}
-
-// The block's warps take turns at adding a batch of terms, and load their next while the others do.
+// The block's warps each load a batch of terms, all at once, and then take turns at adding them.
 template <typename T>
 __device__ void add_long_run(const Line &line, const Rows &rows, int64_t strip_number) {
   constexpr int BATCH = sizeof(T) == 4 ? WARP : WARP / 2; // what the registers hold
@@ -212,15 +205,18 @@ __device__ void add_long_run(const Line &line, const Rows &rows, int64_t strip_n
     for (int n = 0; n < BATCH; n++)
       terms[n] = load_word(source + __shfl_sync(ALL_LANES, origin, n) * line.job.step[AT_SOURCE]);
     origin = origins_from(first + WARPS * BATCH);
-    pass_turns(round == begin ? warp : WARPS - 1);
-    Sum<T> sum = baton[own_lane()];
+#pragma unroll 1
+    for (int turn = 0; turn < WARPS; turn++) {
+      if (turn == warp) {
+        Sum<T> sum = baton[own_lane()];
 #pragma unroll
-    for (int n = 0; n < BATCH; n++)
-      if (n < count) sum += value_of<T>(terms[n]);
-    baton[own_lane()] = sum;
-    pass_turns(1);
+        for (int n = 0; n < BATCH; n++)
+          if (n < count) sum += value_of<T>(terms[n]);
+        baton[own_lane()] = sum;
+      }
+      __syncthreads();
+    }
   }
-  pass_turns(WARPS - 1 - warp);
   if (warp == 0 && strip_number * WARP + own_lane() < rows.width)
     *total = convert<T>(baton[own_lane()]);
 }
@@ -284,14 +280,14 @@ cudaError_t launch_rows(const IndexPlan &plan, Fault *fault, cudaStream_t stream
 }
 
 // Integer sums are the same in any order.
-template <typename Unsigned>
+template <typename Counter>
 __global__ void __launch_bounds__(WALK_THREADS)
     add_atomically(const __grid_constant__ Indexing job) {
   grid_dependency_wait();
   if (walk_item() >= job.count) return;
   Line line(job, walk_item());
   if (job.indices.check(line.index))
-    atomicAdd(&line.target<Unsigned>(line.index - 1), line.source<Unsigned>(line.position));
+    atomicAdd(&line.target<Counter>(line.index - 1), line.source<Counter>(line.position));
 }
 
 } // namespace

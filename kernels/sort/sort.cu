@@ -68,6 +68,32 @@ __global__ void __launch_bounds__(TILE_THREADS)
   }
 }
 
+// A warp takes a row, and reads it from the cache once for each place: for the least entry that
+// follows the one before.
+template <typename Bits>
+__global__ void __launch_bounds__(TILE_THREADS) pick_few(const SortPlan plan) {
+  grid_dependency_wait();
+  int64_t row = int64_t{blockIdx.x} * (TILE_THREADS / WARP) + threadIdx.x / WARP;
+  if (row >= plan.rows) return;
+  EntryOf<Bits> previous = {};
+  for (int place = 0; place < plan.first + plan.kept; place++) {
+    auto least = EntryOf<Bits>::last();
+#pragma unroll 8
+    for (int at = own_lane(); at < static_cast<int>(plan.length); at += WARP) {
+      auto entry = entry_of(plan, element_at<Bits>(plan, row, at), at);
+      if (entry < least && (place == 0 || previous < entry)) least = entry;
+    }
+    for (int distance = 1; distance < WARP; distance *= 2) {
+      EntryOf<Bits> other = {__shfl_xor_sync(ALL_LANES, least.key, distance),
+                             __shfl_xor_sync(ALL_LANES, least.position, distance)};
+      if (other < least) least = other;
+    }
+    previous = least;
+    if (own_lane() == 0 && place >= plan.first)
+      emit_position<Bits>(plan, row, place, least.position);
+  }
+}
+
 constexpr int RUN_BITS = 9, RUN = 1 << RUN_BITS;
 
 // A block sorts one run of row blockIdx.y, padded, into `runs`.
@@ -196,6 +222,14 @@ template <typename Bits> struct Sorter {
            (is_short() || !selects());
   }
 
+  // Sorting takes some hundreds of instructions an element, and each place here thirty.
+  bool picks_few() const {
+    constexpr int64_t MOST_PLACES = 8, SHORTEST = 64, ROWS_TO_FILL = 1024, SOON_DONE = 4096;
+    return is_short() && !plan.format.nan_wins && wanted() <= MOST_PLACES &&
+           plan.length >= SHORTEST &&
+           (plan.rows >= ROWS_TO_FILL || wanted() * plan.length <= SOON_DONE);
+  }
+
   int runs() const { return static_cast<int>(ceil_div(plan.length, RUN)); }
   // Its work grows with the square of the length, but it is two launches, and fills the GPU.
   bool merges() const {
@@ -214,7 +248,7 @@ template <typename Bits> struct Sorter {
   }
 
   size_t scratch_bytes() const {
-    if (picks_one()) return 0;
+    if (picks_one() || picks_few()) return 0;
     if (merges()) return plan.rows * runs() * RUN * sizeof(EntryOf<Bits>);
     if (is_short()) return 0;
     if (!selects()) return radix_scratch_bytes(&plan);
@@ -240,6 +274,11 @@ template <typename Bits> struct Sorter {
 
   cudaError_t sort(void *scratch, cudaStream_t stream) const {
     if (picks_one()) return launch_select(&plan, stream);
+    if (picks_few())
+      return launch_dependent(
+          pick_few<Bits>,
+          {static_cast<unsigned>(ceil_div(plan.rows, TILE_THREADS / WARP)), TILE_THREADS}, stream,
+          plan);
     if (merges()) return sort_by_merging(static_cast<EntryOf<Bits> *>(scratch), stream);
     if (is_short()) return sort_short(stream);
     if (!selects()) return launch_radix_sort(&plan, scratch, stream);
