@@ -74,7 +74,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   results[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = 0};
   if (wanted > 1) results[1] = results[0];
   *count = wanted > 1 ? 2 : 1;
-  if (setting(0, "faultyAlgorithm")) results[0].algo.data[0] = number(0, "faultyAlgorithm");
+  if (setting(0, "faultyAlgorithm")) results[0].algo.data[0] = (int)number(0, "faultyAlgorithm");
   return status_of(enter_call(__func__, NEEDS_CONTEXT));
 }
 
