@@ -184,6 +184,8 @@ static bool product_is_faster(const Device *device, const ConvolutionProblem *pr
   const int64_t *w = problem->size[CONVOLUTION_W], *y = problem->size[CONVOLUTION_Y];
   int64_t outputs = w[0], taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH];
   double multiplications = (double)count_of(y) * (double)(w[1] * taps);
+  // The deterministic engines for weights hardly divide a long sum among the GPU's cores.
+  if (problem->written == CONVOLUTION_W && taps <= 49 && count_of(y) / outputs >= 4096) return true;
   if (taps > 9 || multiplications < 5e8) return false; // each tap is a launch
   return outputs >= (problem->written == CONVOLUTION_Y ? 256 : 128);
 }
