@@ -99,6 +99,7 @@ support.each_device("gpu.grad", function(device)
     for _, fn in ipairs {
       function(w) return w[w:gt(5)]:exp():sum() end,
       function(w) return (gpu.empty(0, 2) * w):sum() end,
+      function(w) return tape.operation(gpu.neg, gpu.neg)(w:narrow(1, 1, 0)):sum() end,
     } do
       same({ { 0, 0 }, { 0 } }, { gpu.grad(fn)(tensor { 1, 2 }) })
     end

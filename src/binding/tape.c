@@ -69,12 +69,14 @@ static void push_operand_region(lua_State *L, Tape *tape, const Tensor *tracked)
   lua_pushinteger(L, region);
 }
 
-// Results that no rule has saved are garbage, but only a collection can tell. One is due when there
-// is enough of them to dwarf its cost, which goes with the size of Lua's heap.
-static void plan_collection(lua_State *L, Tape *tape, size_t at_least) {
-  const size_t heaps = 128;
-  size_t fresh = tape->bytes - tape->bytes_at_collection;
-  if (fresh <= at_least || tape->bytes < heaps * 1024 * (size_t)lua_gc(L, LUA_GCCOUNT, 0)) return;
+// Most results are garbage once the tape lets go of them, but only a collection can tell. That
+// costs in proportion to Lua's heap, so it waits until the results, or the calls, dwarf the heap.
+static void plan_collection(lua_State *L, Tape *tape, bool is_end) {
+  enum { MANY_HEAPS = 128, SOME_HEAPS = 8, HEAP_FOR_EACH_REGION = 10 << 10 };
+  if (tape->bytes - tape->bytes_at_collection <= (is_end ? 0 : tape->bytes / 4)) return;
+  size_t heap = 1024 * (size_t)lua_gc(L, LUA_GCCOUNT, 0);
+  bool is_long = is_end && (size_t)tape->regions.count * HEAP_FOR_EACH_REGION >= heap;
+  if (tape->bytes < (is_long ? SOME_HEAPS : MANY_HEAPS) * heap) return;
   tape->bytes_at_collection = tape->bytes;
   session_of(L)->collection_due = true;
 }
@@ -85,7 +87,7 @@ static void push_result_region(lua_State *L, Tape *tape, const Tensor *result) {
   int region = 0;
   bool is_float = dtype_is_float(result->dtype);
   if (is_float) check_status(L, tape_add_result(tape, result, &region));
-  plan_collection(L, tape, tape->bytes / 4);
+  plan_collection(L, tape, false);
   if (is_float && tensor_count(result) > 0)
     lua_pushinteger(L, region);
   else
@@ -198,7 +200,7 @@ static int record(lua_State *L) {
   state.recording = open_tape(L);
   state.guard = state.recording->serial;
   int results = return_from(L, state, 1);
-  plan_collection(L, state.recording, 0);
+  plan_collection(L, state.recording, true);
   return results;
 }
 

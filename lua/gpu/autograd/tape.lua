@@ -5,10 +5,11 @@ local internal = require("gpu.native").internal
 local add_gradient, add_operand = internal.addGradient, internal.addOperand
 local save, take_gradient = internal.saveValue, internal.takeGradient
 local suspended, tape_state = internal.suspended, internal.tapeState
+local tracks = internal.tracks
 local unpack = table.unpack or unpack
 
 local tape = {
-  tracks = internal.tracks,
+  tracks = tracks,
   autocastDtype = internal.autocastDtype,
   suspended = suspended,
 }
@@ -74,8 +75,8 @@ end
 function tape.operands(...)
   local regions, any = { ... }, false
   for i = 1, select("#", ...) do
+    any = any or tracks(regions[i]) -- an empty tensor has no region, but passes its state on
     regions[i] = add_operand(regions[i])
-    any = any or regions[i]
   end
   return any and regions or nil
 end
