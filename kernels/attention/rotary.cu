@@ -1,3 +1,4 @@
+// The kernel of rotary position embedding (RoPE).
 #include "kernels/attention/launchers.h"
 #include "kernels/common/element.cuh"
 #include "kernels/common/walk.cuh"

@@ -1,4 +1,4 @@
-// For lua/gpu/nn/attention.lua, which checks ranks and options, and makes the results.
+// Fused attention and rotary. lua/gpu/nn/attention/ checks the options and makes the results.
 #include "core/ops/attention.h"
 
 #include "binding/arguments.h"

@@ -1,3 +1,4 @@
+// The CUDA backend's attention and rotary position embedding.
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
 #include "kernels/attention/launchers.h"
