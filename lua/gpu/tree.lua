@@ -84,19 +84,31 @@ function tree.leaves(root)
   return tensors, names
 end
 
+--- Tells apart views that start at one element, such as a matrix's first row and first column.
+---@param tensor gpu.Tensor
+---@return integer|string
+local function extent(tensor)
+  local count, span = tensor:nElement(), 1
+  if tensor:isContiguous() then return count end
+  for d, size in ipairs(tensor:size()) do
+    span = span + (size - 1) * tensor:stride(d)
+  end
+  return span == count and count or ("%d in %d"):format(count, span)
+end
+
 --- The leaves, without those that view the same elements as an earlier one, as tied weights do.
 ---@param root table|gpu.Tensor
 ---@param wanted? fun(tensor: gpu.Tensor): boolean
 ---@return gpu.Tensor[] tensors, string[] names
 function tree.distinct(root, wanted)
   local all, all_names = tree.leaves(root)
-  local tensors, names, counts_at = {}, {}, {}
+  local tensors, names, extents_at = {}, {}, {}
   for i, tensor in ipairs(all) do
     if not wanted or wanted(tensor) then
-      local storage, offset, count = tensor:storageId(), tensor:storageOffset(), tensor:nElement()
-      counts_at[storage] = counts_at[storage] or {}
-      if counts_at[storage][offset] ~= count then
-        counts_at[storage][offset] = count
+      local storage, offset, size = tensor:storageId(), tensor:storageOffset(), extent(tensor)
+      extents_at[storage] = extents_at[storage] or {}
+      if extents_at[storage][offset] ~= size then
+        extents_at[storage][offset] = size
         tensors[#tensors + 1], names[#names + 1] = tensor, all_names[i]
       end
     end

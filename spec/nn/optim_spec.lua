@@ -210,7 +210,7 @@ support.each_device("an optimizer", function(device)
     fails(function() optim.adam(x, { beta2 = 1 }) end, "'beta2' must be below 1")
     fails(function() optim.sgd(x, { nesterov = true }) end, "momentum")
     fails(function() optim.sgd(x, { learningRate = -1 }) end, "learning rate", "-1")
-    fails(function() optim.sgd { w = x:expand(2) } end, '"w" is expanded')
+    fails(function() optim.sgd { w = x:expand(2) } end, '"w" cannot be updated')
     fails(function() optim.sgd {} end, "no floating tensors")
     local optimizer = optim.sgd(x)
     fails(function() optimizer.learningRate = 0 / 0 end, "learning rate")
@@ -240,5 +240,38 @@ support.each_device("an optimizer", function(device)
     same({ 1e32 }, optim.clipNorm(huge, 1), 1e-6)
     same({ 0.01, 0.01 }, { huge:min(), huge:max() }, 1e-8)
     fails(function() optim.clipNorm(grads, -1) end, "optim.clipNorm", "the limit")
+  end)
+end)
+
+support.each_device("an update of unusual tensors", function()
+  it("tells a matrix's first row from its first column", function()
+    local w = gpu.zeros(2, 2)
+    local model = { row = w[1], column = w:select(2, 1) }
+    optim.sgd(model, { learningRate = 1 }):step { row = gpu.ones(2), column = gpu.ones(2) }
+    same({ { -1, -1 }, { -1, 0 } }, w)
+  end)
+
+  it("starts afresh with a tensor that was resized", function()
+    local model = { a = gpu.ones(2), b = gpu.ones(2):double() }
+    local optimizer = optim.adam(model, { learningRate = 0.5 })
+    optimizer:step(cloned(model))
+    model.b:resize(100):fill(1)
+    optimizer:step(cloned(model))
+    same(gpu.full(0.5, 100):totable(), model.b, 1e-6)
+    same({ { 2 }, { 1 } }, { optimizer:state()["a.step"], optimizer:state()["b.step"] })
+  end)
+
+  it("changes nothing when it fails", function()
+    local model = { a = gpu.ones(2), b = gpu.ones(2, 2) }
+    local optimizer, grads = optim.sgd(model, { learningRate = 1 }), random_like(model)
+    fails(function() optimizer:step(model) end, "its own gradient")
+    for _, shared in ipairs { gpu.ones(1):expand(2, 2), gpu.ones(3):unfold(1, 2, 1) } do
+      model.b:set(shared)
+      fails(function() optimizer:step(grads) end, "expanded or unfolded")
+      fails(function() optim.clipNorm(model, 0.1) end, "expanded or unfolded")
+      fails(function() nn.load(model, grads) end, "expanded or unfolded")
+      fails(function() gpu.copyEach({ model.a, model.b }, { grads.a, grads.b }) end, "expanded")
+    end
+    same({ 1, 1 }, model.a)
   end)
 end)

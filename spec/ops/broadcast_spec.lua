@@ -56,7 +56,8 @@ local ALLOCATING = {
   atan2 = gpu.atan2,
   lerp = function(a, b) return gpu.lerp(a, b, 0.5) end,
   addcmul = function(a, b) return gpu.addcmul(a, b, b) end,
-  ["a result"] = function(a, b) return a.new(5):csub(a, b) end,
+  -- An `a` of one element is a scale, unless the result is empty.
+  ["a result"] = function(a, b) return a.new(a:nElement() == 1 and 0 or 5):csub(a, b) end,
   comparison = function(a, b) return a:lt(b) end,
   where = function(a, b) return gpu.where(a:gt(1), b, 0) end,
   ["where's branches"] = function(a, b) return gpu.where(gpu.ones(1):byte(), a, b) end,

@@ -59,6 +59,7 @@ support.each_device("derived functions", function(device)
     same({ { 1000 + math.log(2) }, { -INF }, { INF }, { NAN } }, x:logSumExp(2), 1e-15)
     same({ 1000 + math.log(2), -INF }, { x[1]:logSumExp(), gpu.empty(0):logSumExp() }, 1e-15)
     same({ { math.log(1e5) } }, gpu.zeros(1000, 100):half():logSumExp { 1, 2 }, 1e-3)
+    same(1, gpu.tensor({ 0, -40 }):logSumExp() / math.exp(-40), 1e-6)
     fails(function() x:long():logSumExp() end, "tensor:logSumExp", "floating")
   end)
 

@@ -66,29 +66,72 @@ static inline void run_map(lua_State *L, const MapCall *call, const int at[MAP_I
 
 static inline bool is_single(const Tensor *tensor) { return tensor && tensor_count(tensor) == 1; }
 
+// In x:add(s, b), a one-element `s` could be the scale, or an operand with x for the result.
+static _Noreturn void raise_ambiguous_scale(lua_State *L, MapOp op, int inputs) {
+  const char *name = map_definitions[op].name, *rest = inputs == 2 ? "y" : "y, z";
+  raise_error(L,
+              "the second tensor, s, has one element, and could be the scale or the first operand. "
+              "For the scale write x:%s(1, gpu.mul(y, s)%s); to have x take the result, "
+              "x:%s(s, 1, %s)",
+              name, rest + 1, name, rest);
+}
+
 // The place of a one-element tensor that stands for the scale of a function of so many inputs, or
-// 0. In x:add(s, b) it is not an operand with x for the result, unless x is too small for b.
-static int find_tensor_scale(lua_State *L, const Match *match, int inputs) {
+// 0. An empty x can only be the result, and a repeat of that call must not change its meaning.
+static int find_tensor_scale(lua_State *L, const Match *match, MapOp op, int inputs) {
   Tensor *const *tensor = match->tensor;
   if (!tensor[inputs + 1] || !tensor[1] || !tensor[2] || tensor[1]->torch7_rules) return 0;
   if (tensor[inputs + 2]) return is_single(tensor[3]) ? 3 : 0;
   if (!is_single(tensor[2]) || tensors_coincide(tensor[1], tensor[2])) return 0;
-  int64_t most = 0;
+  int64_t count = tensor_count(tensor[1]), most = 0;
   for (int i = 3; i <= inputs + 1; i++) {
-    if (!tensor[i] || tensor_count(tensor[i]) > tensor_count(tensor[1])) return 0;
+    if (!tensor[i]) return 0;
     if (tensor_count(tensor[i]) > most) most = tensor_count(tensor[i]);
   }
-  if (most != 1) return 2;
-  raise_error(L, "with operands of one element, the second tensor could be the scale or the first "
-                 "operand. For a scale, multiply it into the next operand; to have the first "
-                 "tensor take the result, put a scale of 1 after the second");
+  TensorObject *x = (TensorObject *)tensor[1];
+  if (count == 0 && most > 0 && (most == 1 || x->tensor.shape.rank < 2)) {
+    x->took_result_of_single = true;
+    return 0;
+  }
+  bool would_grow = count > 0 && count < most && called_as_method(L);
+  if (most == 1 || would_grow || x->took_result_of_single) raise_ambiguous_scale(L, op, inputs);
+  return 2;
 }
 
 static int map_as(lua_State *L, MapOp op, Scalar scale);
 
-static int map_with_tensor_scale(lua_State *L, MapOp op, int scale_index) {
+// Turns x, s, y, z into x and the term. That is formed in float32, since s·y may not fit 16 bits.
+static int add_wide_term(lua_State *L, MapOp op, int scale_index, Dtype dtype) {
+  lua_settop(L, scale_index + 2);
+  lua_pushvalue(L, scale_index + 1);
+  call_method(L, "float", 1);
+  lua_pushvalue(L, scale_index);
+  call_function(L, "mul", 2);
+  lua_pushvalue(L, scale_index + 2);
+  call_method(L, "float", 1);
+  call_function(L, op == MAP_addcmul ? "mul" : "div", 2);
+  lua_pushstring(L, dtype_name(dtype));
+  call_method(L, "to", 2);
+  lua_replace(L, scale_index + 1);
+  lua_settop(L, scale_index + 1);
+  lua_pushinteger(L, 1);
+  lua_replace(L, scale_index);
+  return map_as(L, MAP_add, UNIT_SCALE);
+}
+
+static int map_with_tensor_scale(lua_State *L, const Match *match, MapOp op, int scale_index) {
+  // A number adds no dimensions to the result.
+  if (match->tensor[scale_index]->shape.rank > 1) {
+    lua_pushvalue(L, scale_index);
+    lua_pushinteger(L, 1);
+    call_method(L, "view", 2);
+    lua_replace(L, scale_index);
+  }
   if (op == MAP_add || op == MAP_csub)
     return map_as(L, MAP_addcmul, scalar_from_integer(op == MAP_add ? 1 : -1));
+  const Tensor *y = match->tensor[scale_index + 1], *z = match->tensor[scale_index + 2];
+  if (y && dtype_size(y->dtype) == 2 && z->dtype == y->dtype)
+    return add_wide_term(L, op, scale_index, y->dtype);
   lua_pushvalue(L, scale_index + 1);
   lua_pushvalue(L, scale_index);
   call_function(L, "mul", 2);
@@ -116,8 +159,8 @@ static int map_as(lua_State *L, MapOp op, Scalar scale) {
   if (!match.tensor[1] && push_map_of_numbers(L, op)) return 1;
   if (letters[1] == 's' && (!matches || (match.at[0] && is_single(match.tensor[2]))) &&
       op == (MapOp)call_variant(L)) {
-    int scale_index = find_tensor_scale(L, &match, length - 1);
-    if (scale_index) return map_with_tensor_scale(L, op, scale_index);
+    int scale_index = find_tensor_scale(L, &match, op, length - 1);
+    if (scale_index) return map_with_tensor_scale(L, &match, op, scale_index);
   }
   if (!matches) raise_usage(L, letters);
 
@@ -180,6 +223,10 @@ static int fill(lua_State *L) {
   check_no_more(L, zero ? 1 : 2);
   Tensor repeated;
   if (single) {
+    // A conversion would round or wrap what is an error as a number.
+    if (!dtype_is_float(tensor->dtype) && single->dtype != tensor->dtype)
+      raise_error(L, "the tensor is %s, but the value is %s. Convert it with :to(\"%s\")",
+                  dtype_name(tensor->dtype), dtype_name(single->dtype), dtype_name(tensor->dtype));
     repeated = *single;
     tensor_set_contiguous(&repeated, &(Shape){1, {1}});
   }

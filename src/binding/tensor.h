@@ -7,7 +7,8 @@
 // The userdata.
 typedef struct {
   Tensor tensor;
-  uint64_t values_id; // of the storage of the values that these are the indices of; or 0
+  uint64_t values_id;         // of the storage of the values that these are the indices of; or 0
+  bool took_result_of_single; // in x:add(s, y) while empty, where a later call would scale by s
 } TensorObject;
 
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.

@@ -191,4 +191,12 @@ function check.options(options, names)
   return options
 end
 
+--- Refuses a tensor whose elements share memory, before anything has been updated.
+---@param tensor gpu.Tensor
+---@param name string
+function check.writable(tensor, name)
+  local passed, problem = pcall(tensor.copy, tensor, tensor) -- checks, and copies nothing
+  if not passed then check.fail("%s cannot be updated: %s", check.value(name), cause(problem)) end
+end
+
 return check

@@ -34,7 +34,11 @@ function values.logSumExp(...)
   -- Any finite shift gives the same value and gradient; the largest element keeps it in range.
   local shift = x:nElement() > 0 and x:detach():max(over) or x:detach():sum(over)
   shift:maskedFill(shift:isfinite():eq(0), 0)
-  local total = gpu.log((x - shift):exp():sum(over)):add(shift)
+  -- The largest element's 1 is left out of the sum, where it would swamp small terms.
+  local shifted = x - shift
+  local largest = shifted:eq(0)
+  local others = shifted:exp():csub(largest):sum(over):add(largest:sum(over):csub(1):typeAs(x))
+  local total = gpu.log1p(others):add(shift)
   if not dimensions then return total[1] end
   return common.deliver(result, total:to(dtype))
 end

@@ -84,6 +84,7 @@ function optim.clipNorm(grads, limit)
       lists[#lists + 1] = list_of[dtype]
     end
     if not tensor:isContiguous() then
+      if limit < math.huge then check.writable(tensor, names[i]) end
       originals[#originals + 1], tensor = tensor, tensor:clone()
       copies[#copies + 1] = tensor
     end

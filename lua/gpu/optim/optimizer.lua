@@ -25,6 +25,7 @@ local MOMENTS = {
 
 ---@class gpu.optim.Slot
 ---@field tensor gpu.Tensor
+---@field count integer how many elements the state was made for
 ---@field name string
 ---@field state gpu.Tensor laid out as src/core/plans/optimizer.h says
 ---@field batch gpu.optim.Batch
@@ -89,14 +90,7 @@ local function refuse_overlaps(tensors, names)
   local spans = {}
   for i, tensor in ipairs(tensors) do
     if not tensor:isContiguous() then
-      for d, stride in ipairs(tensor:stride()) do
-        if stride == 0 and tensor:size(d) > 1 then
-          check.fail(
-            "%s is expanded, and so cannot be updated. Use a :clone() of it",
-            check.value(names[i])
-          )
-        end
-      end
+      check.writable(tensor, names[i])
     elseif tensor:nElement() > 0 then
       spans[#spans + 1] = {
         storage = tensor:storageId(),
@@ -143,6 +137,7 @@ local function adopt(inner, also)
   end
   for i, tensor in ipairs(tensors) do
     local slot = earlier[identity(tensor)]
+    if slot and slot.count ~= tensor:nElement() then slot = nil end
     if not slot or slot.tensor ~= tensor then
       if internal.isRecording() then
         check.fail(
@@ -157,7 +152,8 @@ local function adopt(inner, also)
         length,
         { dtype = batch.dtype == "float64" and "float64" or "float32", device = batch.device }
       )
-      slot = { tensor = tensor, batch = batch, state = slot and state:copy(slot.state) or state }
+      if slot then state:copy(slot.state) end
+      slot = { tensor = tensor, count = tensor:nElement(), batch = batch, state = state }
     end
     slots[i], slot_of[tensor] = slot, slot
     slot.name = names[i]
@@ -193,6 +189,7 @@ local function gradients_of(inner, grads)
   if not match(inner.slot_of, inner.model, grads, found) then return nil end
   for _, slot in ipairs(inner.slots) do
     if not found[slot] and not tree.frozen[slot.tensor] then return nil, slot end
+    if slot.count ~= slot.tensor:nElement() then return nil end
   end
   return found
 end
@@ -244,7 +241,14 @@ function methods.step(inner, grads)
           tostring(gradient:device())
         )
       end
+      if rawequal(gradient, tensor) then
+        check.fail(
+          "%s is given as its own gradient. Pass gpu.grad's first result, not the model",
+          check.value(slot.name)
+        )
+      end
       if not tensor:isContiguous() then
+        check.writable(tensor, slot.name)
         tensor = tensor:clone()
         copies[#copies + 1], originals[#originals + 1] = tensor, slot.tensor
       end
