@@ -57,6 +57,16 @@ simulator.describe("many streams", function()
     )
   end)
 
+  it("that are dropped one after another are reused", function()
+    local machine = simulator.machine()
+    machine:call(function(gpu)
+      for _ = 1, 500 do
+        gpu.stream()
+      end
+    end)
+    assert.is_true(#machine:log "createStream" < 100)
+  end)
+
   it("that read one tensor, round after round, all come before the next write", function()
     local machine = simulator.machine { workSeconds = 1000 }
     machine:call(function(gpu)

@@ -3,6 +3,7 @@
 
 #include "binding/arguments.h"
 #include "binding/device.h"
+#include "binding/memory.h"
 #include "binding/module.h"
 #include "binding/placement.h"
 #include "core/runtime/stopwatch.h"
@@ -15,6 +16,7 @@ static void refuse_while_recording(lua_State *L, const char *what) {
 static int create_stream(lua_State *L) {
   check_no_more(L, 1);
   Place *place = place_on(L, device_or_selected(L, 1));
+  collect_if_due(L);
   Stream **box = push_object(L, TYPE_STREAM, sizeof(Stream *));
   RUN(L, stream_take(place, box));
   return 1;

@@ -86,6 +86,7 @@ void place_note_collection(Place *place, size_t lua_bytes) {
   Device *device = place->device;
   Capacity capacity;
   place->live = place->used;
+  place->taken_live = place->taken;
   if (place->backend->capacity(device, &capacity) != STATUS_OK) return;
   place->floor = place->backend->is_host ? HOST_FLOOR : capacity.total / FLOORS_PER_GPU;
   // Collecting before the device is full spares the driver's slow refusals.

@@ -22,11 +22,12 @@ struct Place {
   int references;
 
   Stream *streams; // all of them, as a list
-  Stream *active;  // the same, less the spare ones that have been waited for
+  Stream *active;  // the same, less the spare ones that are known to be idle
   Stream *current; // where work goes now
   Stream *with_role[SINGLE_ROLES];
   Stream *first_spare, *last_spare;
-  int taken; // streams that the user holds
+  int taken,
+      taken_live; // streams that the user holds: now, and the fewest since the last collection
 
   uint64_t opaque_launches; // of users' kernels, and of graphs, which may hold some
   struct Pinned *fault;     // holds a Fault on a GPU

@@ -39,6 +39,8 @@ Status stopwatch_start(Stopwatch *stopwatch, Session *session) {
   TRY(check_not_recording(session, "timing"));
   Place *selected = NULL;
   if (session->selected) TRY(session_place(session, session->selected, &selected));
+  for (int i = 0; i <= MAX_GPUS; i++)
+    if (session->places[i]) streams_retire_spare(session->places[i]);
   stopwatch->uses = session->uses;
   if (!(stopwatch->marks = allocate_marks(session))) return NO_HOST_MEMORY();
   for (Stream *stream = NULL; (stream = next_stream(session, stream));) {

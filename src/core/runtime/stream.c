@@ -98,21 +98,26 @@ Status stream_take(Place *place, Stream **taken) {
   }
   activate(stream);
   stream->role = STREAM_TAKEN;
-  place_retain(place)->taken++;
+  // Lua is slow to collect such small objects, and every wait for the device visits them all.
+  const int always_allowed = 64;
+  if (++place_retain(place)->taken > 2 * place->taken_live + always_allowed)
+    place->session->collection_due = true;
   *taken = stream;
   return STATUS_OK;
 }
 
 void stream_give_back(Stream *stream) {
   push_spare(stream);
-  stream->place->taken--;
-  place_release(stream->place);
+  Place *place = stream->place;
+  if (--place->taken < place->taken_live) place->taken_live = place->taken;
+  place_release(place);
 }
 
 void streams_retire_spare(Place *place) {
   Stream *own = place->with_role[STREAM_OWN];
   for (Stream **link = &place->active, *stream; (stream = *link);) {
-    if (stream->role != STREAM_SPARE) {
+    bool idle = false;
+    if (stream->role != STREAM_SPARE || stream_done(stream, &idle) != STATUS_OK || !idle) {
       link = &stream->next_active;
       continue;
     }

@@ -45,7 +45,7 @@ void stream_destroy_first(Place *place);
 // A stream for the user, which holds a reference to the place until it is given back.
 Status stream_take(Place *place, Stream **taken);
 void stream_give_back(Stream *stream);
-// After a wait for all the place's streams: later waits need not visit the spare ones.
+// Takes the spare streams that are idle off the active list, which waits and stopwatches visit.
 void streams_retire_spare(Place *place);
 
 // Sends the place's work to its copy stream until the end of the enclosing block.
