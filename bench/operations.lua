@@ -84,7 +84,7 @@ local function time_both(case, row)
   collectgarbage()
   local call = operands.bind(case, row)
   local result = call()
-  -- The peer reuses one block at once. We go round several, and a process faults those in only once.
+  -- The peer reuses one block at once. We go round several, which a process faults in once.
   if on_cpu and gpu.isTensor(result) then
     for _ = 1, math.min(2 ^ 27 / (result:nElement() * result:elementSize()), 2 ^ 11) do
       result:clone()
@@ -104,8 +104,7 @@ local function time_both(case, row)
   requests:flush()
   local answer = reply()
   if answer.error then error("the peer failed: " .. answer.error, 0) end
-  -- The two sides' masks differ, and so do the sizes of what those pick.
-  if answer.count and gpu.isTensor(result) and not row.tensors.mask then
+  if answer.count and gpu.isTensor(result) and not case.size_varies then
     assert(answer.count == result:nElement(), "the peer's result has another size")
   end
   return ours, answer.seconds
@@ -174,4 +173,5 @@ for _, kinds in ipairs { "small", "large", "drawn", "small, large and drawn", "v
     print(("| %s | %d | %.2f× | %.2f× | %d |"):format(kinds, count, mean, worst, under))
   end
 end
+io.stdout:flush()
 if #failures > 0 then error("some rows failed:\n" .. table.concat(failures, "\n"), 0) end

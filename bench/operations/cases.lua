@@ -7,6 +7,7 @@
 --   rows       which of "small", "large", "drawn", "view" to time; by default the first three
 --   title      tells apart cases with one call
 --   setup      statements that run first, in the same three languages
+--   size_varies  the size of the result depends on the values, which the two sides draw apart
 --   statement  the call is not an expression
 -- bench/operations/operands.lua says how a tensor is described.
 
@@ -18,6 +19,7 @@
 ---@field title? string
 ---@field setup? string[]
 ---@field statement? boolean
+---@field size_varies? boolean
 
 ---@type bench.Case[]
 local cases = {}
@@ -173,9 +175,9 @@ family({ operands = masked, dtypes = "all" }, {
   { "x:copy(y)", "x.copy_(y)", "xp.copyto(x, y)" },
   { "gpu.where(mask, x, y)", "xp.where(mask, x, y)" },
   { "x:maskedFill(mask, 1)", "x.masked_fill_(mask, 1)", "xp.putmask(x, mask, 1)" },
-  { "x:maskedSelect(mask)", "x.masked_select(mask)", "x[mask]" },
+  { "x:maskedSelect(mask)", "x.masked_select(mask)", "x[mask]", size_varies = true },
   { "x:maskedCopy(mask, y)", "x.masked_scatter_(mask, y)", "xp.place(x, mask, y)" },
-  { "mask:nonzero()", "mask.nonzero()", "xp.argwhere(mask)" },
+  { "mask:nonzero()", "mask.nonzero()", "xp.argwhere(mask)", size_varies = true },
 })
 for title, operands in pairs {
   ["each channel"] = { x = { 64, 96, 55, 55 }, y = { 1, 96, 1, 1 } },
@@ -225,7 +227,7 @@ family({ operands = one(), dtypes = "all" }, {
   { "x:pad({ { 1, 1 }, { 1, 1 } })", "xp.nn.functional.pad(x, (1, 1, 1, 1))", "xp.pad(x, 1)" },
   { "gpu.zerosLike(x)", "xp.zeros_like(x)" },
   { "gpu.onesLike(x)", "xp.ones_like(x)" },
-  { "gpu.full(2, x:size())", "xp.full(x.shape, 2, dtype=xp.float32, **here)" },
+  { "gpu.full(2, x:size())", "xp.full(x.shape, 2.0, **here)" },
   { "x:tril()", "xp.tril(x)" },
   { "x:triu(1)", "xp.triu(x, 1)" },
   { "x:diag()", "x.diag()", "x.diagonal().copy()" },
@@ -339,7 +341,7 @@ family(EXTREMES, named("argmin argmax", "x:@(2)", "x.@(1)"))
 family({ operands = one() }, named("isnan isinf isfinite", "x:@()", "xp.@(x)"))
 family({ operands = one() }, {
   { "x:logSumExp(2)", "x.logsumexp(1)", "xp.logaddexp.reduce(x, 1)" },
-  { "x:unique()", "xp.unique(x, return_counts=True)" },
+  { "x:unique()", "xp.unique(x, return_counts=True)", size_varies = true },
 })
 family({ operands = two() }, {
   { "x:norm()", "x.norm().item()", "xp.linalg.norm(x)" },
