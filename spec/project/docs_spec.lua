@@ -81,7 +81,10 @@ describe("the manual", function()
     function()
       assert.same(
         {},
-        missing_from(joined(read_all "lua/gpu/meta/*.lua lua/gpu/*.lua lua/gpu/devices/init.lua"), "[d.:] ?%s[ (]")
+        missing_from(
+          joined(read_all "lua/gpu/meta/*.lua lua/gpu/*.lua lua/gpu/devices/init.lua"),
+          "[d.:] ?%s[ (]"
+        )
       )
     end
   )
