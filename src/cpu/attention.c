@@ -1,3 +1,4 @@
+// Attention and rotary position embedding on the CPU.
 #include "core/plans/rotary.h"
 #include "cpu/convert.h"
 #include "cpu/operations.h"

@@ -1,3 +1,4 @@
+// Batched copies on the CPU.
 #include "core/plans/batched_copy.h"
 #include "cpu/convert.h"
 #include "cpu/operations.h"

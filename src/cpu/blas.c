@@ -94,7 +94,7 @@ typedef struct {
   const MatmulPlan *plan;
   int64_t rows, columns; // of a tile
   int64_t down, across;  // the tiles of one matrix
-} Job;
+} Args;
 
 static Matrix part_of(Matrix matrix, Dtype dtype, int64_t nth, int64_t row, int64_t column) {
   int64_t offset =
@@ -104,13 +104,14 @@ static Matrix part_of(Matrix matrix, Dtype dtype, int64_t nth, int64_t row, int6
 }
 
 static void multiply_tiles(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  const MatmulPlan *plan = job->plan;
+  const Args *args = context;
+  const MatmulPlan *plan = args->plan;
   for (int64_t tile = first; tile < end; tile++) {
-    int64_t nth = tile / job->across / job->down, row = tile / job->across % job->down * job->rows,
-            column = tile % job->across * job->columns;
+    int64_t nth = tile / args->across / args->down,
+            row = tile / args->across % args->down * args->rows,
+            column = tile % args->across * args->columns;
     MatmulPlan part = *plan;
-    part.m = least(job->rows, plan->m - row), part.n = least(job->columns, plan->n - column);
+    part.m = least(args->rows, plan->m - row), part.n = least(args->columns, plan->n - column);
     part.a = part_of(plan->a, plan->dtype, nth, row, 0);
     part.b = part_of(plan->b, plan->dtype, nth, 0, column);
     part.c = part_of(plan->c, plan->dtype, nth, row, column);
@@ -119,9 +120,9 @@ static void multiply_tiles(const void *context, int64_t first, int64_t end) {
 }
 
 // OpenMP builds keep the setting for each thread.
-static void multiply_on_one_thread(const void *job, int64_t first, int64_t end) {
+static void multiply_on_one_thread(const void *args, int64_t first, int64_t end) {
   set_threads(1);
-  multiply_tiles(job, first, end);
+  multiply_tiles(args, first, end);
 }
 
 static double cost_of(const MatmulPlan *plan, int64_t rows, int64_t columns) {
@@ -129,28 +130,28 @@ static double cost_of(const MatmulPlan *plan, int64_t rows, int64_t columns) {
 }
 
 // Each tile packs its operands again, so there are no more of them than it takes to share the work.
-static Job cut(const MatmulPlan *plan) {
+static Args cut(const MatmulPlan *plan) {
   const int64_t enough_tiles = 16, longest_side = 1024, shortest_halved = 128, multiple = 16;
   const double least_halved = 2 << 20;
-  Job job = {plan, plan->m, plan->n, 1, 1};
-  while (cost_of(plan, job.rows, job.columns) > least_halved) {
-    int64_t *side = job.rows >= job.columns ? &job.rows : &job.columns;
-    bool is_wanted = plan->batch * job.down * job.across < enough_tiles ? *side >= shortest_halved
-                                                                        : *side > longest_side;
+  Args args = {plan, plan->m, plan->n, 1, 1};
+  while (cost_of(plan, args.rows, args.columns) > least_halved) {
+    int64_t *side = args.rows >= args.columns ? &args.rows : &args.columns;
+    bool is_wanted = plan->batch * args.down * args.across < enough_tiles ? *side >= shortest_halved
+                                                                          : *side > longest_side;
     if (!is_wanted) break;
     *side = (*side / 2 / multiple + (*side % (2 * multiple) > 0)) * multiple;
-    job.down = (plan->m - 1) / job.rows + 1, job.across = (plan->n - 1) / job.columns + 1;
+    args.down = (plan->m - 1) / args.rows + 1, args.across = (plan->n - 1) / args.columns + 1;
   }
-  return job;
+  return args;
 }
 
 void blas_multiply(const MatmulPlan *plan) {
   const double never_threaded = 8192; // multiplications
-  Job job = cut(plan);
+  Args args = cut(plan);
   bool is_tiny = (double)plan->m * (double)plan->n * (double)plan->k < never_threaded;
   if (!is_tiny) count_user(1);
-  parallel_for(plan->batch * job.down * job.across,
+  parallel_for(plan->batch * args.down * args.across,
                (double)plan->batch * cost_of(plan, plan->m, plan->n),
-               is_tiny ? multiply_tiles : multiply_on_one_thread, &job);
+               is_tiny ? multiply_tiles : multiply_on_one_thread, &args);
   if (!is_tiny) count_user(-1);
 }

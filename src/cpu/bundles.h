@@ -46,30 +46,30 @@ static inline Block bundle_block(const Bundle *bundle, int operand, Dtype dtype,
 }
 
 // Some rows of a bundle: up to LONGEST_RUN of a line alone, or else MOST_ROWS.
-//   for (Panel panel = {from}; panel_advance(&panel, bundle, to, capacity);)
+//   for (Strip strip = {from}; strip_advance(&strip, bundle, to, capacity);)
 typedef struct {
   int64_t start;
   int rows, lanes;
   bool alone;
-} Panel;
+} Strip;
 
-// A panel has up to `capacity` elements, which is at least MOST_LANES.
-static inline bool panel_advance(Panel *panel, const Bundle *bundle, int64_t end, int capacity) {
-  int64_t start = panel->start + panel->rows;
+// A strip has up to `capacity` elements, which is at least MOST_LANES.
+static inline bool strip_advance(Strip *strip, const Bundle *bundle, int64_t end, int capacity) {
+  int64_t start = strip->start + strip->rows;
   if (start >= end) return false;
   // By the bundling's lanes, so that a narrower last bundle is summed as the others are.
   const Bundling *bundling = bundle->bundling;
   int64_t most =
       bundling->alone ? least(capacity, LONGEST_RUN) : least(capacity / bundling->lanes, MOST_ROWS);
-  *panel = (Panel){start, (int)least(most, end - start), bundle->lanes, bundling->alone};
+  *strip = (Strip){start, (int)least(most, end - start), bundle->lanes, bundling->alone};
   return true;
 }
 
 // These two convert to and from packed elements.
-static inline void panel_load(const Panel *panel, Block from, Dtype dtype, void *elements) {
-  convert_block(packed(dtype, elements, panel->lanes), from, panel->rows, panel->lanes);
+static inline void strip_load(const Strip *strip, Block from, Dtype dtype, void *elements) {
+  convert_block(packed(dtype, elements, strip->lanes), from, strip->rows, strip->lanes);
 }
 
-static inline void panel_store(const Panel *panel, Block to, Dtype dtype, void *elements) {
-  convert_block(to, packed(dtype, elements, panel->lanes), panel->rows, panel->lanes);
+static inline void strip_store(const Strip *strip, Block to, Dtype dtype, void *elements) {
+  convert_block(to, packed(dtype, elements, strip->lanes), strip->rows, strip->lanes);
 }

@@ -1,3 +1,4 @@
+// Batch and group normalization on the CPU.
 #include "core/plans/channel_norm.h"
 
 #include <string.h>
@@ -20,7 +21,7 @@ typedef struct {
   const ChannelNormPlan *plan;
   double *fields[FIELDS];
   Pass pass;
-} Job;
+} Args;
 
 // Neighbouring elements, which lie in one slot, or with the channels last in one each.
 typedef struct {
@@ -95,11 +96,11 @@ static int64_t channels_together(const ChannelNormPlan *plan) {
 }
 
 VECTORIZED(run_channels, (const void *context, int64_t first, int64_t end), (context, first, end)) {
-  const Job *job = context;
-  const ChannelNormPlan *plan = job->plan;
+  const Args *args = context;
+  const ChannelNormPlan *plan = args->plan;
   Run run;
   run.plan = plan;
-  run.fields = job->fields;
+  run.fields = args->fields;
   first *= channels_together(plan);
   end = least(end * channels_together(plan), plan->channels);
   bool last = plan->channels_last;
@@ -114,7 +115,7 @@ VECTORIZED(run_channels, (const void *context, int64_t first, int64_t end), (con
         run.slot = (plan->groups ? sample * plan->channels : 0) + (last ? at : line);
         run.count = run_length(at, line_end);
         load_reals(run.x, plan->dtype, plan->input, run.start, run.count);
-        switch (job->pass) {
+        switch (args->pass) {
         case ADD_VALUES: accumulate(&run, SUM, run.x); break;
         case ADD_SQUARES: add_squares(&run); break;
         case WRITE_OUTPUT: write_output(&run); break;
@@ -124,11 +125,11 @@ VECTORIZED(run_channels, (const void *context, int64_t first, int64_t end), (con
       }
 }
 
-static void make_pass(Job *job, Pass pass) {
-  const ChannelNormPlan *plan = job->plan;
-  job->pass = pass;
+static void make_pass(Args *args, Pass pass) {
+  const ChannelNormPlan *plan = args->plan;
+  args->pass = pass;
   parallel_for((plan->channels - 1) / channels_together(plan) + 1,
-               8.0 * (double)(plan->samples * plan->channels * plan->places), run_channels, job);
+               8.0 * (double)(plan->samples * plan->channels * plan->places), run_channels, args);
 }
 
 // Gives each slot of `to` the sum of `from` over its unit, times the factor.
@@ -141,41 +142,41 @@ static void pool(const ChannelNormPlan *plan, double *to, const double *from, do
   }
 }
 
-static void load_statistics(const Job *job) {
-  const ChannelNormPlan *plan = job->plan;
+static void load_statistics(const Args *args) {
+  const ChannelNormPlan *plan = args->plan;
   for (int64_t slot = 0; slot < slot_count(plan); slot++) {
     double saved[NORM_STATISTICS];
     int64_t unit = unit_of(plan, slot / plan->channels, slot % plan->channels);
     load_reals(saved, compute_dtype(plan->dtype), plan->statistics, unit * NORM_STATISTICS,
                NORM_STATISTICS);
-    job->fields[MEAN][slot] = saved[NORM_MEAN];
-    job->fields[INVERSE][slot] = saved[NORM_INVERSE];
+    args->fields[MEAN][slot] = saved[NORM_MEAN];
+    args->fields[INVERSE][slot] = saved[NORM_INVERSE];
   }
 }
 
-static void forward(Job *job, double share) {
-  const ChannelNormPlan *plan = job->plan;
-  double *means = job->fields[MEAN], *squares = job->fields[SUM_OF_PRODUCTS];
+static void forward(Args *args, double share) {
+  const ChannelNormPlan *plan = args->plan;
+  double *means = args->fields[MEAN], *squares = args->fields[SUM_OF_PRODUCTS];
   if (!plan->uses_running) {
-    make_pass(job, ADD_VALUES);
-    pool(plan, means, job->fields[SUM], share);
-    make_pass(job, ADD_SQUARES);
+    make_pass(args, ADD_VALUES);
+    pool(plan, means, args->fields[SUM], share);
+    make_pass(args, ADD_SQUARES);
     pool(plan, squares, squares, 1);
   }
   int64_t units = unit_count(plan), each = slot_count(plan) / units;
   for (int64_t unit = 0; unit < units; unit++)
     set_statistics(plan, unit, means[unit * each], squares[unit * each]);
-  load_statistics(job);
-  make_pass(job, WRITE_OUTPUT);
+  load_statistics(args);
+  make_pass(args, WRITE_OUTPUT);
 }
 
-static void backward(Job *job, double share) {
-  const ChannelNormPlan *plan = job->plan;
+static void backward(Args *args, double share) {
+  const ChannelNormPlan *plan = args->plan;
   int64_t slots = slot_count(plan);
-  load_statistics(job);
-  make_pass(job, ADD_GRADIENTS);
+  load_statistics(args);
+  make_pass(args, ADD_GRADIENTS);
   for (int field = SUM; field <= SUM_OF_PRODUCTS; field++) {
-    double *sums = job->fields[field];
+    double *sums = args->fields[field];
     for (int64_t channel = 0; channel < plan->channels; channel++) {
       double total = 0;
       for (int64_t slot = channel; slot < slots; slot += plan->channels) total += sums[slot];
@@ -183,10 +184,10 @@ static void backward(Job *job, double share) {
                  field == SUM ? plan->bias_gradient : plan->weight_gradient, channel);
     }
     for (int64_t slot = 0; slot < slots; slot++)
-      sums[slot] = plan->uses_running ? 0 : sums[slot] * job->fields[WEIGHT][slot];
+      sums[slot] = plan->uses_running ? 0 : sums[slot] * args->fields[WEIGHT][slot];
     pool(plan, sums, sums, share);
   }
-  make_pass(job, WRITE_GRADIENT);
+  make_pass(args, WRITE_GRADIENT);
 }
 
 static Status prepare(const Device *device, const void *plan, Preparation *preparation) {
@@ -197,17 +198,17 @@ static Status prepare(const Device *device, const void *plan, Preparation *prepa
 
 static Status channel_norm(const Launch *launch, const void *untyped) {
   const ChannelNormPlan *plan = untyped;
-  Job job = {plan};
+  Args args = {plan};
   int64_t slots = slot_count(plan);
   memset(launch->scratch, 0, launch->preparation->scratch_bytes);
   for (int field = 0; field < FIELDS; field++)
-    job.fields[field] = (double *)launch->scratch + field * slots;
+    args.fields[field] = (double *)launch->scratch + field * slots;
   Dtype dtype = compute_dtype(plan->dtype);
   for (int64_t slot = 0; slot < slots; slot += plan->channels) {
-    load_reals_or(1, job.fields[WEIGHT] + slot, dtype, plan->weight, 0, plan->channels);
-    load_reals_or(0, job.fields[BIAS] + slot, dtype, plan->bias, 0, plan->channels);
+    load_reals_or(1, args.fields[WEIGHT] + slot, dtype, plan->weight, 0, plan->channels);
+    load_reals_or(0, args.fields[BIAS] + slot, dtype, plan->bias, 0, plan->channels);
   }
-  (plan->gradient ? backward : forward)(&job, 1 / (double)(planes_in_unit(plan) * plan->places));
+  (plan->gradient ? backward : forward)(&args, 1 / (double)(planes_in_unit(plan) * plan->places));
   return STATUS_OK;
 }
 

@@ -1,3 +1,4 @@
+// Strided copies and dtype conversions on the CPU.
 #include "core/plans/copy.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
@@ -6,23 +7,23 @@
 typedef struct {
   const CopyPlan *plan;
   Tiling tiling;
-} Job;
+} Args;
 
 static void copy_tiles(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  for (Tile tile = tile_at(&job->tiling, first); tile.index < end; tile_advance(&tile))
-    convert_block(tile_block(&tile, 0, job->plan->to), tile_block(&tile, 1, job->plan->from),
+  const Args *args = context;
+  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile))
+    convert_block(tile_block(&tile, 0, args->plan->to), tile_block(&tile, 1, args->plan->from),
                   tile.rows, tile.columns);
 }
 
 static Status copy(const Launch *launch, const void *untyped) {
   (void)launch;
   const CopyPlan *plan = untyped;
-  Job job;
-  job.plan = plan;
-  tiling_build(&job.tiling, &plan->walk, plan->walk.rank == 1 ? 1 << 16 : 1 << 12);
+  Args args;
+  args.plan = plan;
+  tiling_build(&args.tiling, &plan->walk, plan->walk.rank == 1 ? 1 << 16 : 1 << 12);
   double cost = (double)plan->walk.count * (double)(dtype_size(plan->to) + dtype_size(plan->from));
-  parallel_for(job.tiling.count, cost / 2, copy_tiles, &job);
+  parallel_for(args.tiling.count, cost / 2, copy_tiles, &args);
   return STATUS_OK;
 }
 

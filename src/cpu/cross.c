@@ -1,3 +1,4 @@
+// Cross products on the CPU.
 #include "core/plans/cross.h"
 
 #include "cpu/convert.h"

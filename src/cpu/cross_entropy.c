@@ -1,3 +1,4 @@
+// Cross-entropy and its gradient on the CPU.
 #include "core/plans/cross_entropy.h"
 
 #include <float.h>

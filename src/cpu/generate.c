@@ -1,3 +1,4 @@
+// Random numbers and sequences on the CPU.
 #include <math.h>
 
 // On x86 these are calls, for the sake of a NaN second argument, which sampling never has.

@@ -1,3 +1,4 @@
+// Histograms on the CPU.
 #include "core/plans/histogram.h"
 
 #include <string.h>
@@ -18,14 +19,14 @@ typedef struct {
   int64_t shares;
   char *scratch;
   const Binning *binning; // NULL while the range is sought
-} Job;
+} Args;
 
 static size_t tally_bytes(const HistogramPlan *plan) {
   return sizeof(Tally) + plan->bins * sizeof(int64_t) + 64;
 }
 
-static Tally *tally_of(const Job *job, int64_t share) {
-  return (Tally *)(job->scratch + share * tally_bytes(job->plan));
+static Tally *tally_of(const Args *args, int64_t share) {
+  return (Tally *)(args->scratch + share * tally_bytes(args->plan));
 }
 
 static double cost_of(const HistogramPlan *plan) { return 16 * (double)plan->walk.count; }
@@ -50,28 +51,28 @@ static void count_elements(Tally *tally, Range counted, Binning binning, const d
 }
 
 static void tally_shares(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  const HistogramPlan *plan = job->plan;
-  int64_t each = (job->tiling.count - 1) / job->shares + 1,
-          last = least(end * each, job->tiling.count);
+  const Args *args = context;
+  const HistogramPlan *plan = args->plan;
+  int64_t each = (args->tiling.count - 1) / args->shares + 1,
+          last = least(end * each, args->tiling.count);
   Buffer x;
-  for (Tile tile = tile_at(&job->tiling, first * each); tile.index < last; tile_advance(&tile)) {
+  for (Tile tile = tile_at(&args->tiling, first * each); tile.index < last; tile_advance(&tile)) {
     convert_block(packed(DTYPE_FLOAT64, &x, tile.columns), tile_block(&tile, 0, plan->dtype),
                   tile.rows, tile.columns);
-    if (job->binning)
-      count_elements(tally_of(job, first), plan->counted, *job->binning, x.float64,
+    if (args->binning)
+      count_elements(tally_of(args, first), plan->counted, *args->binning, x.float64,
                      tile.rows * tile.columns);
     else
-      widen_range(tally_of(job, first), plan->counted, x.float64, tile.rows * tile.columns);
+      widen_range(tally_of(args, first), plan->counted, x.float64, tile.rows * tile.columns);
   }
 }
 
-static Range find_range(const Job *job) {
+static Range find_range(const Args *args) {
   Range range = EMPTY_RANGE;
-  for (int64_t share = 0; share < job->shares; share++) tally_of(job, share)->range = range;
-  parallel_for(job->shares, cost_of(job->plan), tally_shares, job);
-  for (int64_t share = 0; share < job->shares; share++)
-    range = range_merge(range, tally_of(job, share)->range);
+  for (int64_t share = 0; share < args->shares; share++) tally_of(args, share)->range = range;
+  parallel_for(args->shares, cost_of(args->plan), tally_shares, args);
+  for (int64_t share = 0; share < args->shares; share++)
+    range = range_merge(range, tally_of(args, share)->range);
   return range;
 }
 
@@ -83,17 +84,17 @@ static Status prepare(const Device *device, const void *plan, Preparation *prepa
 
 static Status histogram(const Launch *launch, const void *untyped) {
   const HistogramPlan *plan = untyped;
-  Job job = {plan, .shares = count_shares(plan), .scratch = launch->scratch};
-  memset(job.scratch, 0, job.shares * tally_bytes(plan));
-  tiling_build(&job.tiling, &plan->walk, BUFFER_BYTES / sizeof(double));
+  Args args = {plan, .shares = count_shares(plan), .scratch = launch->scratch};
+  memset(args.scratch, 0, args.shares * tally_bytes(plan));
+  tiling_build(&args.tiling, &plan->walk, BUFFER_BYTES / sizeof(double));
   Binning binning =
-      binning_for(plan, plan->range.from == plan->range.to ? find_range(&job) : plan->range);
-  job.binning = &binning;
-  parallel_for(job.shares, cost_of(plan), tally_shares, &job);
-  int64_t *counts = tally_of(&job, 0)->counts;
-  for (int64_t share = 1; share < job.shares; share++)
+      binning_for(plan, plan->range.from == plan->range.to ? find_range(&args) : plan->range);
+  args.binning = &binning;
+  parallel_for(args.shares, cost_of(plan), tally_shares, &args);
+  int64_t *counts = tally_of(&args, 0)->counts;
+  for (int64_t share = 1; share < args.shares; share++)
     for (int64_t bin = 0; bin < plan->bins; bin++)
-      counts[bin] += tally_of(&job, share)->counts[bin];
+      counts[bin] += tally_of(&args, share)->counts[bin];
   for (int64_t bin = 0; bin < plan->bins; bin++) {
     if (holds_count(plan->result_dtype, counts[bin])) continue;
     if (!launch->fault->raised)

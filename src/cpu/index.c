@@ -175,16 +175,16 @@ typedef struct {
   const IndexPlan *plan;
   int dimension;
   int64_t slice, slices;
-} Job;
+} Args;
 
 static void run_slices(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  const IndexPlan *plan = job->plan;
+  const Args *args = context;
+  const IndexPlan *plan = args->plan;
   Walk part = plan->walk;
-  int d = job->dimension;
-  part.size[d] = least(end * job->slice, part.size[d]) - first * job->slice;
+  int d = args->dimension;
+  part.size[d] = least(end * args->slice, part.size[d]) - first * args->slice;
   Row row = {0};
-  for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * job->slice * part.stride[i][d];
+  for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * args->slice * part.stride[i][d];
   RowWork *work = plan->op != INDEX_ADD ? rows[plan->dtype].move
                   : plan->origin        ? rows[plan->dtype].add_sorted
                                         : rows[plan->dtype].add;
@@ -193,24 +193,24 @@ static void run_slices(const void *context, int64_t first, int64_t end) {
 }
 
 // Positions that may write to one element stay with one thread, in order.
-static Job divide(const IndexPlan *plan) {
+static Args divide(const IndexPlan *plan) {
   const Walk *walk = &plan->walk;
-  Job job = {plan, 0, walk->size[0], 1};
-  for (int d = 0; d < walk->rank && job.slices < ENOUGH_SLICES; d++) {
+  Args args = {plan, 0, walk->size[0], 1};
+  for (int d = 0; d < walk->rank && args.slices < ENOUGH_SLICES; d++) {
     int64_t slice = d == walk->rank - 1 ? SLICE_OF_ROW : 1,
             slices = (walk->size[d] - 1) / slice + 1;
     bool is_free = plan->op == INDEX_GATHER ||
                    (walk->stride[AT_POSITION][d] == 0 && walk->stride[AT_TARGET][d] != 0);
-    if (is_free && slices > job.slices) job = (Job){plan, d, slice, slices};
+    if (is_free && slices > args.slices) args = (Args){plan, d, slice, slices};
   }
-  return job;
+  return args;
 }
 
 static Status run_index(const Launch *launch, const void *untyped) {
   const IndexPlan *plan = untyped;
   if (!indices_in_range(plan, launch->fault)) return STATUS_OK;
-  Job job = divide(plan);
-  parallel_for(job.slices, 8 * (double)plan->walk.count, run_slices, &job);
+  Args args = divide(plan);
+  parallel_for(args.slices, 8 * (double)plan->walk.count, run_slices, &args);
   return STATUS_OK;
 }
 

@@ -55,7 +55,7 @@ void lanes_collapse(Lanes *lanes, int count) {
   }
 }
 
-// A term may use the element x, its pair y, its `row` in the panel, and its line's `pivot`.
+// A term may use the element x, its pair y, its `row` in the strip, and its line's `pivot`.
 #define ADD_TERM(COMBINE, term, x_at, y_at, row_is, pivot_is)     \
   {                                                               \
     __attribute__((unused)) const Element x = (x_at), y = (y_at); \
@@ -76,11 +76,11 @@ void lanes_collapse(Lanes *lanes, int count) {
     EACH_WAY(WAYS / (by)) COMBINE_INTO(COMBINE, running[lane], running[WAYS / (by) + lane]) \
   }
 
-// Within a panel the running values are `Narrow`; `widened` makes a lane's value from one, v. A
+// Within a strip the running values are `Narrow`; `widened` makes a lane's value from one, v. A
 // line alone is dealt out among 256 bytes of them, which are then merged: floats pairwise.
 // clang-format off
 #define FOLD(Narrow, target, nothing, COMBINE, term, widened)                                     \
-  for (int line = 0; line < count && panel->alone; line++) {                                      \
+  for (int line = 0; line < count && strip->alone; line++) {                                      \
     const Element *run = xs + line * x_block->column_stride;                                      \
     const Element *paired = ys + line * y_block->column_stride;                                   \
     const Widest line_pivot = pivots[line];                                                       \
@@ -107,7 +107,7 @@ void lanes_collapse(Lanes *lanes, int count) {
     }                                                                                             \
     target(line) = total;                                                                         \
   }                                                                                               \
-  if (!panel->alone) {                                                                            \
+  if (!strip->alone) {                                                                            \
     _Alignas(64) Narrow running[MOST_LANES];                                                      \
     EACH_LANE(count) running[lane] = (nothing);                                                   \
     for (int64_t r = 0; r < rows; r++) {                                                          \
@@ -134,18 +134,18 @@ void lanes_collapse(Lanes *lanes, int count) {
 #define INTEGER_CASES \
   default: FOLD(int64_t, INTEGER, 1, MULTIPLY, x, v) break;
 
-// `Count` is as wide as an element, and `Sum` holds any sum within a panel.
+// `Count` is as wide as an element, and `Sum` holds any sum within a strip.
 #define DEFINE_ADD(name, Stored, Count, Sum, FIRST, lowest, highest, CASES)                   \
   VECTORIZED(add_##name,                                                                      \
-             (Lanes * lanes, const Block *x_block, const Block *y_block, const Panel *panel), \
-             (lanes, x_block, y_block, panel)) {                                              \
+             (Lanes * lanes, const Block *x_block, const Block *y_block, const Strip *strip), \
+             (lanes, x_block, y_block, strip)) {                                              \
     typedef Stored Element;                                                                   \
     typedef __typeof__(FIRST(0)) Widest;                                                      \
     const Element *xs = x_block->data, *ys = y_block->data;                                   \
     const Widest *pivots = (const Widest *)lanes->pivot;                                      \
     const int64_t x_stride = x_block->row_stride, y_stride = y_block->row_stride,             \
-                  origin = panel->start;                                                      \
-    const int rows = panel->rows, count = panel->lanes;                                       \
+                  origin = strip->start;                                                      \
+    const int rows = strip->rows, count = strip->lanes;                                       \
     switch (lanes->pass) {                                                                    \
     case PASS_SUM: FOLD(Sum, FIRST, 0, ADD, x, v) break;                                      \
     case PASS_DOT: FOLD(Widest, FIRST, 0, ADD, (Widest)x *y, v) break;                        \
@@ -167,13 +167,13 @@ DEFINE_ADD(int64, int64_t, int64_t, int64_t, INTEGER, INT64_MIN, INT64_MAX, INTE
 DEFINE_ADD(int32, int32_t, int32_t, int64_t, INTEGER, INT32_MIN, INT32_MAX, INTEGER_CASES)
 DEFINE_ADD(uint8, uint8_t, uint8_t, uint16_t, INTEGER, 0, UINT8_MAX, INTEGER_CASES)
 
-void lanes_add(Lanes *lanes, const Block *x, const Block *y, const Panel *panel) {
+void lanes_add(Lanes *lanes, const Block *x, const Block *y, const Strip *strip) {
   static __typeof__(add_uint8) *const by_dtype[] = {[DTYPE_FLOAT32] = add_float32,
                                                     [DTYPE_FLOAT64] = add_float64,
                                                     [DTYPE_INT64] = add_int64,
                                                     [DTYPE_INT32] = add_int32,
                                                     [DTYPE_UINT8] = add_uint8};
-  by_dtype[x->dtype](lanes, x, y ? y : x, panel);
+  by_dtype[x->dtype](lanes, x, y ? y : x, strip);
 }
 
 static Dtype lane_dtype(Dtype dtype) { return dtype_size(dtype) == 2 ? DTYPE_FLOAT32 : dtype; }
@@ -183,10 +183,10 @@ static bool is_direct(const Block *block, bool alone) {
          block->dtype == lane_dtype(block->dtype);
 }
 
-Block lanes_input(Block block, const Panel *panel, Buffer *buffer) {
-  if (is_direct(&block, panel->alone)) return block;
-  panel_load(panel, block, lane_dtype(block.dtype), buffer);
-  return packed(lane_dtype(block.dtype), buffer, panel->lanes);
+Block lanes_input(Block block, const Strip *strip, Buffer *buffer) {
+  if (is_direct(&block, strip->alone)) return block;
+  strip_load(strip, block, lane_dtype(block.dtype), buffer);
+  return packed(lane_dtype(block.dtype), buffer, strip->lanes);
 }
 
 int lanes_capacity(const Bundle *bundle, int operand, Dtype dtype) {

@@ -1,4 +1,4 @@
-// Folding panels into one running value for each lane, and merging those.
+// Folding strips into one running value for each lane, and merging those.
 #pragma once
 
 #include "cpu/bundles.h"
@@ -37,12 +37,12 @@ static inline bool gives_reals(const Lanes *lanes) {
 // Leaves `pivot` as it is.
 void lanes_start(Lanes *lanes, Pass pass, bool is_real, int count);
 // x and y are as lanes_input gives them. y is NULL without pairs.
-void lanes_add(Lanes *lanes, const Block *x, const Block *y, const Panel *panel);
+void lanes_add(Lanes *lanes, const Block *x, const Block *y, const Strip *strip);
 void lanes_merge(Lanes *lanes, const Wide *first, const Wide *second, int count);
 // Merges them all into lane 0.
 void lanes_collapse(Lanes *lanes, int count);
 
 // The block itself if lanes_add takes it, or else a packed copy.
-Block lanes_input(Block block, const Panel *panel, Buffer *buffer);
-// The capacity of panels for which that works.
+Block lanes_input(Block block, const Strip *strip, Buffer *buffer);
+// The capacity of strips for which that works.
 int lanes_capacity(const Bundle *bundle, int operand, Dtype dtype);

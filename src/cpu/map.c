@@ -13,7 +13,7 @@ typedef struct {
   Formula formula;
   Dtype working;
   Tiling tiling;
-} Job;
+} Args;
 
 // A buffer, and what it holds. Broadcast operands give tile after tile the same elements.
 typedef struct {
@@ -34,28 +34,28 @@ static void *fetch(Slot *slot, Dtype working, Block block, const Tile *tile) {
 }
 
 static void map_tiles(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  const MapPlan *plan = job->plan;
-  Dtype computed = job->formula.compares ? DTYPE_UINT8 : job->working;
+  const Args *args = context;
+  const MapPlan *plan = args->plan;
+  Dtype computed = args->formula.compares ? DTYPE_UINT8 : args->working;
   Slot slots[MAX_OPERANDS];
   void *data[MAX_OPERANDS];
   for (int i = 1; i < MAX_OPERANDS; i++) {
     data[i] = &slots[i].buffer;
     slots[i].source = NULL, slots[i].rows = slots[i].columns = 0;
-    if (plan->walk.data[i] || i > job->formula.inputs) continue;
-    scalar_store(job->working, &slots[0].buffer, plan->constant[i - 1]);
-    convert_elements(job->working, data[i], 1, job->working, &slots[0].buffer, 0,
-                     job->tiling.rows * job->tiling.columns);
+    if (plan->walk.data[i] || i > args->formula.inputs) continue;
+    scalar_store(args->working, &slots[0].buffer, plan->constant[i - 1]);
+    convert_elements(args->working, data[i], 1, args->working, &slots[0].buffer, 0,
+                     args->tiling.rows * args->tiling.columns);
   }
-  for (Tile tile = tile_at(&job->tiling, first); tile.index < end; tile_advance(&tile)) {
+  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
     for (int i = 1; i < MAX_OPERANDS; i++)
       if (plan->walk.data[i])
-        data[i] = fetch(&slots[i], job->working, tile_block(&tile, i, map_input_dtype(plan, i - 1)),
-                        &tile);
+        data[i] = fetch(&slots[i], args->working,
+                        tile_block(&tile, i, map_input_dtype(plan, i - 1)), &tile);
     Block result = tile_block(&tile, 0, plan->result_dtype);
     bool is_direct = result.dtype == computed && is_packed(&result, tile.rows, tile.columns);
     data[0] = is_direct ? result.data : &slots[0].buffer;
-    apply_formula(plan, job->working, data, tile.rows * tile.columns);
+    apply_formula(plan, args->working, data, tile.rows * tile.columns);
     if (!is_direct)
       convert_block(result, packed(computed, data[0], tile.columns), tile.rows, tile.columns);
   }
@@ -70,12 +70,12 @@ static Dtype working_dtype(const MapPlan *plan) {
 }
 
 // Whether the formula can run on the operands as they are, on this thread.
-static bool is_plain(const Job *job) {
-  const MapPlan *plan = job->plan;
+static bool is_plain(const Args *args) {
+  const MapPlan *plan = args->plan;
   const Walk *walk = &plan->walk;
   bool plain = walk->rank == 1 && walk->count <= BUFFER_BYTES && walk->stride[0][0] == 1 &&
-               job->working == plan->dtype;
-  for (int i = 1; i <= job->formula.inputs; i++)
+               args->working == plan->dtype;
+  for (int i = 1; i <= args->formula.inputs; i++)
     plain &= walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype;
   return plain;
 }
@@ -83,21 +83,21 @@ static bool is_plain(const Job *job) {
 static Status map(const Launch *launch, const void *untyped) {
   const MapPlan *plan = untyped;
   if (launch->fault && !divisors_are_sound(plan, launch->fault)) return STATUS_OK;
-  Job job;
-  job.plan = plan;
-  job.formula = formula_of(plan->op);
-  job.working = working_dtype(plan);
-  if (is_plain(&job)) {
+  Args args;
+  args.plan = plan;
+  args.formula = formula_of(plan->op);
+  args.working = working_dtype(plan);
+  if (is_plain(&args)) {
     void *data[MAX_OPERANDS];
     for (int i = 0; i < MAX_OPERANDS; i++)
-      data[i] = plan->walk.data[i <= job.formula.inputs ? i : 1];
-    apply_formula(plan, job.working, data, plan->walk.count);
+      data[i] = plan->walk.data[i <= args.formula.inputs ? i : 1];
+    apply_formula(plan, args.working, data, plan->walk.count);
     return STATUS_OK;
   }
-  size_t size = dtype_size(job.working);
-  tiling_build(&job.tiling, &plan->walk, (int64_t)(BUFFER_BYTES / size));
-  parallel_for(job.tiling.count, (double)plan->walk.count * (double)size * job.formula.cost,
-               map_tiles, &job);
+  size_t size = dtype_size(args.working);
+  tiling_build(&args.tiling, &plan->walk, (int64_t)(BUFFER_BYTES / size));
+  parallel_for(args.tiling.count, (double)plan->walk.count * (double)size * args.formula.cost,
+               map_tiles, &args);
   return STATUS_OK;
 }
 

@@ -1,3 +1,4 @@
+// maskedSelect, maskedCopy and nonzero on the CPU.
 #include "core/plans/mask.h"
 
 #include <string.h>

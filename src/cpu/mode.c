@@ -1,3 +1,4 @@
+// The mode of each sorted line, on the CPU.
 #include "core/plans/mode.h"
 
 #include "cpu/bundles.h"

@@ -1,4 +1,4 @@
-// One pool of threads serves the process, one job at a time. A caller that finds it taken works
+// One pool of threads serves the process, one loop at a time. A caller that finds it taken works
 // alone. Not OpenMP, whose runtime hangs in a forked child.
 #include "cpu/parallel.h"
 
@@ -21,15 +21,15 @@ typedef struct {
   const void *context;
   int64_t count, range;
   fenv_t environment; // the caller's rounding and flushing of subnormals
-  _Atomic int64_t claimed;
-} Job;
+  _Atomic int64_t assigned;
+} Loop;
 
 typedef struct {
   pthread_mutex_t lock;
   pthread_cond_t wake;
-  Job *job;
+  Loop *loop;
   atomic_int seats;   // for more helpers; changes under the lock
-  atomic_int working; // helpers inside the job
+  atomic_int working; // helpers inside the loop
   atomic_bool taken;
   int helpers; // started so far; belongs to whoever has taken the pool
 } Pool;
@@ -37,7 +37,7 @@ typedef struct {
 static Pool pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 static int threads;
 
-// The child has none of the helpers, and may have been forked in the middle of a job.
+// The child has none of the helpers, and may have been forked in the middle of a loop.
 static void forget_helpers(void) {
   pool = (Pool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 }
@@ -57,60 +57,60 @@ int useful_threads(double cost) {
   return cost < threads * COST_PER_THREAD ? (int)(cost / COST_PER_THREAD) : threads;
 }
 
-static void run_ranges(Job *job) {
-  for (int64_t first; (first = atomic_fetch_add(&job->claimed, job->range)) < job->count;)
-    job->work(job->context, first,
-              job->count - first < job->range ? job->count : first + job->range);
+static void run_ranges(Loop *loop) {
+  for (int64_t first; (first = atomic_fetch_add(&loop->assigned, loop->range)) < loop->count;)
+    loop->work(loop->context, first,
+               loop->count - first < loop->range ? loop->count : first + loop->range);
 }
 
-static Job *take_seat(void) {
+static Loop *take_seat(void) {
   for (double until = monotonic_seconds() + LINGER_SECONDS;
        pool.seats == 0 && monotonic_seconds() < until;)
     sched_yield();
   pthread_mutex_lock(&pool.lock);
   while (pool.seats == 0) pthread_cond_wait(&pool.wake, &pool.lock);
-  Job *job = pool.job;
+  Loop *loop = pool.loop;
   int left = --pool.seats;
   pool.working++;
   pthread_mutex_unlock(&pool.lock);
   // Waking is slow, so the helpers share that too.
   for (int i = 0; i < 2 && i < left; i++) pthread_cond_signal(&pool.wake);
-  return job;
+  return loop;
 }
 
 static void *help(void *unused) {
   for (;;) {
-    Job *job = take_seat();
-    fesetenv(&job->environment);
-    run_ranges(job);
+    Loop *loop = take_seat();
+    fesetenv(&loop->environment);
+    run_ranges(loop);
     pool.working--;
   }
   return unused;
 }
 
-static void offer_seats(Job *job, int seats) {
+static void offer_seats(Loop *loop, int seats) {
   pthread_mutex_lock(&pool.lock);
-  pool.job = job;
+  pool.loop = loop;
   pool.seats = seats;
   pthread_mutex_unlock(&pool.lock);
 }
 
 void parallel_for(int64_t count, double cost, Work *work, const void *context) {
-  int team = useful_threads(cost);
-  if (team > count) team = (int)count;
-  if (team <= 1 || atomic_exchange(&pool.taken, true)) {
+  int workers = useful_threads(cost);
+  if (workers > count) workers = (int)count;
+  if (workers <= 1 || atomic_exchange(&pool.taken, true)) {
     work(context, 0, count);
     return;
   }
   // Where the system refuses more threads, fewer do the work.
-  for (pthread_t thread; pool.helpers < team - 1 && start_thread(&thread, help, NULL);
+  for (pthread_t thread; pool.helpers < workers - 1 && start_thread(&thread, help, NULL);
        pool.helpers++)
     pthread_detach(thread);
-  Job job = {work, context, count, (count - 1) / ((int64_t)team * RANGES_PER_THREAD) + 1};
-  fegetenv(&job.environment);
-  offer_seats(&job, team - 1);
+  Loop loop = {work, context, count, (count - 1) / ((int64_t)workers * RANGES_PER_THREAD) + 1};
+  fegetenv(&loop.environment);
+  offer_seats(&loop, workers - 1);
   pthread_cond_signal(&pool.wake);
-  run_ranges(&job);
+  run_ranges(&loop);
   offer_seats(NULL, 0); // a helper that is not awake yet is not waited for
   while (pool.working > 0) sched_yield();
   pool.taken = false;

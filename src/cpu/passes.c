@@ -17,7 +17,7 @@ typedef struct {
   int64_t parts;
   Wide *first, *second; // each part's results
   atomic_bool *settled; // the rest cannot change the answer
-} Job;
+} Args;
 
 VECTORIZED(take_magnitudes, (double *x, const double *y, int count), (x, y, count)) {
   if (y)
@@ -27,9 +27,9 @@ VECTORIZED(take_magnitudes, (double *x, const double *y, int count), (x, y, coun
 }
 
 // `room` holds as many numbers: first their scales, and then the exponent.
-VECTORIZED(take_powers, (double *x, const Wide *scales, const Panel *panel, double p, double *room),
-           (x, scales, panel, p, room)) {
-  const int lanes = panel->lanes, count = panel->rows * lanes;
+VECTORIZED(take_powers, (double *x, const Wide *scales, const Strip *strip, double p, double *room),
+           (x, scales, strip, p, room)) {
+  const int lanes = strip->lanes, count = strip->rows * lanes;
   SIMD for (int64_t i = 0; i < lanes; i++) room[i] = scales[i].real;
   if (lanes == 1)
     SIMD for (int64_t i = 1; i < count; i++) room[i] = scales->real;
@@ -46,26 +46,26 @@ VECTORIZED(take_powers, (double *x, const Wide *scales, const Panel *panel, doub
   vector_math(MATH_pow, DTYPE_FLOAT64, x, room, count);
 }
 
-static void add_panel(const Job *job, const Bundle *bundle, const Panel *panel, Lanes *lanes) {
-  const ReducePlan *plan = job->subject->plan;
+static void add_strip(const Args *args, const Bundle *bundle, const Strip *strip, Lanes *lanes) {
+  const ReducePlan *plan = args->subject->plan;
   bool pairs = reduces_pairs(plan);
   Buffer buffers[2];
   Block inputs[2];
   for (int i = 0; i <= pairs; i++) {
-    Block block = bundle_block(bundle, i == 0 ? LINE_INPUT : LINE_EXTRA, plan->dtype, panel->start);
-    if (job->terms == TERMS_ELEMENTS) {
-      inputs[i] = lanes_input(block, panel, &buffers[i]);
+    Block block = bundle_block(bundle, i == 0 ? LINE_INPUT : LINE_EXTRA, plan->dtype, strip->start);
+    if (args->terms == TERMS_ELEMENTS) {
+      inputs[i] = lanes_input(block, strip, &buffers[i]);
     } else {
-      inputs[i] = packed(DTYPE_FLOAT64, &buffers[i], panel->lanes);
-      convert_block(inputs[i], block, panel->rows, panel->lanes);
+      inputs[i] = packed(DTYPE_FLOAT64, &buffers[i], strip->lanes);
+      convert_block(inputs[i], block, strip->rows, strip->lanes);
     }
   }
-  if (job->terms != TERMS_ELEMENTS)
+  if (args->terms != TERMS_ELEMENTS)
     take_magnitudes(buffers[0].float64, pairs ? buffers[1].float64 : NULL,
-                    panel->rows * panel->lanes);
-  if (job->terms == TERMS_POWERS)
-    take_powers(buffers[0].float64, lanes->pivot, panel, plan->recipe.power, buffers[1].float64);
-  lanes_add(lanes, &inputs[0], pairs ? &inputs[1] : NULL, panel);
+                    strip->rows * strip->lanes);
+  if (args->terms == TERMS_POWERS)
+    take_powers(buffers[0].float64, lanes->pivot, strip, plan->recipe.power, buffers[1].float64);
+  lanes_add(lanes, &inputs[0], pairs ? &inputs[1] : NULL, strip);
 }
 
 // Whether the counts in the lanes, of `seen` elements, decide an `any` or an `all`.
@@ -75,74 +75,74 @@ static bool settles(const Subject *subject, const Lanes *lanes, int64_t seen) {
   return count >= bound || subject->each - (seen - count) < bound;
 }
 
-static void fold_part(const Job *job, int64_t part, Lanes *lanes) {
-  const Subject *subject = job->subject;
+static void fold_part(const Args *args, int64_t part, Lanes *lanes) {
+  const Subject *subject = args->subject;
   const ReducePlan *plan = subject->plan;
   int count = subject->results > 1 ? subject->results : subject->bundling->lanes;
-  lanes_start(lanes, job->pass, dtype_is_float(plan->dtype), count);
-  if (job->pass == PASS_DEVIATIONS || job->pass == PASS_POSITION || job->terms == TERMS_POWERS)
-    for (int i = 0; i < count; i++) lanes->pivot[i] = job->pivots[subject->results > 1 ? i : 0];
+  lanes_start(lanes, args->pass, dtype_is_float(plan->dtype), count);
+  if (args->pass == PASS_DEVIATIONS || args->pass == PASS_POSITION || args->terms == TERMS_POWERS)
+    for (int i = 0; i < count; i++) lanes->pivot[i] = args->pivots[subject->results > 1 ? i : 0];
 
   // A part is a range of the bundles, or else a stretch of all their lines.
   int64_t bundles[2] = {0, subject->bundles}, positions[2] = {0, plan->lines.length};
-  if (job->parts > 1) {
-    int64_t *range = subject->bundles >= job->parts ? bundles : positions, size = range[1];
+  if (args->parts > 1) {
+    int64_t *range = subject->bundles >= args->parts ? bundles : positions, size = range[1];
     for (int i = 0; i < 2; i++)
-      range[i] = size / job->parts * (part + i) + least(part + i, size % job->parts);
+      range[i] = size / args->parts * (part + i) + least(part + i, size % args->parts);
   }
   bool may_settle = subject->results == 1 && plan->recipe.finish == FINISH_AT_LEAST;
   int64_t seen = 0, next_look = MOST_LANES * 16;
-  for (int64_t index = bundles[0]; index < bundles[1] && !*job->settled; index++) {
+  for (int64_t index = bundles[0]; index < bundles[1] && !*args->settled; index++) {
     Bundle bundle = bundle_at(subject->bundling, subject->first + index);
-    int capacity = job->terms == TERMS_ELEMENTS ? lanes_capacity(&bundle, LINE_INPUT, plan->dtype)
-                                                : (int)(BUFFER_BYTES / sizeof(double));
+    int capacity = args->terms == TERMS_ELEMENTS ? lanes_capacity(&bundle, LINE_INPUT, plan->dtype)
+                                                 : (int)(BUFFER_BYTES / sizeof(double));
     if (reduces_pairs(plan))
       capacity = (int)least(capacity, lanes_capacity(&bundle, LINE_EXTRA, plan->dtype));
-    for (Panel panel = {positions[0]};
-         !*job->settled && panel_advance(&panel, &bundle, positions[1], capacity);) {
-      add_panel(job, &bundle, &panel, lanes);
-      seen += (int64_t)panel.rows * panel.lanes;
+    for (Strip strip = {positions[0]};
+         !*args->settled && strip_advance(&strip, &bundle, positions[1], capacity);) {
+      add_strip(args, &bundle, &strip, lanes);
+      seen += (int64_t)strip.rows * strip.lanes;
       if (!may_settle || seen < next_look) continue;
       next_look = 2 * seen;
-      if (settles(subject, lanes, seen)) *job->settled = true;
+      if (settles(subject, lanes, seen)) *args->settled = true;
     }
   }
   if (subject->results == 1) lanes_collapse(lanes, count);
 }
 
 static void fold_parts(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  int results = job->subject->results;
+  const Args *args = context;
+  int results = args->subject->results;
   Lanes lanes;
   for (int64_t part = first; part < end; part++) {
-    fold_part(job, part, &lanes);
-    memcpy(job->first + part * results, lanes.first, results * sizeof(Wide));
-    memcpy(job->second + part * results, lanes.second, results * sizeof(Wide));
+    fold_part(args, part, &lanes);
+    memcpy(args->first + part * results, lanes.first, results * sizeof(Wide));
+    memcpy(args->second + part * results, lanes.second, results * sizeof(Wide));
   }
 }
 
-static void fold_in_parts(Job *job, Lanes *lanes) {
-  const Subject *subject = job->subject;
+static void fold_in_parts(Args *args, Lanes *lanes) {
+  const Subject *subject = args->subject;
   Dtype dtype = subject->plan->dtype;
   int results = subject->results;
   Wide first[PARTIALS], second[PARTIALS];
-  job->first = first, job->second = second;
-  parallel_for(job->parts, (double)subject->each * results * (double)dtype_size(dtype), fold_parts,
-               job);
-  lanes_start(lanes, job->pass, dtype_is_float(dtype), results);
-  for (int64_t part = 0; part < job->parts; part++)
+  args->first = first, args->second = second;
+  parallel_for(args->parts, (double)subject->each * results * (double)dtype_size(dtype), fold_parts,
+               args);
+  lanes_start(lanes, args->pass, dtype_is_float(dtype), results);
+  for (int64_t part = 0; part < args->parts; part++)
     lanes_merge(lanes, first + part * results, second + part * results, results);
 }
 
 void run_pass(const Subject *subject, Pass pass, Terms terms, Lanes *lanes) {
   atomic_bool settled = false;
-  Job job = {subject, pass, terms, lanes->pivot, 1, .settled = &settled};
+  Args args = {subject, pass, terms, lanes->pivot, 1, .settled = &settled};
   // Not `results`: a narrower last bundle is summed as the others are.
   int width = subject->plan->whole ? 1 : subject->bundling->lanes;
   if (subject->plan->whole || subject->bundling->count < MANY_BUNDLES)
-    job.parts = least(subject->each * width / SMALLEST_PART, least(MOST_PARTS, PARTIALS / width));
-  if (job.parts > 1)
-    fold_in_parts(&job, lanes);
+    args.parts = least(subject->each * width / SMALLEST_PART, least(MOST_PARTS, PARTIALS / width));
+  if (args.parts > 1)
+    fold_in_parts(&args, lanes);
   else
-    fold_part(&job, 0, lanes);
+    fold_part(&args, 0, lanes);
 }

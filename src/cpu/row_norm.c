@@ -1,3 +1,4 @@
+// Layer and RMS normalization on the CPU.
 #include "core/plans/row_norm.h"
 
 #include "cpu/operations.h"
@@ -14,7 +15,7 @@ enum { ROWS_IN_SET = sizeof(Rows) / sizeof(double *) };
 typedef struct {
   const RowNormPlan *plan;
   double *scratch;
-} Job;
+} Args;
 
 // It does not depend on the number of threads, and so neither do the sums over bands.
 static int64_t band_count(const RowNormPlan *plan) {
@@ -22,9 +23,9 @@ static int64_t band_count(const RowNormPlan *plan) {
   return least(MOST_BANDS, (plan->rows - 1) / FEWEST_ROWS + 1);
 }
 
-static Rows rows_of(const Job *job, int64_t band) {
-  int64_t columns = job->plan->columns;
-  double *first = job->scratch + band * ROWS_IN_SET * columns;
+static Rows rows_of(const Args *args, int64_t band) {
+  int64_t columns = args->plan->columns;
+  double *first = args->scratch + band * ROWS_IN_SET * columns;
   return (Rows){first,
                 first + columns,
                 first + 2 * columns,
@@ -68,7 +69,7 @@ static void backward(const RowNormPlan *plan, int64_t row, Rows rows) {
 }
 
 VECTORIZED(run_bands, (const void *context, int64_t first, int64_t end), (context, first, end)) {
-  const RowNormPlan *plan = ((const Job *)context)->plan;
+  const RowNormPlan *plan = ((const Args *)context)->plan;
   int64_t columns = plan->columns, bands = band_count(plan);
   for (int64_t band = first; band < end; band++) {
     Rows rows = rows_of(context, band);
@@ -96,12 +97,12 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
 static Status row_norm(const Launch *launch, const void *untyped) {
   const RowNormPlan *plan = untyped;
   int64_t columns = plan->columns;
-  Job job = {plan, launch->scratch};
-  parallel_for(band_count(plan), 16.0 * (double)(plan->rows * columns), run_bands, &job);
+  Args args = {plan, launch->scratch};
+  parallel_for(band_count(plan), 16.0 * (double)(plan->rows * columns), run_bands, &args);
   if (!plan->weight_gradient) return STATUS_OK;
-  Rows total = rows_of(&job, 0);
+  Rows total = rows_of(&args, 0);
   for (int64_t band = 1; band < band_count(plan); band++) {
-    Rows part = rows_of(&job, band);
+    Rows part = rows_of(&args, band);
     SIMD for (int64_t i = 0; i < columns; i++) total.weight_gradient[i] += part.weight_gradient[i];
     SIMD for (int64_t i = 0; i < columns; i++) total.bias_gradient[i] += part.bias_gradient[i];
   }

@@ -8,7 +8,7 @@
 
 enum { SHORTEST_ALONE = 32 };
 
-// For each line, the total of its panels so far.
+// For each line, the total of its strips so far.
 typedef union {
   double sum[MOST_LANES];
   Scaled product[MOST_LANES];
@@ -18,7 +18,7 @@ typedef union {
 typedef struct {
   const ScanPlan *plan;
   Bundling bundling;
-} Job;
+} Args;
 
 static inline double multiply(Scaled *product, double x) {
   *product = scaled_merge(*product, (Scaled){x});
@@ -42,7 +42,7 @@ static inline double multiply(Scaled *product, double x) {
     }                                                                         \
   }
 
-VECTORIZED(scan_panel,
+VECTORIZED(scan_strip,
            (const ScanPlan *plan, Carries *carries, Buffer *buffer, int count, int lines),
            (plan, carries, buffer, count, lines)) {
   bool is_real = dtype_is_float(plan->dtype), sums = plan->fold == FOLD_SUM;
@@ -68,21 +68,21 @@ static void scan_bundle(const ScanPlan *plan, const Bundle *bundle) {
   }
   Buffer buffer;
   Dtype wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
-  for (Panel panel = {0};
-       panel_advance(&panel, bundle, plan->lines.length, BUFFER_BYTES / sizeof(double));) {
-    panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), wide, &buffer);
-    scan_panel(plan, &carries, &buffer, panel.rows * panel.lanes, panel.lanes);
-    panel_store(&panel,
-                bundle_block(bundle, LINE_RESULT, is_real ? plan->dtype : wide, panel.start), wide,
+  for (Strip strip = {0};
+       strip_advance(&strip, bundle, plan->lines.length, BUFFER_BYTES / sizeof(double));) {
+    strip_load(&strip, bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), wide, &buffer);
+    scan_strip(plan, &carries, &buffer, strip.rows * strip.lanes, strip.lanes);
+    strip_store(&strip,
+                bundle_block(bundle, LINE_RESULT, is_real ? plan->dtype : wide, strip.start), wide,
                 &buffer);
   }
 }
 
 static void scan_bundles(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
+  const Args *args = context;
   for (int64_t index = first; index < end; index++) {
-    Bundle bundle = bundle_at(&job->bundling, index);
-    scan_bundle(job->plan, &bundle);
+    Bundle bundle = bundle_at(&args->bundling, index);
+    scan_bundle(args->plan, &bundle);
   }
 }
 
@@ -90,9 +90,9 @@ static Status scan(const Launch *launch, const void *untyped) {
   (void)launch;
   const ScanPlan *plan = untyped;
   const Lines *lines = &plan->lines;
-  Job job = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
-  parallel_for(job.bundling.count, 16 * (double)lines->starts.count * (double)lines->length,
-               scan_bundles, &job);
+  Args args = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
+  parallel_for(args.bundling.count, 16 * (double)lines->starts.count * (double)lines->length,
+               scan_bundles, &args);
   return STATUS_OK;
 }
 

@@ -9,16 +9,16 @@
 #include "cpu/vector_math.h"
 #include "cpu/vectors.h"
 
-enum { SHORTEST_ALONE = 64, PANEL = BUFFER_BYTES / sizeof(double), KEPT = 4 * PANEL };
+enum { SHORTEST_ALONE = 64, STRIP = BUFFER_BYTES / sizeof(double), KEPT = 4 * STRIP };
 
 typedef struct {
   const SoftmaxPlan *plan;
   Bundling bundling;
-} Job;
+} Args;
 
-// Runs the statement on each element x[i] of a packed panel, which is in lane `line`.
+// Runs the statement on each element x[i] of a packed strip, which is in lane `line`.
 #define EACH_ELEMENT(statement)                                       \
-  const int count = panel->rows * panel->lanes, lanes = panel->lanes; \
+  const int count = strip->rows * strip->lanes, lanes = strip->lanes; \
   if (lanes == 1) {                                                   \
     const int line = 0;                                               \
     SIMD for (int64_t i = 0; i < count; i++) statement;               \
@@ -33,9 +33,9 @@ typedef struct {
 // Below this every exponential is 0, and a masked -∞ would take the library's slow path.
 static const double VANISHING = -746, HARMLESS = -1;
 
-VECTORIZED(exponentiate, (double *x, const Panel *panel, const Wide *largest),
-           (x, panel, largest)) {
-  _Alignas(64) double powers[PANEL];
+VECTORIZED(exponentiate, (double *x, const Strip *strip, const Wide *largest),
+           (x, strip, largest)) {
+  _Alignas(64) double powers[STRIP];
   EACH_ELEMENT(powers[i] = (x[i] -= largest[line].real) < VANISHING ? HARMLESS : x[i])
   vector_math(MATH_exp, DTYPE_FLOAT64, powers, NULL, count);
   SIMD for (int64_t i = 0; i < count; i++) x[i] = x[i] < VANISHING ? 0 : powers[i];
@@ -46,9 +46,9 @@ VECTORIZED(split_off_ones, (double *x, double *ones, int count), (x, ones, count
 }
 
 VECTORIZED(finish,
-           (double *x, const Panel *panel, const Wide *largest, const Wide *factors,
+           (double *x, const Strip *strip, const Wide *largest, const Wide *factors,
             bool logarithm),
-           (x, panel, largest, factors, logarithm)) {
+           (x, strip, largest, factors, logarithm)) {
   if (logarithm) {
     EACH_ELEMENT(x[i] = x[i] - largest[line].real - factors[line].real)
   } else {
@@ -60,28 +60,28 @@ static void find_largest(const SoftmaxPlan *plan, const Bundle *bundle, Lanes *l
   Buffer buffer;
   lanes_start(largest, PASS_LARGEST, true, bundle->lanes);
   int capacity = lanes_capacity(bundle, LINE_INPUT, plan->dtype);
-  for (Panel panel = {0}; panel_advance(&panel, bundle, plan->lines.length, capacity);) {
+  for (Strip strip = {0}; strip_advance(&strip, bundle, plan->lines.length, capacity);) {
     Block x =
-        lanes_input(bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), &panel, &buffer);
-    lanes_add(largest, &x, NULL, &panel);
+        lanes_input(bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), &strip, &buffer);
+    lanes_add(largest, &x, NULL, &strip);
   }
 }
 
-static void add_packed(Lanes *sums, double *x, const Panel *panel) {
-  Block block = packed(DTYPE_FLOAT64, x, panel->lanes);
-  lanes_add(sums, &block, NULL, panel);
+static void add_packed(Lanes *sums, double *x, const Strip *strip) {
+  Block block = packed(DTYPE_FLOAT64, x, strip->lanes);
+  lanes_add(sums, &block, NULL, strip);
 }
 
 // For a logarithm the terms that are 1 are summed apart, since they would swamp what that of a
 // dominant element consists of.
-static void add_terms(const SoftmaxPlan *plan, double *x, const Panel *panel, Lanes *sums,
+static void add_terms(const SoftmaxPlan *plan, double *x, const Strip *strip, Lanes *sums,
                       Lanes *ones) {
   if (plan->logarithm) {
     Buffer buffer;
-    split_off_ones(x, buffer.float64, panel->rows * panel->lanes);
-    add_packed(ones, buffer.float64, panel);
+    split_off_ones(x, buffer.float64, strip->rows * strip->lanes);
+    add_packed(ones, buffer.float64, strip);
   }
-  add_packed(sums, x, panel);
+  add_packed(sums, x, strip);
 }
 
 static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle) {
@@ -93,35 +93,35 @@ static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle) {
   // Exponentials that fit here are not worked out twice.
   _Alignas(64) double kept[KEPT];
   bool keeps = !plan->logarithm && length * bundle->lanes <= KEPT;
-  for (Panel panel = {0}; panel_advance(&panel, bundle, length, PANEL);) {
-    double *x = kept + (keeps ? panel.start * bundle->lanes : 0);
-    panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), DTYPE_FLOAT64,
+  for (Strip strip = {0}; strip_advance(&strip, bundle, length, STRIP);) {
+    double *x = kept + (keeps ? strip.start * bundle->lanes : 0);
+    strip_load(&strip, bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), DTYPE_FLOAT64,
                x);
-    exponentiate(x, &panel, largest.first);
-    add_terms(plan, x, &panel, &sums, &ones);
+    exponentiate(x, &strip, largest.first);
+    add_terms(plan, x, &strip, &sums, &ones);
   }
   Wide *factors = sums.first;
   for (int i = 0; i < bundle->lanes; i++)
     factors[i].real =
         plan->logarithm ? ones.first[i].real - 1 + factors[i].real : 1 / factors[i].real;
   if (plan->logarithm) vector_math(MATH_log1p, DTYPE_FLOAT64, factors, NULL, bundle->lanes);
-  for (Panel panel = {0}; panel_advance(&panel, bundle, length, PANEL);) {
-    double *x = kept + (keeps ? panel.start * bundle->lanes : 0);
+  for (Strip strip = {0}; strip_advance(&strip, bundle, length, STRIP);) {
+    double *x = kept + (keeps ? strip.start * bundle->lanes : 0);
     if (!keeps)
-      panel_load(&panel, bundle_block(bundle, LINE_INPUT, plan->dtype, panel.start), DTYPE_FLOAT64,
+      strip_load(&strip, bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), DTYPE_FLOAT64,
                  x);
-    if (!keeps && !plan->logarithm) exponentiate(x, &panel, largest.first);
-    finish(x, &panel, largest.first, factors, plan->logarithm);
-    panel_store(&panel, bundle_block(bundle, LINE_RESULT, plan->dtype, panel.start), DTYPE_FLOAT64,
+    if (!keeps && !plan->logarithm) exponentiate(x, &strip, largest.first);
+    finish(x, &strip, largest.first, factors, plan->logarithm);
+    strip_store(&strip, bundle_block(bundle, LINE_RESULT, plan->dtype, strip.start), DTYPE_FLOAT64,
                 x);
   }
 }
 
 static void softmax_bundles(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
+  const Args *args = context;
   for (int64_t index = first; index < end; index++) {
-    Bundle bundle = bundle_at(&job->bundling, index);
-    softmax_bundle(job->plan, &bundle);
+    Bundle bundle = bundle_at(&args->bundling, index);
+    softmax_bundle(args->plan, &bundle);
   }
 }
 
@@ -129,9 +129,9 @@ static Status softmax(const Launch *launch, const void *untyped) {
   (void)launch;
   const SoftmaxPlan *plan = untyped;
   const Lines *lines = &plan->lines;
-  Job job = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
-  parallel_for(job.bundling.count, 32 * (double)lines->starts.count * (double)lines->length,
-               softmax_bundles, &job);
+  Args args = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
+  parallel_for(args.bundling.count, 32 * (double)lines->starts.count * (double)lines->length,
+               softmax_bundles, &args);
   return STATUS_OK;
 }
 

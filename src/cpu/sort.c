@@ -126,19 +126,19 @@ typedef struct {
   const SortPlan *plan;
   Entry *scratch;
   int64_t rows_each;
-} Job;
+} Args;
 
 static void sort_shares(const void *context, int64_t first, int64_t end) {
-  const Job *job = context;
-  for (int64_t r = first * job->rows_each; r < least(end * job->rows_each, job->plan->rows); r++)
-    sort_row(job->plan, r, job->scratch + first * entries_for_row(job->plan));
+  const Args *args = context;
+  for (int64_t r = first * args->rows_each; r < least(end * args->rows_each, args->plan->rows); r++)
+    sort_row(args->plan, r, args->scratch + first * entries_for_row(args->plan));
 }
 
 static Status sort(const Launch *launch, const void *untyped) {
   const SortPlan *plan = untyped;
   int64_t shares = count_shares(plan);
   parallel_for(shares, cost_of(plan), sort_shares,
-               &(Job){plan, launch->scratch, (plan->rows - 1) / shares + 1});
+               &(Args){plan, launch->scratch, (plan->rows - 1) / shares + 1});
   return STATUS_OK;
 }
 

@@ -1,3 +1,4 @@
+// tril and triu on the CPU.
 #include "core/plans/triangle.h"
 
 #include <string.h>
