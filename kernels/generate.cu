@@ -1,3 +1,4 @@
+// The kernels that fill tensors with random numbers (Philox) or a sequence.
 #include "core/plans/sampling.h"
 #include "kernels/common/element.cuh"
 #include "kernels/common/walk.cuh"

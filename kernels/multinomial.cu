@@ -1,3 +1,4 @@
+// The kernels of multinomial sampling, one for each step in core/plans/multinomial.h.
 #include "kernels/common/fault.cuh"
 #include "kernels/common/walk.cuh"
 #include "kernels/statistics.h"

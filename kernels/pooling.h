@@ -1,3 +1,4 @@
+// The launcher of the pooling and upsampling kernels.
 #pragma once
 
 #include <cuda_runtime_api.h>

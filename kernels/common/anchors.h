@@ -1,4 +1,4 @@
-// One kernel of each file, so that all the files can be loaded.
+// A list with one kernel of each .cu file, so that their CUDA modules can be loaded eagerly.
 #pragma once
 
 #ifdef __cplusplus

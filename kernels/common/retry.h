@@ -1,4 +1,5 @@
-// Running out of memory, as loading a kernel can, makes the caller collect and start again.
+// Which launches may be retried. Running out of memory, as loading a kernel can, makes the caller
+// collect and start again.
 #pragma once
 
 #include <cuda_runtime_api.h>

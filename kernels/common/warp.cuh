@@ -1,3 +1,4 @@
+// The size of a warp, and its lanes.
 #pragma once
 
 constexpr int WARP = 32;

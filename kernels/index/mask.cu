@@ -1,4 +1,4 @@
-// Masks, a warp for each span. A vote tells each lane how many marks lie before its own.
+// Stream compaction by a mask, a warp for each span. A ballot counts the marks before each lane's.
 #include "kernels/common/element.cuh"
 #include "kernels/common/fault.cuh"
 #include "kernels/common/walk.cuh"

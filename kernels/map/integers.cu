@@ -1,3 +1,4 @@
+// The elementwise kernels, instantiated for the integer dtypes.
 #include "kernels/map/map.cuh"
 
 template cudaError_t launch_map_of<int64_t>(const MapPlan &, Fault *, cudaStream_t);

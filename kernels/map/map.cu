@@ -1,4 +1,4 @@
-// The dtypes have files of their own, so that they compile side by side.
+// Dispatching an elementwise operation by dtype. Each has its own file, to compile in parallel.
 #include "kernels/common/element.cuh"
 #include "kernels/elementwise.h"
 

@@ -1,3 +1,4 @@
+// The reduction, scan and softmax kernels, instantiated for float64.
 #include "kernels/reduce/scan.cuh"
 #include "kernels/reduce/softmax.cuh"
 

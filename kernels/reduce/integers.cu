@@ -1,3 +1,4 @@
+// The reduction and scan kernels, instantiated for the integer dtypes.
 #include "kernels/reduce/scan.cuh"
 
 template cudaError_t launch_reduce_of<int64_t>(const ReducePlan &, void *, cudaStream_t);

@@ -1,3 +1,4 @@
+// Choosing the launch configuration of a reduction, a scan or a softmax.
 #include "kernels/reduce/launch_config.h"
 
 #include <cmath>

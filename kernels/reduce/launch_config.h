@@ -1,6 +1,6 @@
-// How lines are shared out among threads. A long line is cut into parts, and a group of threads in
-// one block works on each part. That depends on the plan alone, and with it the order of the
-// arithmetic, so every run gives the same bits.
+// The launch configuration of a reduction, a scan or a softmax. A long line is cut into parts, and
+// a group of threads in one block works on each part. The configuration depends on the plan alone,
+// and so does the order of the arithmetic: every run gives the same bits.
 #pragma once
 
 #include "core/plans/reduce.h"
@@ -22,7 +22,7 @@ struct LaunchConfig {
   int members, groups; // threads in a group and groups in a block: powers of 2, unless `held`
   bool columns;        // neighbouring threads are in different groups, since their lines interleave
   bool packed;         // rows move PACK_BYTES at a time, where aligned
-  int columns_per_thread; // the lines that a group takes: 1 or COLUMNS_PER_THREAD
+  int columns_per_thread; // 1 or COLUMNS_PER_THREAD; a group takes that many lines
   int parts;              // of each line
   int span;               // the elements in a part
   int held;               // FEW_HELD or `many_held` if a softmax keeps its lines in registers, or 0

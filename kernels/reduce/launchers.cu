@@ -1,4 +1,4 @@
-// The dtypes have files of their own, so that they compile side by side.
+// Dispatching reductions, scans and softmax by dtype. Each has its own file, for parallel builds.
 #include "kernels/reduce/launchers.h"
 
 #include "kernels/common/element.cuh"

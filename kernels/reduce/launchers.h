@@ -1,4 +1,4 @@
-// Launchers for the operations that run along lines. Each needs the scratch that its partner names.
+// Launchers for reductions, scans and softmax, and the bytes of scratch that each needs.
 #pragma once
 
 #include <cuda_runtime_api.h>

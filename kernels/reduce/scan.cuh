@@ -1,5 +1,5 @@
-// Running totals. A group goes through its part in rounds, each member taking a short run; if lines
-// are cut, a first pass has left the total of every part.
+// Scans (running totals). A thread group goes through its part in rounds, each member taking a
+// short run; if lines are cut, a first pass has left the total of every part.
 #pragma once
 
 #include "kernels/reduce/chained_scan.cuh"

@@ -1,3 +1,4 @@
+// The kernel that finds the mode of each sorted line.
 #include "kernels/common/walk.cuh"
 #include "kernels/common/warp.cuh"
 #include "kernels/statistics.h"

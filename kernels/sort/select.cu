@@ -1,5 +1,5 @@
-// Finding one place of each row without sorting it. A block narrows the place's key down a byte at
-// a time, reading the row from the cache for each, and then counts along to the element.
+// Radix select: finding one place of each row without sorting it. A block narrows the place's key
+// down a byte at a time, reading the row from the cache for each, and then counts along to it.
 #include "kernels/common/element.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/common/warp.cuh"

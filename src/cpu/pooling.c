@@ -1,3 +1,4 @@
+// Pooling and upsampling on the CPU.
 #include "core/plans/pooling.h"
 
 #include "core/base/element.h"

@@ -116,7 +116,7 @@ function checks.start(file)
   return start ~= "" and start or checks.fail "the file is empty"
 end
 
---- Refuses a claim that the rest of the file cannot meet, before anything is allocated for it.
+--- Refuses a declared size that the rest of the file cannot hold, before anything is allocated.
 ---@param file gpu.File
 ---@param bytes number
 ---@param what string

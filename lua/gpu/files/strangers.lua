@@ -1,4 +1,4 @@
--- What else turns up under the names of tensor files, by how it starts.
+-- Recognising other kinds of file by their magic bytes, so that an error can name them.
 local fail = require("gpu.files.checks").fail
 
 local STRANGERS = {

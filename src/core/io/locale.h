@@ -1,4 +1,4 @@
-// A file must not depend on the locale that the host has chosen.
+// Setting this thread's locale, so that a file does not depend on the one that the host has chosen.
 #pragma once
 
 #include <locale.h>

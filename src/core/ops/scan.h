@@ -1,4 +1,4 @@
-// Operations that rewrite every line along a dimension. Arguments are as in core/ops/reduce.h.
+// Scans and softmax along a dimension. Arguments are as in core/ops/reduce.h.
 #pragma once
 
 #include "core/plans/scan.h"

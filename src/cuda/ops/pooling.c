@@ -1,3 +1,4 @@
+// The CUDA backend's pooling and upsampling.
 #include "kernels/pooling.h"
 #include "cuda/operations.h"
 #include "cuda/runtime.h"
