@@ -129,6 +129,10 @@ template <int Count, typename T> __device__ Loaded<T, Count> load(const T *eleme
   return loaded;
 }
 
+#ifdef __CUDA__
+template <typename T> __device__ void __stwb(T *, T); // NOLINT: clang's headers lack it
+#endif
+
 template <int Count, typename T, typename Value>
 __device__ void store(T *elements, int count, Value value) {
   Loaded<T, Count> packed;

@@ -139,8 +139,9 @@ local LARGE = {
   { 1, 2, 2, 40, 50, 136 },
 }
 
--- Of the distance from float64's result, as a share of its length.
-local TOLERANCE = { float32 = 6e-7, float16 = 8e-4, bfloat16 = 6e-3 }
+-- Of the distance from float64's result, as a share of its length. Before Hopper, float32's sums
+-- over thousands of keys are cuBLAS's plain ones.
+local TOLERANCE = { float32 = 1e-6, float16 = 8e-4, bfloat16 = 6e-3 }
 
 local function check_against_float64(q, k, v, options, g, tolerance)
   local expected = differentiate(q:double(), k:double(), v:double(), options, g:double())

@@ -6,10 +6,10 @@ simulator.describe("on a GPU", function()
     machine:call(function(gpu, probe)
       gpu.use(1)
       local internal, optim = require("gpu.native").internal, require "gpu.optim"
-      local x, w, model = gpu.empty(512, 64), gpu.empty(64), {}
+      local x, w, model, grads = gpu.empty(512, 64), gpu.empty(64), {}, {}
       local targets = gpu.empty(512, { dtype = "int64" })
       for i = 1, 200 do
-        model[i] = gpu.empty(i)
+        model[i], grads[i] = gpu.empty(i), gpu.empty(i)
       end
       local optimizer = optim.adamw(model)
       probe.mark "rows"
@@ -22,7 +22,7 @@ simulator.describe("on a GPU", function()
       local loss, saved = internal.crossEntropy(x, targets, nil, 0)
       internal.crossEntropyBackward(x, targets, nil, 0, nil, loss, saved)
       probe.mark "step"
-      optimizer:step(model)
+      optimizer:step(grads)
       probe.mark "end"
     end)
     local counts, label = {}, nil
