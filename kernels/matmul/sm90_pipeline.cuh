@@ -17,10 +17,10 @@ template <int MostStages, int Blocks = 1> struct Pipeline {
   Barrier full[MostStages], empty[MostStages];
 
   // Every thread calls this, and then waits for the whole cluster.
-  __device__ void initialize(int producers, int consumer_warps) {
+  __device__ void initialize(int producers, int consumers) {
     if (threadIdx.x < MostStages) {
       full[threadIdx.x].initialize(producers);
-      empty[threadIdx.x].initialize(Blocks * consumer_warps);
+      empty[threadIdx.x].initialize(Blocks * consumers);
     }
     fence_async_proxy();
   }
@@ -39,7 +39,10 @@ template <int MostStages, int Blocks = 1> struct Pipeline {
 
   __device__ void wait(PipelineState state) { full[state.index].wait(state.phase); }
 
-  // Every consumer warp calls this.
+  // For stages that threads read themselves: each arrives, and so `initialize` counts threads.
+  __device__ void release_thread(int index) { empty[index].arrive(); }
+
+  // For stages that only wgmma reads. Every consumer warp calls this.
   __device__ void release(int index) {
     __syncwarp();
     if (threadIdx.x % 32 < Blocks)

@@ -177,7 +177,7 @@ __device__ void consume(const SplitProduct &p, const Verdict &verdict, Shared &s
   PipelineState state = {STAGES}, facts_state = {FACT_STAGES};
   auto release_facts = [&] {
     fence_async_proxy(); // or the arrival could overtake the reads
-    shared.facts_pipeline.release(facts_state.index);
+    shared.facts_pipeline.release_thread(facts_state.index);
   };
   alignas(16) Sums carried;
   for (int number = blockIdx.x / 2; number < p.packed.scheduler.works; number += gridDim.x / 2) {
@@ -227,7 +227,7 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
   extern __shared__ __align__(1024) unsigned char split_memory[];
   Shared &shared = *reinterpret_cast<Shared *>(split_memory);
   shared.pipeline.initialize(1, CONSUMER_WARPS);
-  shared.facts_pipeline.initialize(1, CONSUMER_WARPS);
+  shared.facts_pipeline.initialize(1, 2 * WARPGROUP);
   synchronize_cluster();
   grid_dependency_wait();
   Verdict verdict = p.doubts.verdict(p.k);

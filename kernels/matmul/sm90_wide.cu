@@ -148,8 +148,8 @@ __device__ void split_columns(const WideProduct &p, Duty duty, Shared<Columns> &
               parts[part]);
       }
       fence_async_proxy();
-      shared.raw_pipeline.release(raw.index);
-      if (lane == 0) full.arrive();
+      shared.raw_pipeline.release_thread(raw.index);
+      full.arrive();
     }
   });
 }
@@ -288,7 +288,7 @@ template <int Columns> struct Consumer {
     if (!(goes_on & 2)) turn.pass();
     // An arrival can overtake reads of shared memory, which TMA would then overwrite. By now wgmma
     // has taken their values.
-    shared.raw_pipeline.release(raw.index);
+    shared.raw_pipeline.release_thread(raw.index);
     raw.advance();
     meanwhile();
     wgmma_wait<0>();
@@ -314,8 +314,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
       __cvta_shared_to_generic(static_cast<unsigned>(warp_uniform(shared_address(wide_memory)))));
   if (threadIdx.x == THREADS - 1 && p.product.a.aligned) prefetch(p.a_map);
   if (threadIdx.x == THREADS - 1 && p.product.b.aligned) prefetch(p.b_map);
-  shared.raw_pipeline.initialize(copies(p) ? WARPGROUP + 1 : 1, CONSUMER_WARPS + 4);
-  shared.split_pipeline.initialize(4, CONSUMER_WARPS);
+  shared.raw_pipeline.initialize(copies(p) ? WARPGROUP + 1 : 1, 3 * WARPGROUP);
+  shared.split_pipeline.initialize(WARPGROUP, CONSUMER_WARPS);
   __syncthreads();
   grid_dependency_wait();
 
