@@ -99,6 +99,7 @@ local function differentiate(fn, parameters, ...)
       describe(parameters)
     )
   end
+  ---@cast root table
   local results = pack(internal.record(fn, parameters, ...))
   check_loss(results[1])
   local region = internal.record(internal.addOperand, results[1])
