@@ -112,7 +112,7 @@
 #define QUOTIENT(a, b) ((b) == 0 ? 0 : (b) == -1 ? -WRAP(a) : WRAP((a) / (b)))
 #define MODULUS(a, b) ((a) % ((b) == 0 || (b) == -1 ? 1 : (b)))
 // Gives a modulus the divisor's sign.
-#define FLOORED(m, b) ((((m) != 0) & (((m) < 0) != ((b) < 0))) ? (m) + (b) : (m))
+#define FLOORED(m, b) (((int)((m) != 0) & (((m) < 0) != ((b) < 0))) ? (m) + (b) : (m))
 // The commonest powers take a few instructions, and `pow` a hundred.
 #define ROOT(a) (isinf(a) ? fabs(a) : sqrt((a) + 0))
 #define POWER(a, b)                 \

@@ -80,9 +80,9 @@ SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position
                                                  : ((const double *)plan->chances)[position];
   if (!(chance > 0 && chance < 1)) return chance >= 1 ? 1 : chance <= 0 ? 0 : NAN;
   uint64_t threshold = (uint64_t)(chance * 0x1p64);
-  if (word != threshold >> 32) return word < threshold >> 32;
-  return philox(plan_generator(plan), (uint64_t)position | 1ULL << 63).word[0] <
-         (uint32_t)threshold;
+  if (word != threshold >> 32) return (float)(word < threshold >> 32);
+  uint32_t low_word = philox(plan_generator(plan), (uint64_t)position | 1ULL << 63).word[0];
+  return (float)(low_word < (uint32_t)threshold);
 }
 
 // Makes a sample of the plan's distribution out of its standard form x. `f` is the suffix of the
