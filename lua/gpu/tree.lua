@@ -87,7 +87,7 @@ end
 --- Tells apart views that start at one element, such as a matrix's first row and first column.
 ---@param tensor gpu.Tensor
 ---@return integer|string
-local function extent(tensor)
+function tree.extent(tensor)
   local count, span = tensor:nElement(), 1
   if tensor:isContiguous() then return count end
   for d, size in ipairs(tensor:size()) do
@@ -105,7 +105,7 @@ function tree.distinct(root, wanted)
   local tensors, names, extents_at = {}, {}, {}
   for i, tensor in ipairs(all) do
     if not wanted or wanted(tensor) then
-      local storage, offset, size = tensor:storageId(), tensor:storageOffset(), extent(tensor)
+      local storage, offset, size = tensor:storageId(), tensor:storageOffset(), tree.extent(tensor)
       extents_at[storage] = extents_at[storage] or {}
       if extents_at[storage][offset] ~= size then
         extents_at[storage][offset] = size

@@ -65,6 +65,24 @@ support.each_device("gpu.grad", function(device)
     same({ { 1, 1, 1 }, { 0, 0, 0 } }, gradients[5])
   end)
 
+  it("ties the gradients of two views of the same elements", function()
+    for _, views in ipairs {
+      function(w) return w, w:t() end,
+      function(w) return w:t(), w:t() end,
+      function(w) return w:t(), w:view(6) end,
+    } do
+      local w = gpu.range(1, 6):view(2, 3)
+      local model = { views(w) }
+      local gradients = gpu.grad(function(m) return squares(m[1]) + m[2]:sum() end)(model)
+      same({ views(w * 2 + 1) }, gradients)
+      local optim = require "gpu.optim"
+      same((w * 2 + 1):norm(), optim.clipNorm(gradients, 1):item(), 1e-5)
+      local expected = w - (w * 2 + 1) / (w * 2 + 1):norm()
+      optim.sgd(model, { learningRate = 1 }):step(gradients)
+      same(expected, w, 1e-5)
+    end
+  end)
+
   it("keeps numbers of tracked tensors on the device, as copies", function()
     local constant = tensor { 5, 6 }
     local gradient = gpu.grad(function(w)

@@ -57,15 +57,55 @@ local function add_parameters(branch, seen, found, depth)
   return regions
 end
 
+--- Makes the gradients of parameters that view the same elements do so too, to be counted once.
+---@param sharers gpu.Tensor[] the parameters of one storage
+---@param gradient_of table<gpu.Tensor, gpu.Tensor>
+local function tie_gradients(sharers, gradient_of)
+  local first_of = {}
+  for _, parameter in ipairs(sharers) do
+    local elements = parameter:storageOffset() .. " " .. tree.extent(parameter)
+    local first = first_of[elements]
+    first_of[elements] = first or parameter
+    if first and parameter:isSetTo(first) then
+      gradient_of[parameter] = gradient_of[first]
+    elseif first and tree.extent(parameter) == parameter:nElement() then
+      local memory = gradient_of[first]
+      if memory:isContiguous() and not first:isContiguous() then
+        gradient_of[first] =
+          memory.new(memory, 1, first:size(), first:stride()):copy(memory:clone())
+      end
+      gradient_of[parameter] = memory.new(memory, 1, parameter:size(), parameter:stride())
+    end
+  end
+end
+
+---@param seen table<table|gpu.Tensor, table|integer|false>
+---@return table<integer, gpu.Tensor> gradients by region
+local function collect_gradients(seen)
+  local gradient_of, sharers_of, gradients = {}, {}, {}
+  for parameter, region in next, seen do
+    if type(region) == "number" then
+      gradient_of[parameter] = internal.deliverGradient(region)
+      local storage = parameter:storageId()
+      sharers_of[storage] = sharers_of[storage] or {}
+      table.insert(sharers_of[storage], parameter)
+    end
+  end
+  for _, sharers in next, sharers_of do
+    if #sharers > 1 then tie_gradients(sharers, gradient_of) end
+  end
+  for parameter, gradient in next, gradient_of do
+    gradients[seen[parameter]] = gradient
+  end
+  return gradients
+end
+
 ---@param tables table[] whose regions are replaced
-local function deliver(tables)
-  local gradients = {}
+---@param gradients table<integer, gpu.Tensor>
+local function deliver(tables, gradients)
   for _, regions in ipairs(tables) do
     for key, region in next, regions do
-      if type(region) == "number" then
-        gradients[region] = gradients[region] or internal.deliverGradient(region)
-        regions[key] = gradients[region]
-      end
+      if type(region) == "number" then regions[key] = gradients[region] end
     end
   end
 end
@@ -91,8 +131,8 @@ local function run_backward(region, loss)
 end
 
 local function differentiate(fn, parameters, ...)
-  local tables = {}
-  local root = add_parameters({ parameters }, {}, tables, 0)
+  local tables, seen = {}, {}
+  local root = add_parameters({ parameters }, seen, tables, 0)
   if not root then
     fail(
       "the first argument must be or hold a floating tensor that is not frozen, but it is %s",
@@ -104,7 +144,7 @@ local function differentiate(fn, parameters, ...)
   check_loss(results[1])
   local region = internal.record(internal.addOperand, results[1])
   if region then internal.runRules(run_backward, region, results[1]) end
-  deliver(tables)
+  deliver(tables, collect_gradients(seen))
   return root[1], unpack(results, 1, results.n)
 end
 
