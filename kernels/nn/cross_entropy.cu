@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(THREADS)
     row.each([&](int64_t position, auto x) {
       V before = largest, added = 0;
       for (int lane = 0; lane < x.lanes; lane++) largest = fmax(largest, x[lane]);
-      for (int lane = 0; lane < x.lanes; lane++) added += exp(x[lane] - largest);
+      int own = max(int64_t{-1}, min(row.target - position, int64_t{x.lanes}));
+      for (int lane = 0; lane < x.lanes; lane++) added += lane == own ? 0 : exp(x[lane] - largest);
       sums[EXPONENTIALS] = sums[EXPONENTIALS] * exp(before - largest) + added;
       if (row.spread == 0) return;
       for (int lane = 0; lane < x.lanes; lane++) {
@@ -96,7 +97,7 @@ __global__ void __launch_bounds__(THREADS)
     for (int statistic = 0; statistic < ROW_STATISTICS; statistic++) row.saved(statistic) = 0;
     return;
   }
-  V share = row.weight(row.target), log_sum = log(sums[EXPONENTIALS]),
+  V share = row.weight(row.target), log_sum = ENTROPY_LOG_SUM(sums[EXPONENTIALS], logit, of_all[0]),
     mass = ENTROPY_MASS(row.kept, share, row.spread, sums[WEIGHTS]);
   row.saved(ROW_LARGEST) = of_all[0];
   row.saved(ROW_LOG_SUM) = log_sum;

@@ -133,6 +133,20 @@ support.each_device("the layers", function(device)
     same({ 500 }, nn.binaryCrossEntropy(gpu.tensor { 1000, -1000 }, gpu.ones(2)))
   end)
 
+  it("keep the tiny cross-entropy of a sure row", function()
+    for _, count in ipairs { 2, 5003 } do
+      for _, class in ipairs { 1, count - 1, count } do
+        local logits = gpu.zeros(1, count)
+        logits[1][class] = 40
+        same(
+          1,
+          nn.crossEntropy(logits, classes { class }):item() * math.exp(40) / (count - 1),
+          1e-5
+        )
+      end
+    end
+  end)
+
   it("name a class that is out of range, and leave the model as it was", function()
     local model = nn.Linear(2, 3)
     local optimizer, before = optim.adamw(model), model.weight:clone()

@@ -204,6 +204,11 @@ support.each_device("derived functions", function(device)
     end
   end)
 
+  it("einsum gives a total of 16-bit operands in a wider range, as dot does", function()
+    local x = gpu.tensor({ 300, 400 }):half()
+    assert.equal(250000, gpu.einsum("i,i", x, x))
+  end)
+
   it("einsum takes NumPy's short forms, and explains bad equations", function()
     local x, batch = matrix(), gpu.range(1, 12):view(2, 1, 3, 2)
     same({ x:t(), x * x:t(), x * batch }, {

@@ -35,6 +35,7 @@ static void measure_row(const CrossEntropyPlan *plan, int64_t row, int64_t targe
     for (int i = 0; i < count; i++) largest = x[i] > largest ? x[i] : largest;
     SIMD for (int i = 0; i < count; i++) terms[i] = x[i] - largest;
     vector_math(MATH_exp, DTYPE_FLOAT64, terms, NULL, count);
+    if (target >= start && target < start + count) terms[target - start] = 0;
     sum = sum * exp(before - largest) + sum_of_reals(terms, count);
     if (spread == 0) continue;
     load_weights(plan, terms, start, count);
@@ -43,7 +44,8 @@ static void measure_row(const CrossEntropyPlan *plan, int64_t row, int64_t targe
     excess += sum_of_reals(terms, count);
   }
   load_weights(plan, &share, target, 1);
-  double log_sum = log(sum), mass = ENTROPY_MASS(1 - plan->smoothing, share, spread, weights);
+  double log_sum = ENTROPY_LOG_SUM(sum, logit, largest),
+         mass = ENTROPY_MASS(1 - plan->smoothing, share, spread, weights);
   statistics[ROW_LARGEST] = largest;
   statistics[ROW_LOG_SUM] = log_sum;
   statistics[ROW_SHARE] = share;

@@ -187,6 +187,10 @@ local function einsum(equation, ...)
     end
   end
   local terms, output, sizes = parse(equation, tensors)
+  for _, term in ipairs(output == "" and terms or {}) do
+    -- A total is not held to the range of 16 bits.
+    if term.tensor:dtype():find "16$" then term.tensor = term.tensor:float() end
+  end
   while #terms > 1 do
     local first, second, needed = cheapest_pair(terms, output, sizes)
     local other = table.remove(terms, second)

@@ -49,6 +49,9 @@ SHARED_FUNCTION bool is_counted(const CrossEntropyPlan *plan, int64_t target) {
 #define ENTROPY_MASS(kept, share, spread, weights) ((kept) * (share) + (spread) * (weights))
 #define ENTROPY_LOSS(mass, logit, largest, log_sum, spread, excess) \
   ((mass) * -ENTROPY_LOG_PROBABILITY(logit, largest, log_sum) - (spread) * (excess))
+// `others` leaves out the target's own term, beside which a sure row's loss would be rounded away.
+#define ENTROPY_LOG_SUM(others, logit, largest) \
+  ((logit) == (largest) ? log1p(others) : log((others) + exp((logit) - (largest))))
 #define ENTROPY_LOG_PROBABILITY(logit, largest, log_sum) ((logit) - (largest) - (log_sum))
 // `wanted` is the class's part of the mass.
 #define ENTROPY_SLOPE(mass, probability, wanted) ((mass) * (probability) - (wanted))
