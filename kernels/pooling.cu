@@ -43,6 +43,8 @@ template <typename T> auto kernel_of(const PoolingPlan &plan) {
   switch (plan.kind) {
   case POOL_MAX: return pass_of<T, POOL_MAX>(plan.backward);
   case POOL_AVERAGE: return pass_of<T, POOL_AVERAGE>(plan.backward);
+  case ADAPTIVE_MAX: return pass_of<T, ADAPTIVE_MAX>(plan.backward);
+  case ADAPTIVE_AVERAGE: return pass_of<T, ADAPTIVE_AVERAGE>(plan.backward);
   case UPSAMPLE_NEAREST: return pass_of<T, UPSAMPLE_NEAREST>(plan.backward);
   default: return pass_of<T, UPSAMPLE_BILINEAR>(plan.backward);
   }

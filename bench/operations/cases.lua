@@ -524,6 +524,25 @@ end
 -- These keep the number of elements, which `g` has too.
 fused(images, "nn.maxPool2d(x, 3, { stride = 1, padding = 1 })", "F.max_pool2d(x, 3, 1, 1)")
 fused(images, "nn.avgPool2d(x, 3, { stride = 1, padding = 1 })", "F.avg_pool2d(x, 3, 1, 1)")
+for _, name in ipairs { "Max", "Avg" } do
+  fused(
+    images,
+    ("nn.adaptive%sPool2d(x, { 7, 28 })"):format(name),
+    ("F.adaptive_%s_pool2d(x, (7, 28))"):format(name:lower())
+  )
+end
+fused(
+  images,
+  "nn.maxUnpool2d(x, i, 14)",
+  "F.max_unpool2d(x, i, 1)",
+  "local _, i = nn.maxPool2d(x, 1, { indices = true })",
+  "i = F.max_pool2d(x, 1, return_indices=True)[1]"
+)
+fused(
+  images,
+  "nn.interpolate(x, { 7, 28 }, 'bilinear')",
+  "F.interpolate(x, (7, 28), None, 'bilinear')"
+)
 for _, mode in ipairs { "'nearest'", "'bilinear'" } do
   fused(
     images,

@@ -11,12 +11,13 @@ local support = require "spec.support"
 
 local images = {}
 
-local RENAMED = { outputPadding = "output_padding", ceil = "ceil_mode" }
+local RENAMED =
+  { outputPadding = "output_padding", ceil = "ceil_mode", countPadding = "count_include_pad" }
 
 function images.literal(value)
   if type(value) == "table" then return "(" .. table.concat(value, ", ") .. ")" end
   if type(value) == "string" then return "'" .. value .. "'" end
-  return value == true and "True" or tostring(value)
+  return (tostring(value):gsub("^[tf]", string.upper))
 end
 
 function images.keywords(options)

@@ -31,16 +31,18 @@ static int convolve(lua_State *L) {
   return 1;
 }
 
-// {input, output, size, stride, padding}, or {input, output, numerator, denominator}.
+// {input, output}, and then for pooling {size, stride, padding, dilation, counts_padding}, or for
+// upsampling {numerator, denominator, aligns_corners}. The flags are 0 or 1.
 static PoolingAxis check_axis(lua_State *L, int index, PoolingKind kind) {
   bool pools = kind == POOL_MAX || kind == POOL_AVERAGE;
-  Shape settings = check_settings(L, index, pools ? 5 : 4);
-  const int64_t *n = settings.size;
-  if (pools) return (PoolingAxis){(int)n[0], (int)n[1], (int)n[2], (int)n[3], (int)n[4]};
-  return (PoolingAxis){(int)n[0], (int)n[1], .numerator = (int)n[2], (int)n[3]};
+  Shape settings = check_settings(L, index, is_adaptive(kind) ? 2 : pools ? 7 : 5);
+  int n[MAX_RANK] = {0};
+  for (int i = 0; i < settings.rank; i++) n[i] = (int)settings.size[i];
+  if (pools) return (PoolingAxis){n[0], n[1], n[2], n[3], n[4], kind == POOL_MAX ? n[5] : 1, n[6]};
+  return (PoolingAxis){n[0], n[1], .dilation = 1, .numerator = n[2], n[3], n[4]};
 }
 
-// (source, rows, columns [, backward [, winners]]) returns the result. Given `true` for `winners`,
+// (source, rows, columns [, backward [, winners]]) returns the result. Given a dtype for `winners`,
 // the forward pass returns them too.
 static int pool(lua_State *L) {
   PoolingKind kind = call_variant(L);
@@ -48,7 +50,9 @@ static int pool(lua_State *L) {
                   lua_toboolean(L, 4),
                   {check_axis(L, 2, kind), check_axis(L, 3, kind)},
                   check_tensor(L, 1)};
-  bool has_winners = kind == POOL_MAX && lua_toboolean(L, 5), finds = has_winners && !call.backward;
+  bool has_winners = takes_maximum(kind) && lua_toboolean(L, 5),
+       finds = has_winners && !call.backward;
+  if (finds) call.winner_dtype = check_dtype(L, 5, "the indices' dtype");
   Tensor *winners = has_winners && call.backward ? check_tensor(L, 5) : NULL;
   Tensor *result = push_result(L, 0);
   if (finds) winners = push_result(L, 0);
@@ -62,6 +66,8 @@ void open_images(lua_State *L) {
                                        {"convolutionWeightGradient", convolve, CONVOLUTION_W},
                                        {"maxPool", pool, POOL_MAX},
                                        {"averagePool", pool, POOL_AVERAGE},
+                                       {"adaptiveMaxPool", pool, ADAPTIVE_MAX},
+                                       {"adaptiveAveragePool", pool, ADAPTIVE_AVERAGE},
                                        {"upsampleNearest", pool, UPSAMPLE_NEAREST},
                                        {"upsampleBilinear", pool, UPSAMPLE_BILINEAR},
                                        {NULL}};

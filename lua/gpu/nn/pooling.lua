@@ -1,9 +1,8 @@
--- Pooling and upsampling. src/binding/images.c says how an axis is described.
+-- Pooling and upsampling, with their gradients.
 local check = require "gpu.nn.check"
 local images = require "gpu.nn.images"
+local resampling = require "gpu.nn.resampling"
 local tape = require "gpu.autograd.tape"
-
-local internal = require("gpu.native").internal
 
 ---@class gpu.nn
 local nn = {}
@@ -13,94 +12,97 @@ local nn = {}
 ---@field padding? gpu.Pair 0; at most half the size
 ---@field ceil? boolean keep a last window that is not full
 
-local OPTIONS = { "stride", "padding", "ceil" }
-local UPSAMPLERS = { nearest = internal.upsampleNearest, bilinear = internal.upsampleBilinear }
-local LARGEST_DENOMINATOR = 2 ^ 16
+---@class gpu.MaxPoolOptions: gpu.PoolingOptions
+---@field dilation? gpu.Pair 1
+---@field indices? boolean also return each maximum's position in its plane
 
-local resample = tape.operation(function(x, pass, rows, columns, keeps_winners)
-  local y, winners = pass(x, rows, columns, false, keeps_winners)
-  return y, pass, rows, columns, winners
-end, function(g, _, pass, rows, columns, winners) return pass(g, rows, columns, true, winners) end)
+---@class gpu.AvgPoolOptions: gpu.PoolingOptions
+---@field countPadding? boolean whether the padding counts, as zeros; true
 
----@param pair integer[]
----@param what string
----@return integer[]
-local function check_sides(pair, what)
-  if math.min(pair[1], pair[2]) < 1 or math.max(pair[1], pair[2]) > images.LARGEST then
-    check.fail("%s is %s, but each side must be from 1 to 2^29", what, images.text(pair, 2))
-  end
-  return pair
-end
+local MAX_OPTIONS = { "stride", "padding", "ceil", "dilation", "indices" }
+local AVERAGE_OPTIONS = { "stride", "padding", "ceil", "countPadding" }
+
+local function gradient(g, _, resampler, indices) return resampler:backward(g, indices) end
+
+local resample = tape.operation(function(x, resampler, index_dtype)
+  local y, indices = resampler:forward(x, index_dtype)
+  return y, resampler, indices
+end, gradient)
+
+-- The indices have no gradient, so they leave through `found`.
+local resample_and_find = tape.operation(function(x, resampler, found)
+  local y, indices = resampler:forward(x, "int64")
+  found[1] = indices
+  return y, resampler, indices
+end, gradient)
 
 ---@return integer[] # its height and width
-local function input_sides(x)
+local function sides(x)
   local sizes = images.sizes(x, 2)
-  return check_sides({ sizes[3], sizes[4] }, "an image")
+  return { sizes[3], sizes[4] }
 end
 
-local function pool(pass, x, size, options)
-  local input = input_sides(x)
-  options = check.options(options, OPTIONS)
-  if size == nil then check.expected(size, "the size", "a whole number or a list") end
-  size = images.pair(size, "the size", 2, 1)
-  if size[1] * size[2] > images.LARGEST then
-    check.fail("a window of %s has more than 2^29 elements", images.text(size, 2))
+---@param x gpu.Tensor
+---@param resampler gpu.Resampler
+---@param options table
+local function take_maxima(x, resampler, options)
+  if check.boolean(options.indices, "option 'indices'", false) then
+    local found = {}
+    local y = resample_and_find(x, resampler, found)
+    return y, found[1]
   end
-  local stride = options.stride == nil and size
-    or images.pair(options.stride, "option 'stride'", 2, 1)
-  local padding = images.pair(options.padding, "option 'padding'", 2, 0)
-  local round = check.boolean(options.ceil, "option 'ceil'", false) and math.ceil or math.floor
-
-  local axes = {}
-  for a = 1, 2 do
-    if 2 * padding[a] > size[a] then
-      check.fail(
-        "option 'padding' (%s) must be at most half the size (%s)",
-        images.text(padding, 2),
-        images.text(size, 2)
-      )
-    end
-    local last = round((input[a] + 2 * padding[a] - size[a]) / stride[a])
-    if last * stride[a] >= input[a] + padding[a] then last = last - 1 end -- it holds no input
-    if last < 0 then
-      check.fail(
-        "an input of %s, with a padding of %s, is too small for a window of %s",
-        images.text(input, 2),
-        images.text(padding, 2),
-        images.text(size, 2)
-      )
-    end
-    axes[a] = { input[a], last + 1, size[a], stride[a], padding[a] }
-  end
-  return resample(x, pass, axes[1], axes[2], tape.tracks(x))
+  local index_dtype = tape.tracks(x) and (x:size(3) * x:size(4) < 2 ^ 31 and "int32" or "int64")
+  return resample(x, resampler, index_dtype)
 end
 
 --- The largest value in each window.
 ---@param x gpu.Tensor batch × channels × height × width
 ---@param size gpu.Pair
----@param options? gpu.PoolingOptions
----@return gpu.Tensor
-function nn.maxPool2d(x, size, options) return pool(internal.maxPool, x, size, options) end
+---@param options? gpu.MaxPoolOptions
+---@return gpu.Tensor y
+---@return gpu.Tensor? indices
+function nn.maxPool2d(x, size, options)
+  options = check.options(options, MAX_OPTIONS)
+  return take_maxima(x, resampling.maxPool(sides(x), size, options), options)
+end
 
---- The mean of each window, in which padding counts as zeros.
+--- The mean of each window.
 ---@param x gpu.Tensor batch × channels × height × width
 ---@param size gpu.Pair
----@param options? gpu.PoolingOptions
+---@param options? gpu.AvgPoolOptions
 ---@return gpu.Tensor
-function nn.avgPool2d(x, size, options) return pool(internal.averagePool, x, size, options) end
-
---- As a fraction, a factor places every output exactly.
----@return integer[] # the numerator and the denominator
-local function fraction(factor, what)
-  if not (type(factor) == "number" and factor > 0 and factor <= 2 ^ 12) then
-    check.expected(factor, what, "a number above 0 and at most 4096")
-  end
-  for denominator = 1, LARGEST_DENOMINATOR do
-    local numerator = math.floor(factor * denominator + 0.5)
-    if numerator / denominator == factor then return { numerator, denominator } end
-  end
-  return { math.floor(factor * LARGEST_DENOMINATOR + 0.5), LARGEST_DENOMINATOR }
+function nn.avgPool2d(x, size, options)
+  return resample(
+    x,
+    resampling.averagePool(sides(x), size, check.options(options, AVERAGE_OPTIONS))
+  )
 end
+
+--- The largest value in each of the windows that divide an image evenly.
+---@param x gpu.Tensor batch × channels × height × width
+---@param size gpu.Pair of the result
+---@param options? { indices?: boolean }
+---@return gpu.Tensor y
+---@return gpu.Tensor? indices
+function nn.adaptiveMaxPool2d(x, size, options)
+  options = check.options(options, { "indices" })
+  return take_maxima(x, resampling.adaptiveMaxPool(sides(x), size), options)
+end
+
+--- The mean of each of the windows that divide an image evenly.
+---@param x gpu.Tensor batch × channels × height × width
+---@param size gpu.Pair of the result
+---@return gpu.Tensor
+function nn.adaptiveAvgPool2d(x, size)
+  return resample(x, resampling.adaptiveAveragePool(sides(x), size))
+end
+
+--- Puts each maximum back where it came from, among zeros.
+---@param x gpu.Tensor batch × channels × height × width
+---@param indices gpu.Tensor from a max pooling
+---@param size gpu.Pair of the result, which is that of the pooling's input
+---@return gpu.Tensor
+function nn.maxUnpool2d(x, indices, size) return resampling.unpool(x, indices, size) end
 
 --- Scales the height and width, rounding them down.
 ---@param x gpu.Tensor batch × channels × height × width
@@ -108,14 +110,19 @@ end
 ---@param mode? "nearest"|"bilinear"
 ---@return gpu.Tensor
 function nn.upsample(x, factor, mode)
-  local input, output, axes = input_sides(x), {}, {}
-  local pass = UPSAMPLERS[check.choice(mode, "the mode", { "nearest", "bilinear" })]
-  for a, ratio in ipairs { images.each_axis(factor, "the factor", 2, fraction) } do
-    output[a] = math.floor(input[a] * ratio[1] / ratio[2])
-    axes[a] = { input[a], output[a], ratio[1], ratio[2] }
-  end
-  check_sides(output, "the result")
-  return resample(x, pass, axes[1], axes[2], false)
+  return resample(x, resampling.upsample(sides(x), factor, mode))
+end
+
+--- Scales the height and width to the given ones.
+---@param x gpu.Tensor batch × channels × height × width
+---@param size gpu.Pair of the result
+---@param mode? "nearest"|"bilinear"
+---@param options? { alignCorners?: boolean }
+---@return gpu.Tensor
+function nn.interpolate(x, size, mode, options)
+  options = check.options(options, { "alignCorners" })
+  local aligns_corners = check.boolean(options.alignCorners, "option 'alignCorners'", false)
+  return resample(x, resampling.resize(sides(x), size, mode, aligns_corners))
 end
 
 return nn

@@ -9,8 +9,9 @@ typedef struct {
   bool backward;
   PoolingAxis axis[IMAGE_AXES];
   const Tensor *source; // the input, or in the backward pass the output's gradient
+  Dtype winner_dtype;   // in the forward pass
 } Pooling;
 
 // `result` has no storage, and receives a contiguous tensor. So does `winners` in the forward pass
-// of POOL_MAX, unless it is NULL; the backward pass reads it.
+// of a maximum, unless it is NULL; the backward pass reads it.
 Status tensor_pool(Tensor *result, Tensor *winners, const Pooling *call);

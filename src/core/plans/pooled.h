@@ -11,10 +11,13 @@
 
 // Most windows are two or three long, and unrolling those costs more than it saves.
 #ifdef __CUDACC__
-#define FOR_SPAN(i, span) _Pragma("unroll 1") for (int i = (span).first; (i) < (span).end; (i)++)
+#define NOT_UNROLLED _Pragma("unroll 1")
 #else
-#define FOR_SPAN(i, span) for (int i = (span).first; (i) < (span).end; (i)++)
+#define NOT_UNROLLED
 #endif
+#define FOR_STEPS(i, span, step) \
+  NOT_UNROLLED for (int i = (span).first; (i) < (span).end; (i) += (step))
+#define FOR_SPAN(i, span) FOR_STEPS (i, span, 1)
 
 typedef struct {
   int first, end;
@@ -29,22 +32,26 @@ SHARED_FUNCTION int window_start(const PoolingAxis *axis, int output) {
   return output * axis->stride - axis->padding;
 }
 
-// The padding counts, but not what a last window has beyond it.
-SHARED_FUNCTION int window_length(const PoolingAxis *axis, int output) {
-  int room = axis->input + axis->padding - window_start(axis, output);
-  return room < axis->size ? room : axis->size;
+SHARED_FUNCTION int window_reach(const PoolingAxis *axis) {
+  return (axis->size - 1) * axis->dilation + 1;
 }
 
-SHARED_FUNCTION int window_place(const PoolingAxis *axes, int row, int column, int r, int c) {
-  return (r - window_start(&axes[0], row)) * axes[1].size + c - window_start(&axes[1], column);
+// What part number `part` of `parts` equal ones touches, of `length` positions.
+SHARED_FUNCTION Span share_of(int part, int parts, int length) {
+  int64_t start = (int64_t)part * length;
+  return span_within(start / parts, (start + length + parts - 1) / parts, length);
 }
 
 // Where an output's centre lies among the inputs' centres, which are `spacing` apart. Whole numbers
 // keep that exact, however long the axis.
 SHARED_FUNCTION int spacing(const PoolingAxis *axis) { return 2 * axis->numerator; }
 
+SHARED_FUNCTION int first_centre(const PoolingAxis *axis) {
+  return axis->aligns_corners ? 0 : axis->denominator - axis->numerator;
+}
+
 SHARED_FUNCTION int64_t centre(const PoolingAxis *axis, int output) {
-  int64_t at = (int64_t)(2 * output + 1) * axis->denominator - axis->numerator;
+  int64_t at = (int64_t)(2 * output) * axis->denominator + first_centre(axis);
   int64_t last = (int64_t)(axis->input - 1) * spacing(axis);
   return at < 0 ? 0 : at < last ? at : last;
 }
@@ -65,8 +72,22 @@ SHARED_FUNCTION Span inputs_of(PoolingKind kind, const PoolingAxis *axis, int ou
     int64_t before = centre(axis, output) / spacing(axis);
     return span_within(before, before + 2, axis->input);
   }
-  int start = window_start(axis, output);
-  return span_within(start, start + axis->size, axis->input);
+  if (is_adaptive(kind)) return share_of(output, axis->output, axis->input);
+  int start = window_start(axis, output), end = start + window_reach(axis);
+  if (kind == POOL_MAX && axis->dilation > 1 && start < 0)
+    start = axis->dilation - 1 - (-1 - start) % axis->dilation;
+  return span_within(start, end, axis->input);
+}
+
+// What an average divides by. Even if the padding counts, what a last window has beyond it does
+// not.
+SHARED_FUNCTION int window_length(PoolingKind kind, const PoolingAxis *axis, int output) {
+  if (is_adaptive(kind) || !axis->counts_padding) {
+    Span inputs = inputs_of(kind, axis, output);
+    return inputs.end - inputs.first;
+  }
+  int room = axis->input + axis->padding - window_start(axis, output);
+  return room < axis->size ? room : axis->size;
 }
 
 // The first output whose inputs start at this one or later.
@@ -74,16 +95,17 @@ SHARED_FUNCTION int64_t first_output(PoolingKind kind, const PoolingAxis *axis, 
   int64_t p = axis->numerator, q = axis->denominator;
   if (input <= 0) return 0;
   return kind == UPSAMPLE_NEAREST ? (input * p + q - 1) / q
-                                  : ((2 * input + 1) * p + q - 1) / (2 * q);
+                                  : (2 * input * p - first_centre(axis) + 2 * q - 1) / (2 * q);
 }
 
-// The outputs that read an input.
+// The outputs that read an input, and those whose dilated windows step over it.
 SHARED_FUNCTION Span outputs_of(PoolingKind kind, const PoolingAxis *axis, int input) {
   if (kind == UPSAMPLE_NEAREST || kind == UPSAMPLE_BILINEAR)
     return span_within(first_output(kind, axis, input - (kind == UPSAMPLE_BILINEAR)),
                        first_output(kind, axis, input + 1), axis->output);
-  int padded = input + axis->padding;
-  return span_within(padded < axis->size ? 0 : (padded - axis->size) / axis->stride + 1,
+  if (is_adaptive(kind)) return share_of(input, axis->input, axis->output);
+  int padded = input + axis->padding, reach = window_reach(axis);
+  return span_within(padded < reach ? 0 : (padded - reach) / axis->stride + 1,
                      padded / axis->stride + 1, axis->output);
 }
 
@@ -120,33 +142,53 @@ SHARED_FUNCTION int64_t offset_in_plane(const PoolingPlan *plan, int row, int co
   return row * plan->stride[IMAGE_HEIGHT] + column * plan->stride[IMAGE_WIDTH];
 }
 
-SHARED_FUNCTION int32_t *winner_of(const PoolingPlan *plan, int64_t plane, int row, int column) {
-  int64_t width = plan->axis[1].output;
-  return plan->winners + plane * (plan->axis[0].output * width) + (row * width + column);
+SHARED_FUNCTION int64_t position_of(const PoolingPlan *plan, int row, int column) {
+  return (int64_t)row * plan->axis[1].input + column + 1;
 }
 
-// The first of equal values wins, and NaN beats all.
-GENERIC void find_maxima(const PoolingPlan *plan, Source source, const Pixels *at, Real *largest) {
-  Span rows = inputs_of(POOL_MAX, &plan->axis[0], at->row),
-       columns = inputs_of(POOL_MAX, &plan->axis[1], at->column);
-  int winner[LANES];
+SHARED_FUNCTION int64_t winner_offset(const PoolingPlan *plan, int64_t plane, int row, int column) {
+  int64_t width = plan->axis[1].output;
+  return plane * (plan->axis[0].output * width) + (row * width + column);
+}
+
+SHARED_FUNCTION int64_t winner_at(const PoolingPlan *plan, int64_t offset) {
+  return plan->winner_dtype == DTYPE_INT32 ? ((const int32_t *)plan->winners)[offset]
+                                           : ((const int64_t *)plan->winners)[offset];
+}
+
+SHARED_FUNCTION void set_winner(const PoolingPlan *plan, int64_t offset, int64_t position) {
+  if (plan->winner_dtype == DTYPE_INT32)
+    ((int32_t *)plan->winners)[offset] = (int32_t)position;
+  else
+    ((int64_t *)plan->winners)[offset] = position;
+}
+
+// The first of equal values wins, and NaN beats all. A dilated window may hold only padding, and
+// then has position 0.
+GENERIC void find_maxima(PoolingKind kind, const PoolingPlan *plan, Source source, const Pixels *at,
+                         Real *largest) {
+  const PoolingAxis *down = &plan->axis[0], *across = &plan->axis[1];
+  Span rows = inputs_of(kind, down, at->row), columns = inputs_of(kind, across, at->column);
+  bool is_empty = rows.first >= rows.end || columns.first >= columns.end;
+  int64_t winner[LANES];
   FOR_LANES (lane) {
     largest[lane] = -INFINITY;
-    winner[lane] = window_place(plan->axis, at->row, at->column, rows.first, columns.first);
+    winner[lane] = is_empty ? 0 : position_of(plan, rows.first, columns.first);
   }
-  FOR_SPAN (r, rows) {
-    FOR_SPAN (c, columns) {
-      int place = window_place(plan->axis, at->row, at->column, r, c);
+  FOR_STEPS (r, rows, down->dilation) {
+    FOR_STEPS (c, columns, across->dilation) {
+      int64_t position = position_of(plan, r, c);
       FOR_LANES (lane) {
         Real value = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
         bool wins = value > largest[lane] || value != value;
         largest[lane] = wins ? value : largest[lane];
-        winner[lane] = wins ? place : winner[lane];
+        winner[lane] = wins ? position : winner[lane];
       }
     }
   }
   if (!plan->winners) return;
-  FOR_LANES (lane) *winner_of(plan, at->plane[lane], at->row, at->column) = winner[lane];
+  FOR_LANES (lane)
+    set_winner(plan, winner_offset(plan, at->plane[lane], at->row, at->column), winner[lane]);
 }
 
 // Adds to each sum what element (r, c) of the source contributes.
@@ -154,8 +196,8 @@ GENERIC void add_terms(PoolingKind kind, bool backward, const PoolingPlan *plan,
                        const Pixels *at, int r, int c, Real *sum) {
   const PoolingAxis *down = &plan->axis[0], *across = &plan->axis[1];
   Real weight = 1;
-  if (kind == POOL_AVERAGE && backward)
-    weight = 1 / (Real)(window_length(down, r) * window_length(across, c));
+  if (takes_average(kind) && backward)
+    weight = 1 / ((Real)window_length(kind, down, r) * (Real)window_length(kind, across, c));
   if (kind == UPSAMPLE_BILINEAR) {
     int vertical = backward ? bilinear_weight(down, r, at->row) : bilinear_weight(down, at->row, r);
     int horizontal =
@@ -166,8 +208,9 @@ GENERIC void add_terms(PoolingKind kind, bool backward, const PoolingPlan *plan,
   }
   FOR_LANES (lane) {
     Real value = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
-    bool counts = kind != POOL_MAX || *winner_of(plan, at->plane[lane], r, c) ==
-                                          window_place(plan->axis, r, c, at->row, at->column);
+    bool counts =
+        !takes_maximum(kind) || winner_at(plan, winner_offset(plan, at->plane[lane], r, c)) ==
+                                    position_of(plan, at->row, at->column);
     sum[lane] += counts ? weight * value : 0;
   }
 }
@@ -175,8 +218,8 @@ GENERIC void add_terms(PoolingKind kind, bool backward, const PoolingPlan *plan,
 // `kind` and `backward` repeat the plan's, so that they can be constants.
 GENERIC void pool_pixels(PoolingKind kind, bool backward, const PoolingPlan *plan, Source source,
                          const Pixels *at, Real *result) {
-  if (kind == POOL_MAX && !backward) {
-    find_maxima(plan, source, at, result);
+  if (takes_maximum(kind) && !backward) {
+    find_maxima(kind, plan, source, at, result);
     return;
   }
   const PoolingAxis *down = &plan->axis[0], *across = &plan->axis[1];
@@ -195,7 +238,8 @@ GENERIC void pool_pixels(PoolingKind kind, bool backward, const PoolingPlan *pla
     FOR_SPAN (c, columns) add_terms(kind, backward, plan, source, at, r, c, line);
     FOR_LANES (lane) result[lane] += line[lane];
   }
-  if (kind != POOL_AVERAGE || backward) return;
-  FOR_LANES (lane)
-    result[lane] /= (Real)(window_length(down, at->row) * window_length(across, at->column));
+  if (!takes_average(kind) || backward) return;
+  Real count =
+      (Real)window_length(kind, down, at->row) * (Real)window_length(kind, across, at->column);
+  FOR_LANES (lane) result[lane] /= count;
 }

@@ -4,14 +4,38 @@
 
 #include "core/base/dtype.h"
 #include "core/plans/images.h"
+#include "core/plans/shared.h"
 
-typedef enum { POOL_MAX, POOL_AVERAGE, UPSAMPLE_NEAREST, UPSAMPLE_BILINEAR } PoolingKind;
+// The adaptive kinds divide an axis evenly among the outputs, rounding each window outwards.
+typedef enum {
+  POOL_MAX,
+  POOL_AVERAGE,
+  ADAPTIVE_MAX,
+  ADAPTIVE_AVERAGE,
+  UPSAMPLE_NEAREST,
+  UPSAMPLE_BILINEAR
+} PoolingKind;
+
+SHARED_FUNCTION bool takes_maximum(PoolingKind kind) {
+  return kind == POOL_MAX || kind == ADAPTIVE_MAX;
+}
+
+SHARED_FUNCTION bool takes_average(PoolingKind kind) {
+  return kind == POOL_AVERAGE || kind == ADAPTIVE_AVERAGE;
+}
+
+SHARED_FUNCTION bool is_adaptive(PoolingKind kind) {
+  return kind == ADAPTIVE_MAX || kind == ADAPTIVE_AVERAGE;
+}
 
 // `input` and `output` are the lengths of the forward pass's.
 typedef struct {
   int input, output;
   int size, stride, padding;  // of pooling's window
+  int dilation;               // above 1 only for POOL_MAX
+  bool counts_padding;        // in an average
   int numerator, denominator; // of upsampling's factor
+  bool aligns_corners;        // the first output's centre is the first input's
 } PoolingAxis;
 
 // The source is the input, or in the backward pass the output's gradient, and has any strides. The
@@ -25,7 +49,8 @@ typedef struct {
   int64_t stride[IMAGE_RANK]; // of the source
   const void *source;
   void *result;
-  // For POOL_MAX, the place in its window of each output's maximum. The forward pass writes them,
-  // unless this is NULL.
-  int32_t *winners;
+  // The position of each output's maximum in its plane of the input, counted from 1. The forward
+  // pass writes them, unless this is NULL.
+  void *winners;
+  Dtype winner_dtype; // int64, or int32 if that holds them
 } PoolingPlan;
