@@ -14,6 +14,14 @@ template <typename Element> struct Strided {
   Strided transposed() const { return {data, batch_stride, column_stride, row_stride}; }
 };
 
+// Calls `function(Tag<Stored>{}, Tag<Result>{})` with the types of the operands and of c.
+template <typename Function> auto with_product_types(const MatmulPlan &plan, Function function) {
+  return with_float_dtype(plan.dtype, [&](auto stored) {
+    using Stored = typename decltype(stored)::Type;
+    return plan.widens ? function(stored, Tag<Compute<Stored>>{}) : function(stored, stored);
+  });
+}
+
 // `Result` need not be the operands' type.
 template <typename Result> struct Epilogue {
   using Value = Compute<Result>;

@@ -13,10 +13,11 @@
 #include "kernels/matmul/fma_stage.cuh"
 
 // The sizes of a block's tile, of a stage along k, and of a warp's tile. A kernel's shape derives
-// from this, and may restate the last three.
+// from this, and may restate `Result` and the last three.
 template <typename Stored_, int Rows, int Columns, int Depth, int WarpRows, int WarpColumns>
 struct FmaShape {
   using Stored = Stored_;
+  using Result = Stored;
   static constexpr int rows = Rows, columns = Columns, depth = Depth, threads = 256;
   static constexpr int warp_rows = WarpRows, warp_columns = WarpColumns;
   static constexpr int warps_down = rows / warp_rows, warps_across = columns / warp_columns;
@@ -29,7 +30,7 @@ struct FmaShape {
 
 template <typename Shape> struct FmaProduct {
   Operand<typename Shape::Stored> a, b;
-  Epilogue<typename Shape::Stored> epilogue;
+  Epilogue<typename Shape::Result> epilogue;
   Strided<Compute<typename Shape::Stored>> partials; // in its place, with split-k
   int64_t results, k, split_length;
   unsigned splits;
@@ -163,10 +164,14 @@ cudaError_t launch_fma_layout(const FmaProduct<Shape> &p, const MatmulQueue &que
 template <typename Shape> cudaError_t launch_fma(const MatmulPlan &plan, const MatmulQueue &queue) {
   using Stored = typename Shape::Stored;
   unsigned splits = ceil_div(plan.k, queue.tiling.split_length);
-  FmaProduct<Shape> p = {rows_of_a<Stored>(plan),    columns_of_b<Stored>(plan),
-                         Epilogue<Stored>::of(plan), Epilogue<Compute<Stored>>::of(plan).c,
-                         plan.batch * splits,        plan.k,
-                         queue.tiling.split_length,  splits};
+  FmaProduct<Shape> p = {rows_of_a<Stored>(plan),
+                         columns_of_b<Stored>(plan),
+                         Epilogue<typename Shape::Result>::of(plan),
+                         Epilogue<Compute<Stored>>::of(plan).c,
+                         plan.batch * splits,
+                         plan.k,
+                         queue.tiling.split_length,
+                         splits};
   // A tile is wider than it is tall, so a thin result is computed as its transpose.
   if (queue.tiling.transposed) {
     std::swap(p.a, p.b);

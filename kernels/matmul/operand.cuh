@@ -48,8 +48,8 @@ template <auto kernel> cudaError_t allow_shared_bytes(int ordinal, int bytes) {
   return error;
 }
 
-#define TRY_CUDA(call)                      \
+#define TRY_CUDA(...)                       \
   do {                                      \
-    cudaError_t tried = (call);             \
+    cudaError_t tried = (__VA_ARGS__);      \
     if (tried != cudaSuccess) return tried; \
   } while (0)

@@ -9,17 +9,22 @@ constexpr int THREADS = 3 * WARPGROUP, COLUMNS = 256, STAGES = 4;
 constexpr int SHARED_BYTES = STAGES * (STAGE_CELLS * (MATMUL_TILE + COLUMNS) * sizeof(Cell) + 16) +
                              CONSUMER_WARPS * sizeof(NarrowStaging<COLUMNS>);
 
-template <typename Stored> struct AlignedProduct {
+template <typename Result> struct AlignedProduct {
   PackedOperands packed;
-  TileEpilogue<Stored> epilogue;
+  TileEpilogue<Result> epilogue;
 };
 
 #if SM90_CODE
 namespace {
 
+union Staging {
+  NarrowStaging<COLUMNS> narrow;
+  FloatStaging floats;
+};
+
 struct Shared {
   PackedStage<1, COLUMNS> stages[STAGES];
-  NarrowStaging<COLUMNS> staging[CONSUMER_WARPS];
+  Staging staging[CONSUMER_WARPS];
   Pipeline<STAGES, 2> pipeline;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
@@ -35,8 +40,8 @@ __device__ void produce(const PackedOperands &packed, Shared &shared) {
   }
 }
 
-template <typename Stored>
-__device__ void consume(const AlignedProduct<Stored> &p, Shared &shared) {
+template <typename Stored, typename Result>
+__device__ void consume(const AlignedProduct<Result> &p, Shared &shared) {
   int warp = warp_uniform(threadIdx.x / WARP);
   PipelineState state = {STAGES};
   for (int number = blockIdx.x / 2; number < p.packed.scheduler.works; number += gridDim.x / 2) {
@@ -47,17 +52,19 @@ __device__ void consume(const AlignedProduct<Stored> &p, Shared &shared) {
       shared.stages[state.index].template multiply<Stored>(total, warp / 4, 0, 0, true);
       wgmma_commit();
     });
-    p.epilogue.store_tile(total,
-                          {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * COLUMNS},
-                          shared.staging[warp]);
+    Corner at = {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * COLUMNS};
+    if constexpr (sizeof(Result) == 2)
+      p.epilogue.store_tile(total, at, shared.staging[warp].narrow);
+    else
+      p.epilogue.store_tile(total, at, shared.staging[warp].floats);
   }
 }
 
 } // namespace
 
-template <typename Stored>
+template <typename Stored, typename Result>
 static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
-    aligned_product(const __grid_constant__ AlignedProduct<Stored> p) {
+    aligned_product(const __grid_constant__ AlignedProduct<Result> p) {
   extern __shared__ __align__(1024) unsigned char aligned_memory[];
   Shared &shared = *reinterpret_cast<Shared *>(aligned_memory);
   shared.pipeline.initialize(1, CONSUMER_WARPS);
@@ -65,7 +72,7 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
   grid_dependency_wait();
   if (threadIdx.x / WARP < CONSUMER_WARPS) {
     increase_registers<232>();
-    consume(p, shared);
+    consume<Stored>(p, shared);
   } else {
     decrease_registers<40>();
     if (threadIdx.x == WARP * CONSUMER_WARPS) produce(p.packed, shared);
@@ -74,9 +81,9 @@ static __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(2)
 }
 #else
 // Its launch bound tells `matmul_sm90_is_built` that this is not the real one.
-template <typename Stored>
+template <typename Stored, typename Result>
 static __global__ void __launch_bounds__(1)
-    aligned_product(const __grid_constant__ AlignedProduct<Stored>) {}
+    aligned_product(const __grid_constant__ AlignedProduct<Result>) {}
 #endif
 
 static PackedOperands lay_out(const MatmulPlan &plan, Arena &arena) {
@@ -84,21 +91,23 @@ static PackedOperands lay_out(const MatmulPlan &plan, Arena &arena) {
           arena.take_packed(plan, plan.b, plan.n, COLUMNS)};
 }
 
-template <typename Stored>
+template <typename Stored, typename Result>
 static cudaError_t launch_aligned(const MatmulPlan &plan, const MatmulQueue &queue) {
   Arena arena = {queue.scratch};
   PackedOperands packed = lay_out(plan, arena);
   packed.schedule(plan.batch, queue.multiprocessors, false);
   TRY_CUDA(pack_aligned(plan, packed, queue));
-  TRY_CUDA(allow_shared_bytes<aligned_product<Stored>>(queue.ordinal, SHARED_BYTES));
-  return launch_dependent(aligned_product<Stored>,
+  TRY_CUDA(allow_shared_bytes<aligned_product<Stored, Result>>(queue.ordinal, SHARED_BYTES));
+  return launch_dependent(aligned_product<Stored, Result>,
                           {packed.blocks(queue.multiprocessors), THREADS, SHARED_BYTES},
-                          queue.stream, {packed, TileEpilogue<Stored>::of(plan)});
+                          queue.stream, {packed, TileEpilogue<Result>::of(plan)});
 }
 
 cudaError_t matmul_aligned(const MatmulPlan *plan, const MatmulQueue *queue) {
-  return plan->dtype == DTYPE_FLOAT16 ? launch_aligned<half>(*plan, *queue)
-                                      : launch_aligned<nv_bfloat16>(*plan, *queue);
+  static constexpr decltype(&launch_aligned<half, half>) launchers[2][2] = {
+      {launch_aligned<nv_bfloat16, nv_bfloat16>, launch_aligned<nv_bfloat16, float>},
+      {launch_aligned<half, half>, launch_aligned<half, float>}};
+  return launchers[plan->dtype == DTYPE_FLOAT16][plan->widens](*plan, *queue);
 }
 
 size_t matmul_aligned_scratch_bytes(const MatmulPlan *plan) {
@@ -109,7 +118,7 @@ size_t matmul_aligned_scratch_bytes(const MatmulPlan *plan) {
 
 cudaError_t matmul_sm90_is_built(bool *is_built) {
   cudaFuncAttributes attributes = {};
-  TRY_CUDA(cudaFuncGetAttributes(&attributes, aligned_product<half>));
+  TRY_CUDA(cudaFuncGetAttributes(&attributes, aligned_product<half, half>));
   *is_built = attributes.maxThreadsPerBlock >= THREADS;
   return cudaSuccess;
 }

@@ -192,7 +192,7 @@ template <typename Result> struct TileEpilogue : Epilogue<Result> {
       out.are_vectors() ? store_vectors(total, out, staging) : store_ragged(total, out, staging);
     } else if (c.column_stride != 1 || __any_sync(ALL_LANES, skipped != 0)) {
       for_each_entry<Count>(out, out.corner, c, [&](int i, Result *entry, bool exists) {
-        if (exists && !(skipped >> i & 1)) *entry = total[i];
+        if (exists && !(i < 64 && skipped >> i % 64 & 1)) *entry = total[i];
       });
     } else {
       store_floats(total, out, staging);

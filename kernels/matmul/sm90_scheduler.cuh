@@ -93,6 +93,12 @@ __device__ bool gather_in_cluster(float (&total)[Count], int warp,
       for (int i = 0; i < Count; i += 4) add_vector(total + i, slots[other][i / 4][lane]);
   return true;
 }
+
+// What the block's other warps do meanwhile, so that all their writes precede the slots' reuse.
+__device__ inline void attend_gathering() {
+  synchronize_cluster();
+  synchronize_cluster();
+}
 #endif
 
 // Where the splits of 128×128 tiles meet, without waiting for each other.

@@ -307,7 +307,7 @@ cudaError_t matmul_split(const MatmulPlan *plan, const MatmulQueue *queue) {
                             queue->stream, p));
   cudaError_t error =
       repair_product(*plan, p.doubts, scratch.repairs, scratch.repair_tails, *queue);
-  return plan->beta != 0 ? without_retry(error) : error;
+  return matmul_updates(plan) ? without_retry(error) : error;
 }
 
 size_t matmul_split_scratch_bytes(const MatmulPlan *plan, int multiprocessors) {

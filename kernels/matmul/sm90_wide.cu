@@ -343,9 +343,11 @@ static __global__ void __launch_bounds__(THREADS, 1)
   } else if (group == 2) {
     decrease_registers<64>();
     split_columns(p, duty, shared);
+    if (gridDim.y > 1) attend_gathering();
   } else {
     decrease_registers<64>();
     load_operands(p, duty, shared);
+    if (gridDim.y > 1) attend_gathering();
   }
 #endif
 }

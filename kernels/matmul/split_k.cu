@@ -39,7 +39,7 @@ cudaError_t matmul_reduce_splits(const MatmulPlan *plan, const MatmulQueue *queu
                                   : 1,
            width = THREADS / slices;
   unsigned blocks = ceil_div(plan->batch * plan->m * plan->n, width);
-  return with_float_dtype(plan->dtype, [&](auto tag) {
+  return with_float_dtype(matmul_result_dtype(plan), [&](auto tag) {
     using Stored = typename decltype(tag)::Type;
     return launch_dependent(reduce_splits<Stored>, {blocks, {width, slices}}, queue->stream,
                             static_cast<const Compute<Stored> *>(partials), splits, plan->batch,

@@ -137,6 +137,51 @@ support.each_device("the matrix product", function(device)
     end
   end)
 
+  it("gives 16-bit operands a float32 result on request", function()
+    local shapes = { { 5, 7, 300 }, { 64, 72, 1104 }, { 3, 520, 1032 }, { 20, 24, 9001 } }
+    if device.kind == "cuda" then
+      shapes[5], shapes[6] = { 1501, 1403, 1203 }, { 1024, 1536, 2048 }
+    end
+    for _, dtype in ipairs { "float16", "bfloat16" } do
+      for _, shape in ipairs(shapes) do
+        local a = gpu.empty(shape[1], shape[3], { dtype = dtype }):random(0, 31)
+        local b = gpu.empty(shape[2], shape[3], { dtype = dtype }):random(0, 31):t()
+        local exact, c = (a:double() * b:double()):float(), gpu.matmul(a, b, { dtype = "float32" })
+        assert.equal("float32", c:dtype())
+        assert.equal(0, gpu.ne(exact, c):max())
+        gpu.matmul(a, b, { dtype = "float32", out = c, alpha = -1, beta = 2 })
+        assert.equal(0, gpu.ne(exact, c):max())
+      end
+      local ones = gpu.ones(3, 2, 4, { dtype = dtype })
+      same(gpu.full(4, { 3, 2, 2 }), gpu.matmul(ones, ones:transpose(2, 3), { dtype = "float32" }))
+    end
+  end)
+
+  it("differentiates a widened product", function()
+    for _, dtype in ipairs { "float16", "bfloat16" } do
+      local a = gpu.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = dtype })
+      local factors = { a = a, b = a * 1024 }
+      -- In float16, the product's gradient alone would be zero.
+      local grads = gpu.grad(
+        function(p) return gpu.matmul(p.a, p.b, { dtype = "float32" }):sum() * 2 ^ -30 end
+      )(factors)
+      assert.equal(dtype, grads.a:dtype())
+      same({ { 3, 7 }, { 3, 7 } }, grads.a:float() * 2 ^ 20)
+    end
+  end)
+
+  it("refuses any other change of dtype", function()
+    local a = gpu.ones(2, 2)
+    same(a * a, gpu.matmul(a, a, { dtype = "float32" }))
+    fails(function() gpu.matmul(a, a, { dtype = "float64" }) end, "is float64", "are float32")
+    a = a:half()
+    fails(function() gpu.matmul(a, a, { dtype = "bfloat16" }) end, "is bfloat16", "are float16")
+    for beta = 0, 1 do
+      local options = { dtype = "float32", out = a:clone(), beta = beta }
+      fails(function() gpu.matmul(a, a, options) end, "float32", "float16")
+    end
+  end)
+
   it("names its kernel", function()
     local name = gpu.matmulKernel(gpu.ones(64, 64), gpu.ones(64, 64))
     assert.equal(device.kind == "cpu", name == "openblas")

@@ -90,17 +90,12 @@ static Precision check_precision(lua_State *L, int index) {
 }
 
 // Returns the place on the stack of `out`, or 0.
-static int check_product(lua_State *L, Product *product) {
-  static const char *const options[] = {"out", "alpha", "beta", "precision", NULL};
-  *product = (Product){check_tensor(L, 1), .alpha = 1};
-  product->b = check_tensor(L, 2);
-  check_no_more(L, 3);
-  lua_settop(L, 3);
+static int check_options_of(lua_State *L, Product *product) {
+  static const char *const options[] = {"out", "alpha", "beta", "precision", "dtype", NULL};
   check_options(L, 3, options);
   if (push_option(L, 3, "alpha")) product->alpha = check_number(L, -1, "option 'alpha'");
   if (push_option(L, 3, "beta")) product->beta = check_number(L, -1, "option 'beta'");
   if (push_option(L, 3, "precision")) product->precision = check_precision(L, -1);
-  if (product->a->dtype != DTYPE_FLOAT32) product->precision = PRECISION_FULL;
   if (push_option(L, 3, "out")) {
     const Tensor *out = test_tensor(L, lua_gettop(L));
     if (!out) raise_expected(L, -1, "option 'out'", "a tensor");
@@ -112,23 +107,43 @@ static int check_product(lua_State *L, Product *product) {
   return 0;
 }
 
+static bool check_widens(lua_State *L, int index, Dtype operands) {
+  Dtype dtype = check_dtype(L, index, "option 'dtype'");
+  if (dtype == operands) return false;
+  if (dtype != DTYPE_FLOAT32 || dtype_size(operands) != 2)
+    raise_error(L,
+                "option 'dtype' is %s, but the operands are %s. Only float16 and bfloat16 can give "
+                "another dtype, float32",
+                dtype_name(dtype), dtype_name(operands));
+  return true;
+}
+
+static Places check_product(lua_State *L, Product *product, bool may_cast) {
+  *product = (Product){check_tensor(L, 1), .alpha = 1};
+  product->b = check_tensor(L, 2);
+  check_no_more(L, 3);
+  lua_settop(L, 3);
+  int out = check_options_of(L, product), dtype = push_option(L, 3, "dtype") ? lua_gettop(L) : 0;
+  if (may_cast && autograd_of(product->a)->casts) {
+    cast_operands(L, product->a, (Places){dtype ? 0 : out, 1, 2});
+    product->a = check_tensor(L, 1);
+    product->b = check_tensor(L, 2);
+  }
+  if (product->a->dtype != DTYPE_FLOAT32) product->precision = PRECISION_FULL;
+  product->widens = dtype && check_widens(L, dtype, product->a->dtype);
+  return (Places){out, 1, 2, out};
+}
+
 static int matmul(lua_State *L) {
   Product product;
-  int out = check_product(L, &product);
-  Places places = {out, 1, 2, out};
-  if (autograd_of(product.a)->casts) {
-    cast_operands(L, product.a, places);
-    product.a = check_tensor(L, 1);
-    product.b = check_tensor(L, 2);
-    if (product.a->dtype != DTYPE_FLOAT32) product.precision = PRECISION_FULL;
-  }
+  Places places = check_product(L, &product, true);
   return push_product(L, "matmul", places, &product);
 }
 
 static int matmul_kernel(lua_State *L) {
   Product product;
   const char *name = NULL;
-  check_product(L, &product);
+  check_product(L, &product, false);
   RUN(L, tensor_matmul_kernel(&product, &name));
   lua_pushstring(L, name);
   return 1;

@@ -96,13 +96,6 @@ typedef struct {
   int64_t down, across;  // the tiles of one matrix
 } Args;
 
-static Matrix part_of(Matrix matrix, Dtype dtype, int64_t nth, int64_t row, int64_t column) {
-  int64_t offset =
-      matrix.transposed ? column * matrix.leading + row : row * matrix.leading + column;
-  matrix.data = (char *)matrix.data + (nth * matrix.batch_stride + offset) * dtype_size(dtype);
-  return matrix;
-}
-
 static void multiply_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const MatmulPlan *plan = args->plan;
@@ -112,9 +105,9 @@ static void multiply_tiles(const void *context, int64_t first, int64_t end) {
             column = tile % args->across * args->columns;
     MatmulPlan part = *plan;
     part.m = least(args->rows, plan->m - row), part.n = least(args->columns, plan->n - column);
-    part.a = part_of(plan->a, plan->dtype, nth, row, 0);
-    part.b = part_of(plan->b, plan->dtype, nth, 0, column);
-    part.c = part_of(plan->c, plan->dtype, nth, row, column);
+    part.a = matrix_from(plan->a, plan->dtype, nth, row, 0);
+    part.b = matrix_from(plan->b, plan->dtype, nth, 0, column);
+    part.c = matrix_from(plan->c, plan->dtype, nth, row, column);
     gemm(&part);
   }
 }

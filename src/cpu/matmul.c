@@ -49,7 +49,8 @@ static void multiply_block(const MatmulPlan *plan, int64_t row, int64_t column, 
                      .m = block_side(plan->m - row), .n = block_side(plan->n - column),
                      .alpha = plan->alpha,           .beta = plan->beta};
   part.c = (Matrix){c, part.n};
-  if (plan->beta != 0) move_block(PACK, plan->dtype, plan->c, row, column, part.m, part.n, c);
+  Dtype result = matmul_result_dtype(plan);
+  if (plan->beta != 0) move_block(PACK, result, plan->c, row, column, part.m, part.n, c);
   for (int64_t depth = 0; depth < plan->k; depth += BLOCK) {
     part.k = block_side(plan->k - depth);
     part.a = move_block(PACK, plan->dtype, plan->a, row, depth, part.m, part.k, a);
@@ -57,40 +58,63 @@ static void multiply_block(const MatmulPlan *plan, int64_t row, int64_t column, 
     blas_multiply(&part);
     part.beta = 1;
   }
-  move_block(UNPACK, plan->dtype, plan->c, row, column, part.m, part.n, c);
+  move_block(UNPACK, result, plan->c, row, column, part.m, part.n, c);
 }
 
-static void advance(Matrix *matrix, Dtype dtype) {
-  matrix->data = (char *)matrix->data + matrix->batch_stride * dtype_size(dtype);
+static void multiply(MatmulPlan plan, char *scratch) {
+  if (is_direct(&plan)) {
+    blas_multiply(&plan);
+    return;
+  }
+  for (int64_t i = 0; i < plan.batch; i++) {
+    for (int64_t row = 0; row < plan.m; row += BLOCK)
+      for (int64_t column = 0; column < plan.n; column += BLOCK)
+        multiply_block(&plan, row, column, scratch);
+    plan.a = matrix_from(plan.a, plan.dtype, 1, 0, 0);
+    plan.b = matrix_from(plan.b, plan.dtype, 1, 0, 0);
+    plan.c = matrix_from(plan.c, matmul_result_dtype(&plan), 1, 0, 0);
+  }
+}
+
+static size_t all_block_bytes(const MatmulPlan *plan) {
+  if (is_direct(plan)) return 0;
+  return block_bytes(plan, plan->m, plan->k) + block_bytes(plan, plan->k, plan->n) +
+         block_bytes(plan, plan->m, plan->n);
+}
+
+// Whether the product would overwrite the step's other input, and so goes to scratch.
+static bool is_diverted(const MatmulPlan *plan) { return plan->step.other.data == plan->c.data; }
+
+static Status take_step(const Launch *launch, const MatmulPlan *plan) {
+  const Matrix *operands[] = {&plan->step.result, &plan->c, &plan->step.other};
+  MapPlan map = {plan->step.op, plan->dtype, plan->dtype, .scale = {1, 1},
+                 .walk = {3, plan->batch * plan->m * plan->n, {plan->batch, plan->m, plan->n}}};
+  for (int i = 0; i < 3 && operands[i]->data; i++) {
+    int64_t *stride = map.walk.stride[i];
+    stride[0] = operands[i]->batch_stride, stride[1] = operands[i]->leading, stride[2] = 1;
+    map.walk.data[i] = operands[i]->data;
+  }
+  return cpu_map.run(launch, &map);
 }
 
 static Status matmul(const Launch *launch, const void *untyped) {
   TRY(blas_load());
   MatmulPlan plan = *(const MatmulPlan *)untyped;
-  if (is_direct(&plan)) {
-    blas_multiply(&plan);
-    return STATUS_OK;
-  }
-  for (int64_t i = 0; i < plan.batch; i++) {
-    for (int64_t row = 0; row < plan.m; row += BLOCK)
-      for (int64_t column = 0; column < plan.n; column += BLOCK)
-        multiply_block(&plan, row, column, launch->scratch);
-    advance(&plan.a, plan.dtype);
-    advance(&plan.b, plan.dtype);
-    advance(&plan.c, plan.dtype);
-  }
-  return STATUS_OK;
+  if (plan.step.result.data && is_diverted(&plan))
+    plan.c = (Matrix){(char *)launch->scratch + all_block_bytes(&plan), plan.n, plan.m * plan.n};
+  multiply(plan, launch->scratch);
+  return plan.step.result.data ? take_step(launch, &plan) : STATUS_OK;
 }
 
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   (void)device;
   const MatmulPlan *plan = untyped;
-  if (plan->bias) return STATUS_DECLINED; // BLAS has no epilogue
+  if (plan->bias || matmul_shares_packing(plan)) return STATUS_DECLINED; // BLAS has neither
   preparation->kernel = "openblas";
-  if (!is_direct(plan))
-    preparation->scratch_bytes = block_bytes(plan, plan->m, plan->k) +
-                                 block_bytes(plan, plan->k, plan->n) +
-                                 block_bytes(plan, plan->m, plan->n);
+  preparation->scratch_bytes = all_block_bytes(plan);
+  if (!plan->step.result.data || !is_diverted(plan)) return STATUS_OK;
+  if (plan->beta != 0) return STATUS_DECLINED;
+  preparation->scratch_bytes += (size_t)(plan->batch * plan->m * plan->n) * dtype_size(plan->dtype);
   return STATUS_OK;
 }
 

@@ -182,12 +182,22 @@ local function as_matrices(g, rank_a, rank_b)
   return rank_a == 1 and g:unsqueeze(-2) or g
 end
 
+--- Gives a float32 gradient and a 16-bit factor one dtype. Only bfloat16 has the gradient's range.
+local function alike(g, factor)
+  local dtype = factor:dtype()
+  if dtype == g:dtype() then return g, factor end
+  if dtype == "bfloat16" then return g:to(dtype), factor end
+  return g, factor:to(g:dtype())
+end
+
 local function left_factor(g, _, b, _, _, alpha, _, precision, rank_a, rank_b, layout)
+  g, b = alike(g, b)
   b = rank_b == 1 and b:unsqueeze(1) or flipped(b)
   return product(as_matrices(g, rank_a, rank_b), b, TRANSPOSED_A[layout + 1], alpha, precision)
 end
 
 local function right_factor(g, a, _, _, _, alpha, _, precision, rank_a, rank_b, layout)
+  g, a = alike(g, a)
   g = as_matrices(g, rank_a, rank_b)
   if rank_a == 1 then a = a:unsqueeze(1) end
   -- One product sums over a batch that shares b.

@@ -6,6 +6,7 @@
 ---@field alpha? number scales the product
 ---@field beta? number scales what `out` held
 ---@field precision? "full"|"tf32"
+---@field dtype? gpu.Dtype the result's; "float32" widens that of 16-bit operands
 
 ---@alias gpu.Product fun(a: gpu.Tensor, b: gpu.Tensor, c?: gpu.Tensor): gpu.Tensor
 ---@alias gpu.AddedProduct fun(...: gpu.Tensor|number): gpu.Tensor

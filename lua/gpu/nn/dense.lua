@@ -15,18 +15,22 @@ local function as_rows(tensor)
   return tensor:contiguous():view(tensor:nElement() / columns, columns)
 end
 
-local linear = tape.operation(function(x, weight, bias, trains_weight)
+local WIDENED = { dtype = "float32" }
+
+-- With `casts`, a float32 weight is converted here, so that its gradient needs no conversion back.
+local linear = tape.operation(function(x, weight, bias, trains_weight, casts)
   local rows = as_rows(x)
+  if casts then weight = weight:to(x:dtype()) end
   local y = bias and gpu.addmm(bias, rows, weight:t()) or gpu.mm(rows, weight:t())
   if rows ~= x then
     local sizes = x:size()
     sizes[#sizes] = weight:size(1)
     y = y:view(sizes)
   end
-  return y, weight, trains_weight and rows or nil
-end, function(g, needs, weight, rows)
+  return y, weight, trains_weight and rows or nil, casts and WIDENED or nil
+end, function(g, needs, weight, rows, options)
   g = as_rows(g)
-  return needs[1] and gpu.mm(g, weight), needs[2] and gpu.mm(g:t(), rows), g
+  return needs[1] and gpu.mm(g, weight), needs[2] and gpu.matmul(g:t(), rows, options), g
 end)
 
 --- x·weightᵀ + bias, over the last dimension.
@@ -44,7 +48,15 @@ function nn.linear(x, weight, bias)
     check.fail("the weight is %s, and so empty", check.shape(weight))
   end
   check.vector(bias, "the bias", weight:size(1))
-  return linear(tape.cast(x), tape.cast(weight), tape.cast(bias), tape.tracks(weight))
+  x = tape.cast(x)
+  local casts = tape.autocastDtype() == x:dtype() and weight:dtype() == "float32"
+  return linear(
+    x,
+    casts and weight or tape.cast(weight),
+    tape.cast(bias),
+    tape.tracks(weight),
+    casts
+  )
 end
 
 local Linear = layer.kind(

@@ -144,6 +144,7 @@ static Status plan_product(const Product *product, const Sizes *sizes, Tensor *a
                            MatmulPlan *plan) {
   *plan = (MatmulPlan){product->a->dtype, product->precision, sizes->batch,   sizes->m,
                        sizes->n,          sizes->k,           product->alpha, product->beta};
+  plan->widens = product->widens;
   TRY(prepare_operand(a, product->a, sizes, sizes->m, sizes->k, &plan->a));
   return prepare_operand(b, product->b, sizes, sizes->k, sizes->n, &plan->b);
 }
@@ -170,8 +171,8 @@ static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
     TRY(result_divert(out));
     describe_result(out, sizes, &plan.c);
   }
-  bool has_bias =
-      plan.beta != 0 && addend->storage && !tensors_overlap(out, addend) && is_bias(addend, &plan);
+  bool has_bias = plan.beta != 0 && !plan.widens && addend->storage &&
+                  !tensors_overlap(out, addend) && is_bias(addend, &plan);
   simplify(&plan);
   Place *place = tensor_place(out);
   if (has_bias) {
@@ -190,7 +191,8 @@ Status tensor_matmul(Tensor *result, const Product *product) {
   TRY(measure(product->a, product->b, &sizes));
   Tensor addend = {0};
   if (product->addend) {
-    TRY(check_same_kind(product->a, product->addend));
+    // Only the result itself is added to a widened product, and opening it checks that.
+    if (!product->widens) TRY(check_same_kind(product->a, product->addend));
     addend = *product->addend;
     // Growing a tensor that is added to in place would overwrite its neighbours in the storage.
     bool fits = product->addend == result ? shape_equal(&addend.shape, &sizes.result)
@@ -202,7 +204,8 @@ Status tensor_matmul(Tensor *result, const Product *product) {
   }
 
   OWNED Tensor out = {0};
-  TRY(result_open(&out, result, tensor_place(product->a), product->a->dtype, &sizes.result));
+  Dtype dtype = product->widens ? DTYPE_FLOAT32 : product->a->dtype;
+  TRY(result_open(&out, result, tensor_place(product->a), dtype, &sizes.result));
   TRY(is_trivial(product, &sizes) ? tensor_scale(&out, &addend, product->beta)
                                   : multiply(&out, product, &sizes, &addend));
   return result_close(result, &out);

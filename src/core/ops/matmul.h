@@ -14,6 +14,7 @@ typedef struct {
   const Tensor *addend; // expanded, unless it is the result; may be NULL when beta is 0
   double alpha, beta;
   Precision precision;
+  bool widens; // 16-bit operands give float32, which the addend is too
 } Product;
 
 // `result` is as in core/tensor/result.h.

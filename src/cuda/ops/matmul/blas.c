@@ -36,7 +36,7 @@ enum { WORKSPACE_LIMIT = 32 << 20, CACHE_SLOTS = 512, CANDIDATES = 16 };
 
 // Everything that the choice of method depends on. It has no padding, so its bytes compare.
 typedef struct {
-  int64_t device, dtype, compute, may_use_workspace, batch, m, n, k;
+  int64_t device, dtype, widens, compute, may_use_workspace, batch, m, n, k;
   int64_t addend, bias_alignment;
   struct {
     int64_t leading, batch_stride, transposed, alignment;
@@ -77,6 +77,10 @@ static cublasComputeType_t compute_type(const MatmulPlan *plan) {
                                            : CUBLAS_COMPUTE_32F_PEDANTIC;
 }
 
+static Dtype dtype_of(const MatmulPlan *plan, const Matrix *matrix) {
+  return matrix == &plan->c ? matmul_result_dtype(plan) : plan->dtype;
+}
+
 static uint32_t bias_alignment(const MatmulPlan *plan) {
   return matrix_alignment(&(Matrix){plan->bias}, plan->dtype);
 }
@@ -102,7 +106,7 @@ static Status describe_matrix(const Device *device, const MatmulPlan *plan, cons
                                        [DTYPE_FLOAT64] = CUDA_R_64F,
                                        [DTYPE_FLOAT16] = CUDA_R_16F,
                                        [DTYPE_BFLOAT16] = CUDA_R_16BF};
-  TRY_BLAS(lt.MatrixLayoutInit_internal(layout, sizeof *layout, types[plan->dtype],
+  TRY_BLAS(lt.MatrixLayoutInit_internal(layout, sizeof *layout, types[dtype_of(plan, matrix)],
                                         matrix->transposed ? rows : columns,
                                         matrix->transposed ? columns : rows, matrix->leading));
   if (plan->batch == 1) return STATUS_OK;
@@ -136,11 +140,12 @@ static Status state_preferences(const Device *device, const MatmulPlan *plan,
   uint64_t workspace = may_use_workspace ? WORKSPACE_LIMIT : 0;
   uint32_t left = matrix_alignment(&plan->b, plan->dtype),
            right = matrix_alignment(&plan->a, plan->dtype),
-           result = matrix_alignment(&plan->c, plan->dtype);
+           result = matrix_alignment(&plan->c, matmul_result_dtype(plan));
   if (plan->bias && bias_alignment(plan) < result) result = bias_alignment(plan);
   // The other schemes keep partial sums in the output's type.
-  uint32_t reductions = dtype_size(plan->dtype) == 2 ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
-                                                     : CUBLASLT_REDUCTION_SCHEME_MASK;
+  uint32_t reductions = dtype_size(matmul_result_dtype(plan)) == 2
+                            ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                            : CUBLASLT_REDUCTION_SCHEME_MASK;
   TRY_BLAS(lt.MatmulPreferenceInit_internal(preference, sizeof *preference));
   SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
   SET(MatmulPreference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions);
@@ -159,7 +164,7 @@ static bool spans_2_to_31(const Matrix *matrix, int64_t rows, int64_t columns) {
 // CUDA 13.3, algorithm 68 fails on a float32 matrix that spans 2^31 elements.
 static bool is_sound(const MatmulPlan *plan, const cublasLtMatmulAlgo_t *algorithm) {
   int64_t leading = plan->a.leading | plan->b.leading | plan->c.leading;
-  bool rows_are_far = leading * (int64_t)dtype_size(plan->dtype) > INT32_MAX;
+  bool rows_are_far = leading * (int64_t)dtype_size(matmul_result_dtype(plan)) > INT32_MAX;
   bool is_vast = plan->dtype == DTYPE_FLOAT32 && (spans_2_to_31(&plan->a, plan->m, plan->k) ||
                                                   spans_2_to_31(&plan->b, plan->k, plan->n) ||
                                                   spans_2_to_31(&plan->c, plan->m, plan->n));
@@ -216,15 +221,23 @@ static size_t slot_of(const CacheKey *key) {
 Status blas_find(const Device *device, const MatmulPlan *plan, bool may_use_workspace,
                  BlasMethod *method) {
   TRY(library_load(&library));
-  CacheKey key = {
-      device->index, plan->dtype, compute_type(plan), may_use_workspace,   plan->batch, plan->m,
-      plan->n,       plan->k,     addend_of(plan),    bias_alignment(plan)};
+  CacheKey key = {device->index,
+                  plan->dtype,
+                  plan->widens,
+                  compute_type(plan),
+                  may_use_workspace,
+                  plan->batch,
+                  plan->m,
+                  plan->n,
+                  plan->k,
+                  addend_of(plan),
+                  bias_alignment(plan)};
   const Matrix *matrices[] = {&plan->a, &plan->b, &plan->c};
   for (int i = 0; i < 3; i++) {
     key.matrices[i].leading = matrices[i]->leading;
     key.matrices[i].batch_stride = matrices[i]->batch_stride;
     key.matrices[i].transposed = matrices[i]->transposed;
-    key.matrices[i].alignment = matrix_alignment(matrices[i], plan->dtype);
+    key.matrices[i].alignment = matrix_alignment(matrices[i], dtype_of(plan, matrices[i]));
   }
   size_t slot = slot_of(&key);
 

@@ -142,7 +142,7 @@ static double reuse(const MatmulChoice *panel) {
          (128 * (pieces(panel->m, 128) + pieces(panel->n, 128)));
 }
 
-static double packing_bytes(const MatmulChoice *panel, double line_bytes, double entry_bytes) {
+static double panel_bytes(const MatmulChoice *panel, double line_bytes, double entry_bytes) {
   return (double)panel->batch * (double)(panel->m + panel->n + 384) * line_bytes +
          tiles(panel, 128, 128) * 128 * 128 * entry_bytes;
 }
@@ -151,7 +151,7 @@ static MatmulChoice in_panels(MatmulKernel kernel, const MatmulPlan *plan) {
   double line_bytes = (kernel == KERNEL_SPLIT ? 4.1 : 2) * ((double)plan->k + 64);
   double entry_bytes = kernel == KERNEL_SPLIT ? 0.22 : 0; // for the guard
   MatmulChoice panel = whole(kernel, plan);
-  while (packing_bytes(&panel, line_bytes, entry_bytes) > PACKING_LIMIT) {
+  while (panel_bytes(&panel, line_bytes, entry_bytes) > PACKING_LIMIT) {
     int64_t *longer = panel.m > panel.n ? &panel.m : &panel.n;
     if (panel.batch > 1)
       panel.batch = share_of(panel.batch, 2, 1);
@@ -221,9 +221,11 @@ static MatmulChoice general_or_cublas(const MatmulPlan *plan, const MatmulResour
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
 static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources *gpu) {
-  if (is_readable_in_place(plan, gpu) && (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)))
+  if (!plan->widens && is_readable_in_place(plan, gpu) &&
+      (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)))
     return whole(KERNEL_DIRECT, plan);
-  bool aligned = operands_are_aligned(plan, 16) && is_aligned(plan, &plan->c, 16);
+  bool aligned =
+      operands_are_aligned(plan, 16) && matrix_alignment(&plan->c, matmul_result_dtype(plan)) >= 16;
   if (!aligned && gpu->runs_sm90_code && gpu->has_scratch && multiply_adds(plan) >= 0x1p29) {
     MatmulChoice panel = in_panels(KERNEL_ALIGNED, plan);
     if (panel.kernel == KERNEL_ALIGNED && reuse(&panel) >= 300 &&

@@ -60,13 +60,6 @@ static bool has_partials(const MatmulPlan *plan, const MatmulChoice *choice) {
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static void move(Matrix *matrix, Dtype dtype, int64_t index, int64_t row, int64_t column) {
-  int64_t offset =
-      matrix->transposed ? column * matrix->leading + row : row * matrix->leading + column;
-  matrix->data =
-      (char *)matrix->data + (index * matrix->batch_stride + offset) * (int64_t)dtype_size(dtype);
-}
-
 static int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
 
 static int64_t panel_count(const MatmulPlan *plan, const MatmulChoice *choice) {
@@ -84,9 +77,11 @@ static MatmulPlan panel_at(const MatmulPlan *plan, const MatmulChoice *choice, i
   panel.batch = least(choice->batch, plan->batch - index);
   panel.m = least(choice->m, plan->m - row);
   panel.n = least(choice->n, plan->n - column);
-  move(&panel.a, plan->dtype, index, row, 0);
-  move(&panel.b, plan->dtype, index, 0, column);
-  move(&panel.c, plan->dtype, index, row, column);
+  panel.a = matrix_from(plan->a, plan->dtype, index, row, 0);
+  panel.b = matrix_from(plan->b, plan->dtype, index, 0, column);
+  panel.c = matrix_from(plan->c, matmul_result_dtype(plan), index, row, column);
+  panel.step.result = matrix_from(plan->step.result, plan->dtype, index, row, column);
+  panel.step.other = matrix_from(plan->step.other, plan->dtype, index, row, column);
   if (plan->bias) panel.bias = (char *)plan->bias + column * (int64_t)dtype_size(plan->dtype);
   return panel;
 }
@@ -137,6 +132,7 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
   Prepared *prepared = (Prepared *)preparation->choice;
   MatmulChoice *choice = &prepared->choice;
   TRY(choose(device, plan, !preparation->without_scratch, choice));
+  if (plan->step.result.data || matmul_shares_packing(plan)) return STATUS_DECLINED;
   if (choice->kernel == KERNEL_CUBLAS) {
     TRY(find_method(device, plan, !preparation->without_scratch, prepared));
     if (!prepared->method.exists && plan->bias) return STATUS_DECLINED;
@@ -163,6 +159,7 @@ static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice
   partials.alpha = 1;
   partials.beta = 0;
   partials.bias = NULL;
+  partials.step = (MatmulStep){0};
   partials.c = (Matrix){queue->scratch, panel->n, panel->m * panel->n};
   cudaError_t error = launchers[choice->kernel](&partials, queue);
   return error ? error : matmul_reduce_splits(panel, queue, queue->scratch);
@@ -177,7 +174,7 @@ static Status run_own(const Launch *launch, const MatmulPlan *plan, const Matmul
     MatmulPlan panel = panel_at(plan, choice, i);
     if (uses_tma(choice->kernel)) TRY(tma_describe(launch->device, &panel, choice, tma));
     cudaError_t error = run_panel(&panel, choice, &queue);
-    if (plan->beta != 0 && i > 0) error = without_retry(error);
+    if (matmul_updates(plan) && i > 0) error = without_retry(error);
     TRY(cuda_check(launch->device, error, "starting a matrix product"));
   }
   return STATUS_OK;
