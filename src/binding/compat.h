@@ -6,6 +6,7 @@
 
 #if LUA_VERSION_NUM == 501
 #define lua_rawlen lua_objlen
+#define lua_setuservalue lua_setfenv
 #define lua_absindex(L, i) ((i) > 0 || (i) <= LUA_REGISTRYINDEX ? (i) : lua_gettop(L) + (i) + 1)
 #endif
 

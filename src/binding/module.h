@@ -29,5 +29,6 @@ void open_subscript(lua_State *L);
 void open_table(lua_State *L);
 void open_tape_functions(lua_State *L);
 void open_tensor(lua_State *L);
+void open_torch7(lua_State *L);
 void open_matrices(lua_State *L);
 void open_view(lua_State *L);

@@ -273,11 +273,6 @@ static int is_set_to(lua_State *L) {
   return 1;
 }
 
-static int follow_torch7(lua_State *L) {
-  ((Tensor *)check_object(L, 1, TYPE_TENSOR))->torch7_rules = true;
-  return 0;
-}
-
 static int item(lua_State *L) { return push_element(L, check_first_of(L, 1)); }
 
 static int copy(lua_State *L) {
@@ -405,7 +400,6 @@ void open_tensor(lua_State *L) {
   lua_setmetatable(L, -2);
   lua_setfield(L, LUA_REGISTRYINDEX, size_arrays);
   define_methods(L, TYPE_TENSOR, methods);
-  define_internals(L, (const Function[]){{"followTorch7", follow_torch7}, {NULL}});
   define_functions(
       L, (const Function[]){{"isTensor", is_tensor}, {"numel", integer_property, COUNT}, {NULL}});
 }

@@ -182,8 +182,7 @@ function arithmetic.define(class, kind)
   local twin = torch.getmetatable(on_host.typeFor(kind))
   local sample = gpu.empty(0, { device = "cpu" })
   for name, theirs in pairs(twin) do
-    local manages_memory = name == "free" or name == "retain"
-    if type(theirs) == "function" and not (class[name] or name:find "^__" or manages_memory) then
+    if type(theirs) == "function" and not (class[name] or name:find "^__") then
       class[name] = implement(class, name, sample[name], theirs)
     end
   end

@@ -4,11 +4,12 @@
 -- torch.pointer reads the userdata's 8 bytes, and sharing and serialisation key on the result. Ours
 -- are odd, so that none is the address of a real object.
 
-local follow_torch7 = require("gpu.native").internal.followTorch7
+local internal = require("gpu.native").internal
 local kinds = require "gpu.torch.kinds"
 local torch = require "torch" ---@type any
 
 local getenv, setenv, pushudata = torch.getenv, torch.setenv, torch.pushudata
+local follow_torch7, new_handle = internal.followTorch7, internal.newHandle
 
 local handle = {}
 
@@ -52,13 +53,16 @@ end
 ---@return gpu.Tensor
 function handle.alias(tensor) return tensor.new():set(tensor) end
 
-local last_pointer = 1
+---@type table<string, table> the classes of tensors, by dtype
+local classes = {}
+handle.classes = classes
 
 ---@param tensor gpu.Tensor
 ---@return any
 function handle.wrap(tensor)
-  last_pointer = last_pointer + 4
-  return handle.assign(pushudata(last_pointer, kind_of(tensor).tensor), tensor)
+  local object = new_handle(tensor, { tensor = tensor }, classes) or kind_of(tensor)
+  inner[object] = tensor
+  return object
 end
 
 ---All handles of one storage have the same pointer.

@@ -18,6 +18,8 @@ for _, name in ipairs { "cutorch", "cunn" } do
   package.preload[name] = function() return require("gpu.torch." .. name) end
 end
 
+require "gpu.torch.threads"
+
 local handle = require "gpu.torch.handle"
 
 ---@class gpu.torch

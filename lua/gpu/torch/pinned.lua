@@ -29,6 +29,23 @@ local function entry_of(tensor)
   return storage and borrowed[torch.pointer(storage)]
 end
 
+---A closing state takes its pinned memory along. Another thread that holds the storage is left with
+---ordinary memory. Finalisers run newest first, so this one precedes those of what it uses.
+---@param entry { storage: any, guard: userdata }
+local function guard(entry)
+  local proxy = newproxy(true)
+  entry.guard = proxy
+  getmetatable(proxy).__gc = function()
+    local storage = entry.storage
+    if entry.guard ~= proxy or borrowed[torch.pointer(storage)] ~= entry then return end
+    if storage:cdata().refcount == 1 then return end
+    local copy = storage.new(storage:size()):copy(storage)
+    local fields, owned = storage:cdata(), copy:cdata()
+    fields.data, fields.flag, fields.allocator = owned.data, owned.flag, owned.allocator
+    owned.data = nil
+  end
+end
+
 ---Points the storage at new pinned memory that starts with its present contents.
 ---@param entry { storage: any, memory: gpu.Tensor? }
 ---@param dtype string
@@ -40,6 +57,7 @@ local function lend(entry, dtype, count)
   end
   local fields = entry.storage:cdata()
   fields.data, fields.size, entry.memory = memory:pointer(), count, memory
+  guard(entry)
 end
 
 ---Torch7 refuses to grow borrowed memory, so `resize` and `resizeAs` do it first.

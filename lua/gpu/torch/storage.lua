@@ -3,9 +3,10 @@
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local kinds = require "gpu.torch.kinds"
+local sharing = require "gpu.torch.sharing"
 local torch = require "torch" ---@type any
 
-local Storage = {}
+local Storage = { retain = sharing.methods.retain, free = sharing.methods.free }
 
 ---A storage of this module never shrinks, so a handle remembers the size that it was cut to.
 ---@param self any

@@ -6,6 +6,7 @@ local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local kinds = require "gpu.torch.kinds"
 local shape = require "gpu.torch.shape"
+local sharing = require "gpu.torch.sharing"
 local torch = require "torch" ---@type any
 local transfer = require "gpu.torch.transfer"
 local truncate = require "gpu.torch.truncate"
@@ -109,7 +110,7 @@ end
 for _, kind in ipairs(kinds.all) do
   local new = constructor(kind)
   local class = torch.newmetatable(kind.tensor, nil, new, nil, function() return new() end, torch)
-  for _, methods in ipairs { Tensor, shape, converters } do
+  for _, methods in ipairs { Tensor, shape, converters, sharing.methods } do
     for name, method in pairs(methods) do
       class[name] = method
     end
@@ -119,7 +120,7 @@ for _, kind in ipairs(kinds.all) do
     return get(self, key)
   end
   class.__newindex = set
-  handle.tensorKinds[class] = kind
+  handle.tensorKinds[class], handle.classes[kind.dtype] = kind, class
   arithmetic.define(class, kind)
 end
 

@@ -56,15 +56,22 @@ Status place_charge(Place *place, size_t bytes) {
   do {
     if (bytes > excess(device->limit, used)) return place_out_of_memory(place, bytes);
   } while (!atomic_compare_exchange_weak(&device->used, &used, used + bytes));
+  place_count(place, bytes);
+  return STATUS_OK;
+}
 
+void place_count(Place *place, size_t bytes) {
   place->used += bytes;
   size_t allowance = smaller(larger(place->live, place->floor), place->room);
   if (place->used - place->live > allowance) place->session->collection_due = true;
-  return STATUS_OK;
 }
 
 void place_refund(Place *place, size_t bytes) {
   place->device->used -= bytes;
+  place_uncount(place, bytes);
+}
+
+void place_uncount(Place *place, size_t bytes) {
   place->used -= bytes;
   place->live = smaller(place->live, place->used);
 }

@@ -51,6 +51,9 @@ void place_release(Place *place);
 // Counts bytes against the place, its device and the device's limit.
 Status place_charge(Place *place, size_t bytes);
 void place_refund(Place *place, size_t bytes);
+// The same against the place alone, for memory that another session has paid for.
+void place_count(Place *place, size_t bytes);
+void place_uncount(Place *place, size_t bytes);
 Status place_out_of_memory(const Place *place, size_t bytes);
 void place_note_collection(Place *place, size_t lua_bytes); // the size of Lua's heap
 

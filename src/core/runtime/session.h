@@ -35,6 +35,7 @@ typedef struct Session {
   struct Memory *external_in_use; // a host's memory that Lua has dropped, but queued work has not
   bool collection_due;            // some place has outgrown its allowance
   bool short_of_memory;           // collecting did not help: do without optional scratch
+  bool on_default_stream;         // in place of a first stream of its own on each GPU
   bool closed;
   uint64_t uses;                                // of any stream, so far
   uint64_t changes;                             // frees, sets and resizes of any tensor, so far

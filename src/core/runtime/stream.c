@@ -24,8 +24,9 @@ static Status stream_create(Place *place, StreamRole role, Stream **created) {
   Stream *stream = malloc(sizeof *stream);
   if (!stream) return NO_HOST_MEMORY();
   *stream = (Stream){.place = place, .role = role, .next = place->streams};
-  Status status =
-      place->backend->create_stream(place->device, role == STREAM_RECORDER, &stream->handle);
+  Status status = STATUS_OK;
+  if (role != STREAM_OWN || !place->session->on_default_stream)
+    status = place->backend->create_stream(place->device, role == STREAM_RECORDER, &stream->handle);
   if (status != STATUS_OK) {
     free(stream);
     return status;
@@ -47,7 +48,7 @@ void stream_destroy_first(Place *place) {
   for (int i = 0; i < MILESTONES; i++)
     if (stream->milestones[i]) place->backend->destroy_event(place->device, stream->milestones[i]);
   if (stream->began) place->backend->destroy_event(place->device, stream->began);
-  place->backend->destroy_stream(place->device, stream->handle);
+  if (stream->handle) place->backend->destroy_stream(place->device, stream->handle);
   free(stream);
 }
 

@@ -5,6 +5,7 @@
 #include "core/base/bytes.h"
 #include "core/base/text.h"
 #include "core/runtime/transfer.h"
+#include "core/tensor/sharing.h"
 
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created) {
   static atomic_uint_fast64_t ids;
@@ -28,12 +29,13 @@ void storage_release(Storage **reference) {
   Storage *storage = *reference;
   *reference = NULL;
   if (!storage || --storage->references > 0) return;
+  if (storage->shared) storage_stop_sharing(storage);
   memory_release(&storage->memory);
   place_release(storage->place);
   free(storage);
 }
 
-static void abandon_memory(Storage *storage) {
+void storage_abandon_memory(Storage *storage) {
   if (storage->memory) storage->memory->abandoned = true;
   memory_release(&storage->memory);
 }
@@ -50,7 +52,7 @@ static Status move_to_larger(Storage *storage, size_t bytes) {
   if (old) TRY(memory_transfer(memory, 0, old, 0, storage_bytes(storage)));
   if (old) memory->guard = old->guard;
   storage->has_moved = old != NULL;
-  abandon_memory(storage);
+  storage_abandon_memory(storage);
   storage->memory = memory_retain(memory);
   return STATUS_OK;
 }
@@ -58,7 +60,7 @@ static Status move_to_larger(Storage *storage, size_t bytes) {
 Status storage_grow(Storage *storage, size_t bytes) {
   Memory *old = storage->memory;
   if (bytes <= storage_bytes(storage)) return STATUS_OK;
-  if (old && old->external.release)
+  if (old && old->external.release && !storage->shared)
     return INVALID("the memory is the host program's, and cannot grow from %s to %s",
                    bytes_text(old->bytes).text, bytes_text(bytes).text);
   if (!old || bytes > old->bytes) TRY(move_to_larger(storage, bytes));
@@ -70,7 +72,7 @@ void storage_free(Storage *storage) {
   Session *session = storage->place->session;
   if (session) session->changes++;
   storage->freed = true;
-  abandon_memory(storage);
+  storage_abandon_memory(storage);
 }
 
 Status storage_expose(Storage *storage) {

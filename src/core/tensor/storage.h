@@ -4,7 +4,7 @@
 
 #include "core/runtime/memory.h"
 
-typedef struct {
+typedef struct Storage {
   Place *place;
   Memory *memory; // NULL when empty or freed
   Device *pinned_by;
@@ -13,8 +13,10 @@ typedef struct {
   int node;      // ...and where
   int references;
   bool freed;
-  bool has_moved; // to grow
-  size_t spare;   // bytes at the end of the memory, to grow into
+  bool has_moved;               // to grow
+  size_t spare;                 // bytes at the end of the memory, to grow into
+  struct SharedStorage *shared; // with other sessions (core/tensor/sharing.h); or NULL
+  struct Storage *next_replica;
 } Storage;
 
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created);
@@ -27,6 +29,7 @@ static inline size_t storage_bytes(const Storage *storage) {
 
 // Keeps the contents, and never shrinks.
 Status storage_grow(Storage *storage, size_t bytes);
+void storage_abandon_memory(Storage *storage);
 void storage_free(Storage *storage);
 // Lets other code read and write the memory, in order with the current stream.
 Status storage_expose(Storage *storage);
