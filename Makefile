@@ -77,6 +77,10 @@ $(OBJECTS_DIR)/%.c.o: %.c
 	@echo "cc   $<"
 	@$(CC) $(C_OPTIONS) $(CFLAGS) -MMD -MP -c $< -o $@
 
+# Products are fused only where the source says so, as on the CPU, so that a graph's fused kernels
+# give the same bits.
+$(KERNELS_DIR)/kernels/map/%.cu.o: NVCC_OPTIONS += --fmad=false
+
 $(KERNELS_DIR)/%.cu.o: %.cu
 	@mkdir -p $(@D)
 	@echo "nvcc $<"

@@ -176,7 +176,12 @@ family({ operands = masked, dtypes = "all" }, {
   { "gpu.where(mask, x, y)", "xp.where(mask, x, y)" },
   { "x:maskedFill(mask, 1)", "x.masked_fill_(mask, 1)", "xp.putmask(x, mask, 1)" },
   { "x:maskedSelect(mask)", "x.masked_select(mask)", "x[mask]", size_varies = true },
-  { "x:maskedCopy(mask, y)", "x.masked_scatter_(mask, y)", "xp.place(x, mask, y)" },
+  {
+    "x:maskedCopy(mask, source)",
+    "x.masked_scatter_(mask, source)",
+    "xp.place(x, mask, source)",
+    setup = { "local source = y[mask]", "source = y[mask]" },
+  },
   { "mask:nonzero()", "mask.nonzero()", "xp.argwhere(mask)", size_varies = true },
 })
 for title, operands in pairs {

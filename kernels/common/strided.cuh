@@ -106,7 +106,7 @@ template <int Operands> struct Strided {
 
 private:
   static bool runs_across(const int64_t *strides, int across, int last) {
-    return strides[across] > 0 && strides[across] < strides[last];
+    return strides[across] != 0 && std::abs(strides[across]) < std::abs(strides[last]);
   }
 
   // With short sides or few elements, the cache does as well as tiles.
@@ -116,7 +116,7 @@ private:
     if (walk.count < FEWEST_ELEMENTS || walk.size[last] < SHORTEST_SIDE) return -1;
     for (int i = 1; i < Operands; i++)
       for (int d = last - 1; d >= 0; d--)
-        if (runs_across(walk.stride[i], d, last) && walk.stride[i][d] < SHORTEST_SIDE &&
+        if (runs_across(walk.stride[i], d, last) && std::abs(walk.stride[i][d]) < SHORTEST_SIDE &&
             walk.size[d] >= SHORTEST_SIDE)
           return d;
     return -1;
@@ -176,11 +176,12 @@ template <int Each, int Operands> struct Share {
       offsets[n] = first + min(spot.outer + n * spot.step, last) * stride;
   }
 
-  // The whole block must then call `turn`, best after all its loads have been issued.
+  // The whole block must then call `turn`, best after all its loads have been issued. Offsets are
+  // negative in a flipped operand.
   template <typename T, typename W>
   __device__ void load(const T *data, const uint32_t (&offsets)[Each], W (&words)[Each]) const {
 #pragma unroll
-    for (int n = 0; n < Each; n++) words[n] = load_word(data + offsets[n]);
+    for (int n = 0; n < Each; n++) words[n] = load_word(data + static_cast<int32_t>(offsets[n]));
   }
 
   // Hands what was loaded from a transposed operand to the threads that write it.

@@ -54,8 +54,8 @@ template <typename Move> __device__ void each_mark(const MaskPlan &plan, Move mo
 template <typename Bits>
 __global__ void __launch_bounds__(WALK_THREADS) move_marked(const MaskPlan plan, Fault *fault) {
   int64_t total = plan.totals[(plan.count - 1) / MASK_SPAN];
-  if (total > plan.packed_count) {
-    if (walk_item() == 0) raise_fault(fault, FAULT_INDEX, total, plan.packed_count);
+  if (!marks_fit(&plan, total)) {
+    if (walk_item() == 0) raise_fault(fault, FAULT_MARKS, total, plan.packed_count);
     return;
   }
   auto *elements = static_cast<Bits *>(plan.elements), *packed = static_cast<Bits *>(plan.packed);

@@ -2,40 +2,14 @@
 // bytes at a time; those with as many inputs share one kernel for any other strides.
 #pragma once
 
-#include "core/plans/map.h"
 #include "kernels/common/fault.cuh"
 #include "kernels/common/strided.cuh"
-
-constexpr int count_inputs(const char *signature) {
-  return *signature ? (*signature != 's') + count_inputs(signature + 1) : 0;
-}
-
-// Past the last input if there is none.
-constexpr int find_mask(const char *signature) {
-  return !*signature         ? MAP_INPUTS
-         : *signature == 'M' ? 0
-                             : (*signature != 's') + find_mask(signature + 1);
-}
-
-template <MapOp Op> struct Formula;
-
-#define DEFINE_FORMULA(name, signature_text, map_domain, real, integer)                           \
-  template <> struct Formula<MAP_##name> {                                                        \
-    static constexpr MapDomain domain = map_domain;                                               \
-    static constexpr int inputs = count_inputs(signature_text), mask = find_mask(signature_text); \
-    template <typename V> static __device__ V apply(V a, V b, V c, V s) {                         \
-      if constexpr (is_integer<V>)                                                                \
-        return static_cast<V>(integer);                                                           \
-      else                                                                                        \
-        return static_cast<V>(real);                                                              \
-    }                                                                                             \
-  };
-MAP_OPS(DEFINE_FORMULA)
+#include "kernels/map/formula.cuh"
 
 // For a constant exponent that none of POWER's short cuts can fit: trying them takes half as long
 // again.
 constexpr MapOp MAP_uncommon_power = MAP_OP_COUNT;
-DEFINE_FORMULA(uncommon_power, "TN", MAP_FLOATS, pow(a, b), 0)
+DEFINE_FORMULA(uncommon_power, "TN", MAP_FLOATS, UNCOMMON_POWER(a, b), 0)
 
 inline bool is_uncommon_power(const MapPlan &plan) {
   double exponent = plan.constant[1].real;
@@ -128,6 +102,9 @@ __global__ void __launch_bounds__(WALK_THREADS)
   auto second = fetch(std::integral_constant<int, 1>{});
   auto third = fetch(std::integral_constant<int, 2>{});
 
+  if (Op == MAP_clamp && operands.fault &&
+      second.at(0, operands.constant[1]) > third.at(0, operands.constant[2]))
+    return raise_fault(operands.fault, FAULT_BOUNDS);
   bool faults = false;
   store<lanes>(static_cast<Result *>(operands.result) + row * rows.row_stride[0] + column, count,
                [&](int lane) {
@@ -218,11 +195,14 @@ __global__ void __launch_bounds__(WALK_THREADS, 4)
                                               : value_of<T>(word);
       }
     }
+    if constexpr (Inputs == 3)
+      if (first == 0 && op == MAP_clamp && operands.fault && x.value[1][0] > x.value[2][0])
+        return raise_fault(operands.fault, FAULT_BOUNDS);
     results[first / BATCH<V>] =
         apply_any(op, x, operands.scale, share.count - first, operands.fault);
   }
   auto result = [&](int n) { return results[n / BATCH<V>].value[0][n % BATCH<V>]; };
-  if (Inputs == 2 && compares)
+  if (Inputs < 3 && compares)
     share.store(static_cast<uint8_t *>(operands.result), [&](int n) { return result(n) != 0; });
   else
     share.store(static_cast<T *>(operands.result), [&](int n) { return convert<T>(result(n)); });

@@ -165,10 +165,10 @@ for name in ("indexCopy indexAdd"):gmatch "%w+" do
   add({ { 2, 3, 2 }, { 4, 2 } }, spelt "t(a):F(2, long { 3, 1 }, b)")
 end
 for name in ("scatter scatterAdd"):gmatch "%w+" do
-  for _, source in ipairs { { 2, 2 }, { 2, 4 }, { 2 }, { 1, 4 } } do
+  for _, source in ipairs { { 2, 2 }, { 2 }, { 1, 2 } } do
     add({ M, source }, ("t(a):%s(2, long { { 3, 3 }, { 2, 1 } }, b)"):format(name))
   end
 end
-add({ M, { 7 } }, "t(a):maskedCopy(mask, b); set(t(a), mask, b); t(a):maskedCopy(mask[1], b)")
+add({ M, { 4 } }, "t(a):maskedCopy(mask, b); set(t(a), mask, b); t(a):maskedCopy(mask[1], b)")
 
 return cases

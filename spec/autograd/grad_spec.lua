@@ -247,7 +247,9 @@ support.each_device("gpu.grad", function(device)
     local step, gradient, loss = gpu.capture(
       gpu.grad(
         function(x)
-          return gpu.zeros(2):maskedCopy(mask, x):norm() + x:max() * x[1] + x:dist(x * 0, 1)
+          return gpu.zeros(2):maskedCopy(mask, x:sub(1, 1)):norm()
+            + x:max() * x[1]
+            + x:dist(x * 0, 1)
         end
       ),
       w

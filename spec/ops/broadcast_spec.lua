@@ -71,7 +71,7 @@ local IN_PLACE = {
   ["itself as the result"] = function(a, b) return gpu.csub(a, a, b) end,
   maskedFill = function(a, b) return a:maskedFill(b:gt(3), 0) end,
   maskedSelect = function(a, b) return a:maskedSelect(b:gt(3)) end,
-  maskedCopy = function(a, b) return a:maskedCopy(b:gt(3), -a) end,
+  maskedCopy = function(a, b) return a:maskedCopy(b:gt(3), -a:maskedSelect(b:gt(3))) end,
   bernoulli = function(a, b) return a:bernoulli(b:gt(3):float()) end,
   map = function(a, b) return a:map(b, math.max) end,
 }

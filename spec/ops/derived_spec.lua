@@ -135,6 +135,26 @@ support.each_device("derived functions", function(device)
     end
   end)
 
+  it("clamp and uniform refuse reversed bounds, and change nothing", function()
+    for _, dtype in ipairs(support.dtypes) do
+      local x, low, high = matrix():to(dtype), tensor { 3 }:to(dtype), tensor { 1 }:to(dtype)
+      fails(function() x:clamp(3, 1) end, "at least the lower, 3, not 1")
+      for _, view in ipairs { x, x:select(2, 2) } do
+        for _, bounds in ipairs { { low, high }, { 3, high }, { low, 1 } } do
+          fails(function()
+            view:clamp(bounds[1], bounds[2])
+            gpu.synchronize()
+          end, "lower bound is above")
+        end
+      end
+      same(matrix(), x)
+      same(gpu.full(3, 2, 3), x:clamp(low, 3))
+    end
+    fails(function() gpu.clamp(2, 3, 1) end, "at least the lower, 3, not 1")
+    fails(function() matrix():uniform(3, 1) end, "at least the lower, 3, not 1")
+    fails(function() gpu.uniform(3, 1) end, "at least the lower, 3, not 1")
+  end)
+
   it("unique counts each value", function()
     same(
       { { -1, 0, 3, NAN }, { 1, 2, 2, 2 } },

@@ -105,7 +105,11 @@ support.each_device("indexing", function(device)
     same({ { 1, 2 }, { 0, 0 }, { 1, 2 } }, gpu.zeros(3, 2):indexAdd(1, rows, gpu.tensor { 1, 2 }))
     local slices = gpu.zeros(2, 3, 2):indexCopy(2, rows, gpu.range(1, 8):view(4, 2))
     same({ { 2, 4 }, { 6, 8 } }, slices:select(2, 1))
-    same({ 6, 0, 5 }, gpu.zeros(3):scatter(-1, rows, gpu.tensor { 5, 6, 7 }))
+    for _, name in ipairs { "scatter", "scatterAdd", "indexCopy", "indexAdd" } do
+      local x = gpu.zeros(3)
+      fails(function() x[name](x, -1, rows, gpu.tensor { 5, 6, 7 }) end, "source is 3", "need 2")
+      same({ 0, 0, 0 }, x)
+    end
     same({ 0, 2 }, gpu.zeros(3, 2):index(1, rows.new()):size())
   end)
 

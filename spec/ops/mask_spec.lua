@@ -54,8 +54,8 @@ support.each_device("a mask", function()
     for _, dtype in ipairs { "int64", "int32", "float32" } do
       local x = gpu.tensor({ 10, 20, 30 }, { dtype = dtype })
       same({ 20, 30 }, x[x:gt(10)])
-      x[x:gt(10)] = x * 2
-      same({ 10, 20, 40 }, x)
+      x[x:gt(10)] = (x * 2)[x:gt(10)]
+      same({ 10, 40, 60 }, x)
     end
   end)
 
@@ -72,7 +72,7 @@ support.each_device("a mask", function()
 
   it("is read before it is overwritten", function()
     local x = bytes { 0, 5, 0, 6, 7 }
-    same({ 0, 0, 0, 5, 0 }, x:maskedCopy(x, x))
+    same({ 0, 0, 0, 5, 0 }, x:maskedCopy(x, x:sub(1, 3)))
     same({ 5 }, x:maskedSelect(x, x))
     local whole = gpu.tensor({ 0, 3, 4 }, { dtype = "int64" })
     same({ { 2 }, { 3 } }, whole:nonzero(whole))
@@ -83,6 +83,11 @@ support.each_device("a mask", function()
     fails(function() x:maskedSelect(bytes { 1, 1 }) end, "tensor:maskedSelect", "3 and 2")
     fails(function() x:maskedSelect(x:long()) end, "the mask is int64")
     fails(function() x:maskedCopy(x:eq(0), gpu.ones(2)) end, "marks 3 elements", "only 2")
+    for _, source in ipairs { gpu.ones(3), gpu.ones(2, 2) } do
+      fails(function() x[bytes { 0, 1, 1 }] = source end, "marks 2 elements", "source[mask]")
+      fails(function() x:maskedCopy(bytes { 0, 0, 0 }, source) end, "marks 0 elements")
+    end
+    fails(function() gpu.zeros(0):maskedCopy(bytes {}, x) end, "marks 0 elements", "has 3")
     fails(function() x:maskedCopy(x:eq(0), x:double()) end, "float32", "float64")
     same({ 0, 0, 0 }, x)
   end)
@@ -92,11 +97,13 @@ support.each_device("a mask", function()
     local step = gpu.capture(function() x:maskedCopy(mask, source) end)
     mask:copy(bytes { 1, 0, 1 })
     step()
-    mask:fill(1)
-    fails(function()
-      step()
-      gpu.synchronize()
-    end, "index 3 is out of range (1 to 2)")
+    for marks, given in pairs { [3] = { 1, 1, 1 }, [1] = { 0, 1, 0 } } do
+      mask:copy(bytes(given))
+      fails(function()
+        step()
+        gpu.synchronize()
+      end, ("marks %d elements"):format(marks))
+    end
     same({ 7, 0, 8 }, x)
     fails(function()
       gpu.capture(function() return x[mask] end)

@@ -117,6 +117,24 @@ local PAIRS = {
   mode = function(x) return x:mode() end,
 }
 
+support.each_device("a call with two results", function()
+  for name in pairs(PAIRS) do
+    it("leaves the values alone in " .. name .. " if the indices do not fit", function()
+      local x, length = longs { { 1, 1, 2 }, { 3, 4, 4 } }, name == "sort" and 3 or 1
+      local values = x.new(2, length):fill(9)
+      for _, indices in ipairs {
+        gpu.zeros(2, length),
+        x.new(5, 2):select(2, 1),
+        x.new(1, 1):expand(2, length),
+        values:view(2, length),
+      } do
+        fails(function() gpu[name](values, indices, x, 2 - (name:find "k" and 1 or 0)) end, name)
+        same(gpu.full(9, 2, length), values)
+      end
+    end)
+  end
+end)
+
 -- In each, `...` is the values and the indices.
 local TAKERS = [[
 gpu.csub(x, ...); x:add(...); x:cmul(...); x:add(2, ...); gpu.cmax(x, ...); x:eq(...)

@@ -39,6 +39,8 @@ static bool push_map_of_numbers(lua_State *L, MapOp op) {
     numbers[count - 1] = lua_tonumber(L, count);
   }
   if (lua_gettop(L) > count) return false;
+  if (op == MAP_clamp && numbers[1] > numbers[2])
+    check_status(L, refuse_reversed_bounds(numbers[1], numbers[2]));
   push_scalar(L, DTYPE_FLOAT64, scalar_from_real(map_numbers(op, numbers)));
   return true;
 }

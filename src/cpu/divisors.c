@@ -35,7 +35,21 @@ static bool chunk_is_sound(const MapPlan *plan, const Row *row, int64_t start, i
   return true;
 }
 
-bool divisors_are_sound(const MapPlan *plan, Fault *fault) {
+static Scalar bound_of(const MapPlan *plan, int input) {
+  const void *element = plan->walk.data[input + 1];
+  return element ? scalar_load(plan->dtype, element)
+                 : scalar_round(plan->constant[input], compute_dtype(plan->dtype));
+}
+
+static bool bounds_are_sound(const MapPlan *plan, Fault *fault) {
+  Scalar low = bound_of(plan, 1), high = bound_of(plan, 2);
+  bool reversed = dtype_is_float(plan->dtype) ? low.real > high.real : low.integer > high.integer;
+  if (reversed && !fault->raised) *fault = (Fault){.raised = FAULT_BOUNDS};
+  return !reversed;
+}
+
+bool operands_are_sound(const MapPlan *plan, Fault *fault) {
+  if (plan->op == MAP_clamp) return bounds_are_sound(plan, fault);
   int64_t length = plan->walk.size[plan->walk.rank - 1];
   Row row = {0};
   do {

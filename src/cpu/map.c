@@ -82,7 +82,7 @@ static bool is_plain(const Args *args) {
 
 static Status map(const Launch *launch, const void *untyped) {
   const MapPlan *plan = untyped;
-  if (launch->fault && !divisors_are_sound(plan, launch->fault)) return STATUS_OK;
+  if (launch->fault && !operands_are_sound(plan, launch->fault)) return STATUS_OK;
   Args args;
   args.plan = plan;
   args.formula = formula_of(plan->op);

@@ -74,8 +74,8 @@ static Status mask(const Launch *launch, const void *untyped) {
   int64_t spans = (plan->count - 1) / MASK_SPAN + 1;
   if (plan->op == MASK_COUNT)
     parallel_for(spans, (double)plan->count, count_spans, plan);
-  else if (plan->totals[spans - 1] > plan->packed_count)
-    *launch->fault = (Fault){plan->totals[spans - 1], plan->packed_count, FAULT_INDEX};
+  else if (plan->op == MASK_SPREAD && !marks_fit(plan, plan->totals[spans - 1]))
+    *launch->fault = (Fault){plan->totals[spans - 1], plan->packed_count, FAULT_MARKS};
   else
     parallel_for(spans, 12 * (double)plan->count, move_spans, plan);
   return STATUS_OK;

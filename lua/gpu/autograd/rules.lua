@@ -353,17 +353,6 @@ local function ones_but(rank, dimension, size)
   return sizes
 end
 
---- A scatter leaves out the part of its source that lies beyond the indices.
-local function to_scattered(part, sizes, dimension)
-  local length = part:size(dimension)
-  if #sizes ~= part:dim() or sizes[dimension] <= length or length == 0 then return part end
-  local padded = part:size()
-  padded[dimension] = sizes[dimension]
-  padded = part.new(padded):zero()
-  padded:narrow(dimension, 1, length):copy(part)
-  return padded
-end
-
 local function expands(sizes, tensor)
   local added = tensor:dim() - #sizes
   for d, size in ipairs(sizes) do
@@ -388,12 +377,12 @@ local function to_slices(part, sizes, dimension)
 end
 
 --- Of equal indices, the last wins.
-local function scattered_source(g, _, indices, sizes, _, dimension)
+local function scattered_source(g, _, indices, _, _, dimension)
   local length = indices:size(dimension)
   local positions = gpu.range(1, length, int64(g)):view(ones_but(g:dim(), dimension, length))
   local winners = gpu.zeros(g:size(), int64(g)):scatter(dimension, indices, positions)
   local lost = winners:gather(dimension, indices):ne(positions)
-  return to_scattered(g:gather(dimension, indices):maskedFill(lost, 0), sizes, dimension)
+  return g:gather(dimension, indices):maskedFill(lost, 0)
 end
 
 local function copied_source(g, _, indices, sizes, _, dimension)
@@ -420,15 +409,13 @@ rules.gather = { "b", added_back "scatterAdd" }
 rules.index = { "b", added_back "indexAdd" }
 -- Also topk, kthvalue, median, mode, and min and max along one dimension.
 rules.sort = { "i", added_back "scatterAdd" }
-rules.scatter = { "b", without "scatter", false, false, "bC", scattered_source }
+rules.scatter = { "b", without "scatter", false, false, "b", scattered_source }
 rules.indexCopy = { "b", without "indexFill", false, false, "bC", copied_source }
 
 -- stylua: ignore start
 rules.scatterAdd = {
   "", same, false, false,
-  "bC", function(g, _, indices, sizes, _, dimension)
-    return to_scattered(g:gather(dimension, indices), sizes, dimension)
-  end,
+  "b", function(g, _, indices, _, _, dimension) return g:gather(dimension, indices) end,
 }
 rules.indexAdd = {
   "", same, false, false,

@@ -6,7 +6,7 @@ local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
   ["gpu.ops.matrices"] = { "diag" },
   ["gpu.ops.arranging"] = { "flatten", "flip", "pad", "full", "zerosLike", "onesLike" },
-  ["gpu.ops.values"] = { "isnan", "isinf", "isfinite", "logSumExp", "unique" },
+  ["gpu.ops.values"] = { "logSumExp", "unique" },
   ["gpu.ops.einsum"] = { "einsum" },
 }
 local not_methods = { full = true, einsum = true }

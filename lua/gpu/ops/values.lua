@@ -1,24 +1,10 @@
--- Tests for special values, logSumExp and unique.
+-- logSumExp and unique.
 local common = require "gpu.ops.common"
 local gpu = require("gpu.native").functions
 
 local fail, match = common.fail, common.match
 
 local values = {}
-
---- Makes a function from a test of a tensor's elements.
----@param test fun(tensor: gpu.Tensor): gpu.Tensor
-local function mask_of(test)
-  return function(...)
-    local result, tensor = match("([result,] tensor)", "tT", ...)
-    if result then gpu.empty(0, { dtype = "uint8", device = tensor:device() }).new(result) end
-    return common.deliver(result, test(tensor:detach()))
-  end
-end
-
-values.isnan = mask_of(function(x) return x:ne(x) end)
-values.isinf = mask_of(function(x) return gpu.abs(x):eq(math.huge) end)
-values.isfinite = mask_of(function(x) return gpu.abs(x):lt(math.huge) end)
 
 function values.logSumExp(...)
   local usage = "(tensor) or ([result,] tensor, dimension)"

@@ -52,6 +52,7 @@ v:index(a, 1, L{1}) return v, a:index(2, L{3, 1}), a:index(1, torch.LongTensor{2
 a:indexFill(2, torch.LongTensor{1}, 0) b:indexAdd(1, L{1, 1}, a) m:indexCopy(2, L{2}, v:view(3, 1)) return a, b, m
 return a:gather(2, L{{3}, {1}}), torch.gather(T(1, 3), a, 1, L{{2, 1, 2}}), b:scatter(2, L{{3}, {1}}, 0)
 a:maskedFill(torch.ByteTensor{1, 0, 0, 0, 0, 1}, 9) v:maskedSelect(b, b:gt(4)) return a, v
+a[a:gt(0)] = b return a, b:maskedCopy(b:gt(4), m), torch.clamp(v, 3, 1), T(1, 3):zero():scatter(2, L{{2}}, v:view(1, 3))
 return torch.cat(a, b, 1), torch.cat({a, b, a}), a:cat(b), torch.cat(T(), {v, v}, 1)
 return T():zeros(2), torch.ones(T(), Z{1, 2}), T():range(1, 3), T():range(0, 0.3, 0.1), torch.eye(T(), 2), T():linspace(0, 1, 3)
 return a:apply(function(x) return x * x end), b:map(a, function(x, y) return x + y end)

@@ -18,6 +18,14 @@ Text fault_text(Fault fault) {
   case FAULT_CLASS:
     return format_text("class %" PRId64 " is out of range: there are %" PRId64 ", numbered from 1",
                        fault.index, fault.size);
+  case FAULT_BOUNDS: return format_text("clamp's lower bound is above its upper bound");
+  case FAULT_MARKS:
+    return format_text("the mask marks %" PRId64 " elements, but the source has %s%" PRId64 "%s",
+                       fault.index, fault.size < fault.index ? "only " : "", fault.size,
+                       fault.size < fault.index
+                           ? ""
+                           : ". For its elements in the same places write source[mask]; for its "
+                             "first n, source:flatten():narrow(1, 1, n)");
   default:
     return format_text("index %" PRId64 " is out of range (1 to %" PRId64 ")", fault.index,
                        fault.size);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/graph/graph.h"
+#include "core/ops/map.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
@@ -25,10 +26,9 @@ static Status check_parameters(const Tensor *tensor, const GeneratePlan *plan) {
   case GENERATE_INTEGER:
     TRY(scalar_check(plan->p, dtype_is_float(plan->dtype) ? DTYPE_INT64 : plan->dtype));
     TRY(scalar_check(plan->q, dtype_is_float(plan->dtype) ? DTYPE_INT64 : plan->dtype));
-    if (plan->p.integer <= plan->q.integer) return STATUS_OK;
-    return INVALID("the upper bound must be at least the lower, %s, not %s", number_text(p).text,
-                   number_text(q).text);
+    return plan->p.integer <= plan->q.integer ? STATUS_OK : refuse_reversed_bounds(p, q);
   case GENERATE_UNIFORM: {
+    if (p > q && !tensor->torch7_rules) return refuse_reversed_bounds(p, q);
     Scalar farthest = fabs(p) > fabs(q) ? plan->p : plan->q;
     if (isinf(scalar_round(farthest, plan->dtype).real))
       return INVALID("%s is out of range for %s", number_text(farthest.real).text,

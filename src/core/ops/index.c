@@ -1,5 +1,7 @@
 #include "core/ops/index.h"
 
+#include <inttypes.h>
+
 #include "core/ops/sort.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
@@ -42,13 +44,22 @@ static void move_dimension(Tensor *view, int from, int to) {
 }
 
 // The source under `shape`. As in Torch7, a slice need only have as many elements as the target's,
-// and a scatter leaves out what lies beyond its indices.
-static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *shape) {
+// and by its rules a scatter leaves out what lies beyond its indices.
+static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *shape,
+                             bool torch7_rules) {
   int dimension = call->dimension;
   Tensor source = *call->source, model = {.shape = *shape};
   int64_t length = dimension < source.shape.rank ? source.shape.size[dimension] : -1;
-  if (!call->slices && source.shape.rank == shape->rank && length > shape->size[dimension])
+  bool is_longer =
+      source.shape.rank == shape->rank && length > shape->size[dimension] && length > 1;
+  if (!call->slices && is_longer) {
+    if (!torch7_rules)
+      return INVALID("the source is %s, but these indices need %s. For its first elements write "
+                     "source:narrow(%d, 1, %" PRId64 ")",
+                     shape_text(&source.shape).text, shape_text(shape).text, dimension + 1,
+                     shape->size[dimension]);
     TRY(view_narrow(&source, dimension, 0, shape->size[dimension]));
+  }
   if (view_expand(&source, shape) || (source.shape.rank == 0 && shape_count(shape) == 0)) {
     tensor_assign(owned, &source);
     return STATUS_OK;
@@ -140,7 +151,7 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   OWNED Tensor origin = {0};
   if (call->source) {
     TRY(check_same_kind(target, call->source));
-    TRY(conform_source(&source, call, &shape));
+    TRY(conform_source(&source, call, &shape, target->torch7_rules));
     if (tensors_overlap(target, &source)) TRY(tensor_clone(&source, &source));
   } else {
     TRY(scalar_check(call->value, target->dtype));

@@ -24,6 +24,20 @@ static Status check_fits(Scalar number, Dtype needed, Dtype dtype) {
   return scalar_check(number, needed) == STATUS_OK ? STATUS_OK : scalar_check(number, dtype);
 }
 
+Status refuse_reversed_bounds(double low, double high) {
+  return INVALID("the upper bound must be at least the lower, %s, not %s", number_text(low).text,
+                 number_text(high).text);
+}
+
+static Status check_bounds(const MapCall *call, Dtype dtype) {
+  const MapInput *low = &call->input[1], *high = &call->input[2];
+  if (low->tensor || high->tensor || call->input[0].tensor->torch7_rules ||
+      !(dtype_is_float(dtype) ? low->number.real > high->number.real
+                              : low->number.integer > high->number.integer))
+    return STATUS_OK;
+  return refuse_reversed_bounds(low->number.real, high->number.real);
+}
+
 static Status check_numbers(const MapCall *call, Dtype dtype) {
   if (dtype_is_float(dtype)) return STATUS_OK;
   // A number that may land in the result unchanged has to fit it; others only its arithmetic.
@@ -105,6 +119,7 @@ static Status check_inputs(const MapCall *call, const Tensor *result, const Tens
   if (domain == MAP_INTEGERS && dtype_is_float(dtype))
     return INVALID("needs an integer dtype, not %s", dtype_name(dtype));
   Status numbers = check_numbers(call, dtype);
+  if (numbers == STATUS_OK && call->op == MAP_clamp) return check_bounds(call, dtype);
   if (numbers == STATUS_OK || domain != MAP_COMPARISON) return numbers;
   dtypes->working = DTYPE_FLOAT64; // integers can be compared with any number
   return STATUS_OK;

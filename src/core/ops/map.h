@@ -34,3 +34,4 @@ Status tensor_fill(const Tensor *tensor, Scalar value);
 double map_numbers(MapOp op, const double numbers[MAP_INPUTS]);
 // tensor = factor·source; a factor of 0 leaves the source unread.
 Status tensor_scale(Tensor *tensor, const Tensor *source, double factor);
+Status refuse_reversed_bounds(double low, double high);

@@ -1,8 +1,8 @@
 #include "core/ops/mask.h"
 
-#include <inttypes.h>
 #include <string.h>
 
+#include "core/device/fault.h"
 #include "core/ops/map.h"
 #include "core/ops/scan.h"
 #include "core/plans/mask.h"
@@ -15,6 +15,7 @@
 // A mask as the plan wants it: contiguous bytes, and their running totals.
 typedef struct {
   Tensor mask, totals;
+  bool may_leave_some;
 } Marks;
 
 static void release_marks(Marks *marks) {
@@ -36,6 +37,7 @@ static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
                    elements ? tensor_data(elements) : NULL,
                    packed ? tensor_data(packed) : NULL,
                    packed ? tensor_count(packed) : 0,
+                   marks->may_leave_some,
                    mask->shape.rank};
   memcpy(plan.size, mask->shape.size, sizeof plan.size);
   const Tensor *written = op == MASK_COUNT ? &marks->totals : op == MASK_SPREAD ? elements : packed;
@@ -92,13 +94,16 @@ Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor
   TRY(check_same_kind(target, source));
   TRY(check_writable(target));
   TRY(count_marks(&marks, target, mask));
-  // A replay cannot stop to count, so there too short a source is an index out of range.
-  int64_t total = 0;
-  if (tensor_count(source) < tensor_count(target) && !tensor_place(target)->session->recording)
-    TRY(read_total(&marks, &total));
-  if (total > tensor_count(source))
-    return INVALID("the mask marks %" PRId64 " elements, but the source has only %" PRId64, total,
-                   tensor_count(source));
+  marks.may_leave_some = target->torch7_rules;
+  MaskPlan plan = {.packed_count = tensor_count(source), .may_leave_some = marks.may_leave_some};
+  // A replay cannot stop to count, so there a misfit is a fault.
+  bool must_count = !marks.may_leave_some || tensor_count(source) < tensor_count(target);
+  if (must_count && (!tensor_place(target)->session->recording || tensor_count(target) == 0)) {
+    int64_t total = 0;
+    if (tensor_count(target) > 0) TRY(read_total(&marks, &total));
+    if (!marks_fit(&plan, total))
+      return INVALID("%s", fault_text((Fault){total, plan.packed_count, FAULT_MARKS}).text);
+  }
   TRY(tensor_contiguous(&packed, source));
   bool overlaps = tensors_overlap(target, &packed) || tensors_overlap(target, &marks.mask);
   TRY(overlaps ? tensor_clone(&elements, target) : tensor_contiguous(&elements, target));

@@ -5,7 +5,8 @@
 #include "core/tensor/tensor.h"
 
 Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *mask);
-// `source` has at least as many elements as the mask marks. This one can be captured.
+// `source` has as many elements as the mask marks, or by Torch7's rules more. This one can be
+// captured.
 Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor *source);
 // A row of positions for each element that is not 0.
 Status tensor_nonzero(Tensor *result, const Tensor *source);

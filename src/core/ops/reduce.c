@@ -119,7 +119,8 @@ Status tensor_reduce_along(Tensor *result, Tensor *positions, const Reduction *r
   Recipe recipe = {0};
   TRY(choose_recipe(&recipe, reduction, shape.size[dimension]));
   shape.size[dimension] = 1;
-  if (positions == result) return INVALID("the values and the indices need a tensor each");
+  if (positions && tensors_coincide(positions, result) && (positions == result || result->storage))
+    return INVALID("the values and the indices need a tensor each");
 
   OWNED Tensor out = {0}, found = {0};
   if (reduction->op == REDUCE_SUM || reduction->op == REDUCE_PRODUCT)

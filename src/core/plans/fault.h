@@ -11,6 +11,8 @@ typedef enum {
   FAULT_WEIGHTS,  // row `index` has a bad weight, or fewer than `size` above 0
   FAULT_COUNT,    // the dtype `size` cannot hold the count `index`
   FAULT_CLASS,    // a loss was given the class `index`, where there are `size`
+  FAULT_BOUNDS,   // clamp's lower bound was above its upper
+  FAULT_MARKS,    // a mask marks `index` elements, and their source has `size`
 } FaultKind;
 
 // Work fills this in unless it is already raised. It skips a bad index.

@@ -78,7 +78,10 @@
   COMPARISON(X, gt,      a > b) \
   COMPARISON(X, ge,      a >= b) \
   COMPARISON(X, eq,      a == b) \
-  COMPARISON(X, ne,      a != b)
+  COMPARISON(X, ne,      a != b) \
+  PREDICATE(X, isnan,    a != a,                             0) \
+  PREDICATE(X, isinf,    isinf(a) != 0,                      0) \
+  PREDICATE(X, isfinite, a - a == 0,                         1)
 
 // Each line becomes X(name, signature, domain, expression for floats, expression for integers).
 #define FOR_ALL(X, name, signature, both)           X(name, signature, MAP_ALL, both, both)
@@ -86,6 +89,7 @@
 #define FOR_FLOATS(X, name, signature, real)        X(name, signature, MAP_FLOATS, real, 0)
 #define FOR_INTEGERS(X, name, signature, integer)   X(name, signature, MAP_INTEGERS, 0, integer)
 #define COMPARISON(X, name, both)                   X(name, "TV", MAP_COMPARISON, both, both)
+#define PREDICATE(X, name, real, integer)           X(name, "T", MAP_COMPARISON, real, integer)
 // clang-format on
 
 // Integers wrap. Device code has no -fwrapv, so whatever may overflow is unsigned.
@@ -122,8 +126,8 @@
    : (b) == -1    ? 1 / (a)         \
    : (b) == -0.5F ? 1 / ROOT(a)     \
    : (b) == -2    ? 1 / (a) / (a)   \
-   : (a) == 2     ? exp2(b)         \
-                  : pow(a, b))
+                  : UNCOMMON_POWER(a, b))
+#define UNCOMMON_POWER(a, b) ((a) == 2 ? exp2(b) : pow(a, b))
 // a·2^b, where 2^b alone may be out of range.
 #define SCALED(a, b)                                        \
   (fabs(b) < 4000 ? ldexp((a)*exp2((b)-trunc(b)), (int)(b)) \
@@ -184,6 +188,8 @@ SHARED_FUNCTION bool divides_by_zero(MapOp op, int64_t a, int64_t b, int64_t c) 
 
 static inline bool map_may_fault(const void *untyped) {
   const MapPlan *plan = (const MapPlan *)untyped;
+  // Bounds in tensors may be a FAULT_BOUNDS. The core has checked numbers.
+  if (plan->op == MAP_clamp) return plan->walk.data[2] || plan->walk.data[3];
   if (dtype_is_float(plan->dtype)) return false;
   // The worst that a tensor can hold is 0, or as an exponent -1.
   int64_t worst[MAP_INPUTS] = {0, plan->op == MAP_pow ? -1 : 0, 0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base/dtype.h"
+#include "core/plans/shared.h"
 #include "core/plans/walk.h"
 
 // The mask is counted in spans of this length, which can then be moved independently.
@@ -21,7 +22,13 @@ typedef struct {
   const uint8_t *mask;
   int64_t *totals; // once counted: the marks up to the end of each span
   void *elements, *packed;
-  int64_t packed_count; // having more marks than this is a fault
+  int64_t packed_count;
+  bool may_leave_some; // of the packed elements, as Torch7 does
   int rank;
   int64_t size[MAX_RANK];
 } MaskPlan;
+
+// If not, that is a FAULT_MARKS, and nothing moves.
+SHARED_FUNCTION bool marks_fit(const MaskPlan *plan, int64_t marks) {
+  return marks == plan->packed_count || (plan->may_leave_some && marks < plan->packed_count);
+}
