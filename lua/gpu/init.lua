@@ -21,6 +21,8 @@ gpu.save = lazy("gpu.files", "save")
 gpu.load = lazy("gpu.files", "load")
 gpu.grad = lazy("gpu.autograd", "grad")
 gpu.customGradient = lazy("gpu.autograd", "customGradient")
+gpu.compile = lazy("gpu.compile", "compile")
+gpu.graphs = lazy("gpu.compile", "graphs")
 Tensor.__tostring = lazy "gpu.print"
 
 require "gpu.methods"

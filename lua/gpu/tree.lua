@@ -16,6 +16,9 @@ tree.frozen = setmetatable({}, { __mode = "k" })
 ---@type table<gpu.Tensor, table>
 tree.lineage = setmetatable({}, { __mode = "k" })
 
+--- How often nn.freeze and nn.to have changed a model, for compiled functions to notice.
+tree.freezes, tree.conversions = 0, 0
+
 ---@param tensor gpu.Tensor
 ---@return boolean
 function tree.floating(tensor) return FLOATING[tensor:dtype()] == true end

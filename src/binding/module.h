@@ -5,6 +5,7 @@
 
 void open_attention(lua_State *L);
 void open_buffer(lua_State *L);
+void open_compile(lua_State *L);
 void open_constructors(lua_State *L);
 void open_batched_copy(lua_State *L);
 void open_embedding(lua_State *L);

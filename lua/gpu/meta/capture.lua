@@ -8,3 +8,5 @@
 
 ---@class gpu
 ---@field capture fun(fn: function, ...: any): gpu.Graph, ...: any records, and does not run
+---@field compile fun(fn: function): function does what fn does, from recordings
+---@field graphs fun(compiled: function): gpu.Graph[] its recordings, the latest used first

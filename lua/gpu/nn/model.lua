@@ -125,6 +125,7 @@ function nn.to(model, target)
     parent[key], tree.frozen[converted[tensor]] = converted[tensor], tree.frozen[tensor]
     tree.lineage[tensor] = tree.lineage[tensor] or {}
     tree.lineage[converted[tensor]] = tree.lineage[tensor]
+    if converted[tensor] ~= tensor then tree.conversions = tree.conversions + 1 end
   end
   return model
 end
@@ -139,6 +140,7 @@ function nn.freeze(part, frozen)
   for _, tensor in ipairs((tree.leaves(check.tree(part, "the part")))) do
     if tree.frozen[tensor] ~= "buffer" then tree.frozen[tensor] = frozen or nil end
   end
+  tree.freezes = tree.freezes + 1
   return part
 end
 

@@ -2,6 +2,7 @@
 local check = require "gpu.nn.check"
 local checkpoint = require "gpu.nn.checkpoint"
 local gpu = require "gpu"
+local guards = require "gpu.compile.guards"
 local internal = require("gpu.native").internal
 local tree = require "gpu.tree"
 
@@ -36,6 +37,7 @@ local MOMENTS = {
 ---@field settings table
 ---@field decays? fun(name: string, tensor: gpu.Tensor): any
 ---@field rate any a number, or a tensor of one element
+---@field rate_tensor? gpu.Tensor the rate again, if it is one
 ---@field rates table<gpu.Device, gpu.Tensor>
 ---@field batches gpu.optim.Batch[]
 ---@field slots gpu.optim.Slot[]
@@ -58,7 +60,9 @@ local function set_rate(inner, rate)
   if not (is_tensor(rate) and rate:nElement() == 1) then
     check.number(rate, "the learning rate", 0)
   end
-  inner.rate = rate
+  guards.add(inner, "rate")
+  guards.add(inner, "rate_tensor")
+  inner.rate, inner.rate_tensor = rate, is_tensor(rate) and rate or nil
   publish_rate(inner)
 end
 
@@ -139,7 +143,7 @@ local function adopt(inner, also)
     local slot = earlier[identity(tensor)]
     if slot and slot.count ~= tensor:nElement() then slot = nil end
     if not slot or slot.tensor ~= tensor then
-      if internal.isRecording() then
+      if internal.isRecording() and not guards.collecting() then
         check.fail(
           "%s has no state yet, and each replay would reset one "
             .. "that was made inside gpu.capture. Call optimizer:state() first",
@@ -258,7 +262,7 @@ function methods.step(inner, grads)
       list[2][next] = gradient:isContiguous() and gradient or gradient:clone()
     end
   end
-  if is_tensor(inner.rate) then publish_rate(inner) end
+  if guards.add(inner, "rate_tensor") then publish_rate(inner) end
   for _, batch in ipairs(inner.batches) do
     local list = lists[batch]
     if list then
@@ -351,7 +355,7 @@ end
 function Optimizer:__tostring() return getmetatable(self).__name end
 
 function Optimizer:__index(key)
-  if key == "learningRate" then return inner_of(self).rate end
+  if key == "learningRate" then return guards.add(inner_of(self), "rate") end
   return public[key]
 end
 

@@ -159,9 +159,8 @@ Status graph_replay(Graph *graph) {
   Place *place = graph->recorder.place;
   TRY(check_not_interrupted(place->session));
   TRY(check_not_recording(place->session, "a replay"));
-  for (int i = 0; i < graph->named_count; i++)
-    if (graph->accesses[i].memory->abandoned)
-      return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
+  if (graph_is_stale(graph))
+    return INVALID("a tensor that it uses has been freed, or moved by a resize. Capture again");
   TRY(check_unguarded(place->session, graph->accesses, graph->access_count));
   TRY(check_untracked(graph));
 
@@ -188,4 +187,16 @@ void graph_destroy(Graph *graph) {
   free(graph->accesses);
   free(graph);
   place_release(place);
+}
+
+Access graph_access(const Graph *graph, const Memory *memory) {
+  for (int i = 0; i < graph->named_count; i++)
+    if (graph->accesses[i].memory == memory) return graph->accesses[i];
+  return (Access){NULL};
+}
+
+bool graph_is_stale(const Graph *graph) {
+  for (int i = 0; i < graph->named_count; i++)
+    if (graph->accesses[i].memory->abandoned) return true;
+  return false;
 }

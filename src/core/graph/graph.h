@@ -11,6 +11,10 @@ Status graph_begin(Place *place, Graph **begun);
 Status graph_end(Graph *graph);
 Status graph_replay(Graph *graph);
 void graph_destroy(Graph *graph);
+// How a replay touches memory that is no temporary. Without `memory` if it does not.
+Access graph_access(const Graph *graph, const Memory *memory);
+// Whether a tensor that it uses has been freed, or moved by a resize.
+bool graph_is_stale(const Graph *graph);
 
 // Where each replay finds the generator as it is then, and the count of draws recorded so far.
 Status graph_generator(Recorder *recording, const Generator **at_replay, uint64_t **draws);

@@ -1,0 +1,137 @@
+-- gpu.compile: a function that records another, and replays its recordings.
+local call_of = require "gpu.compile.call"
+local gpu = require "gpu"
+local internal = require("gpu.native").internal
+local reach = require "gpu.compile.reach"
+local recording = require "gpu.compile.recording"
+
+local compile = {}
+
+local MOST_RECORDINGS = 32
+local WARN_AFTER = 50 -- calls in a row that had to record
+
+---@class gpu.Compiled
+---@field [integer] gpu.Recording the latest used first
+---@field misses integer
+
+--- Weak both ways: only the function itself keeps its recordings.
+---@type table<function, gpu.Compiled>
+local compiled_as = setmetatable({}, { __mode = "kv" })
+
+---@param fn function|table
+---@return string # "train.lua:12: "
+local function place_of(fn)
+  local info = type(fn) == "function" and debug.getinfo(fn, "S")
+  return info and info.linedefined > 0 and ("%s:%d: "):format(info.short_src, info.linedefined)
+    or ""
+end
+
+---@param self gpu.Compiled
+---@param at integer
+local function drop(self, at) table.remove(self, at).graph:free() end
+
+---@param self gpu.Compiled
+---@param call gpu.Call
+---@return gpu.Recording? found
+---@return gpu.Recording? earlier one that would do, but for the memory of the tensors
+local function find(self, call)
+  local at, earlier = 1, nil
+  while self[at] do
+    local candidate = self[at]
+    local matches = call_of.matches(call, candidate.tokens)
+    if recording.is_stale(candidate) then
+      drop(self, at)
+    elseif
+      matches
+      and recording.has_mode(candidate)
+      and recording.accepts(candidate, call.tensors)
+    then
+      if at > 1 then table.insert(self, 1, table.remove(self, at)) end
+      return candidate
+    else
+      if matches and recording.has_mode(candidate) then earlier = earlier or candidate end
+      at = at + 1
+    end
+  end
+  return nil, earlier
+end
+
+--- Drops `earlier` if the new recording stages what that one has bound, and the longest unused.
+---@param self gpu.Compiled
+---@param earlier? gpu.Recording
+---@param plan gpu.Inputs
+local function make_room(self, earlier, plan)
+  local superseded = earlier ~= nil
+  for i, hash in pairs(plan.bound) do
+    superseded = superseded and earlier and earlier.inputs.bound[i] == hash
+  end
+  for at = #self, 1, -1 do
+    if at >= MOST_RECORDINGS or superseded and self[at] == earlier then drop(self, at) end
+  end
+end
+
+local function warn(fn, cause)
+  local text =
+    "%sgpu.compile: %d calls in a row have been recorded afresh, which is slow, since %s\n"
+  io.stderr:write(text:format(place_of(fn), WARN_AFTER, cause))
+end
+
+--- A tail call leaves no line behind, so the error then gets the function's.
+local function reword(fn, problem)
+  if type(problem) ~= "string" or not problem:find "gpu%.c[ao][pm][tp]" then return problem end
+  problem = problem:gsub("gpu%.capture", "gpu.compile"):gsub("after a replay", "after the call")
+  return problem:find "^[^\n]-:%d+: " and problem or place_of(fn) .. problem
+end
+
+---@param self gpu.Compiled
+---@param fn function
+---@param call gpu.Call
+---@param earlier? gpu.Recording
+---@return any ...
+local function record(self, fn, call, earlier, ...)
+  local function release(plan) make_room(self, earlier, plan) end
+  local recorded, made = pcall(recording.new, fn, call, earlier, release, ...)
+  if not recorded then error(reword(fn, made), 0) end
+  self.misses = self.misses + 1
+  if self.misses == WARN_AFTER then
+    warn(fn, made.kept or "its arguments or settings differ. Pass a number that varies as a tensor")
+  end
+  if made.kept then return recording.serve_once(made, call) end
+  table.insert(self, 1, made)
+  return recording.serve(made, call)
+end
+
+---@param fn function
+---@return function
+function compile.compile(fn)
+  local metatable = type(fn) == "table" and getmetatable(fn)
+  if type(fn) ~= "function" and not (type(metatable) == "table" and metatable.__call) then
+    local given = fn == nil and "nil" or "a " .. (gpu.isTensor(fn) and "tensor" or type(fn))
+    error("gpu.compile: the argument must be a function, not " .. given, 2)
+  end
+  local self = setmetatable({ misses = 0 }, reach.HIDDEN)
+  local function compiled(...)
+    -- There it becomes part of the outer recording, or of the tape.
+    if internal.isRecording() or select(2, internal.tapeState()) then return fn(...) end
+    local call = call_of.describe(gpu.current() or gpu.empty(0):device(), ...)
+    local found, earlier = find(self, call)
+    if not found then return record(self, fn, call, earlier, ...) end
+    if self.misses < WARN_AFTER then self.misses = 0 end
+    return recording.serve(found, call)
+  end
+  compiled_as[compiled] = self
+  return compiled
+end
+
+---@param compiled function
+---@return gpu.Graph[]
+function compile.graphs(compiled)
+  local self, graphs = compiled_as[compiled], {}
+  if not self then error("gpu.graphs: the argument must be a function from gpu.compile", 2) end
+  for at, made in ipairs(self) do
+    graphs[at] = made.graph
+  end
+  return graphs
+end
+
+return compile

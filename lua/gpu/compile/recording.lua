@@ -1,0 +1,162 @@
+-- One recording of a function: the calls that it may serve, and how it serves them.
+local call_of = require "gpu.compile.call"
+local guards = require "gpu.compile.guards"
+local inputs = require "gpu.compile.inputs"
+local internal = require("gpu.native").internal
+local outputs = require "gpu.compile.outputs"
+local tree = require "gpu.tree"
+local try = require "gpu.compile.trial"
+
+local layout = internal.layout
+
+local recording = {}
+
+---@class gpu.Recording
+---@field graph gpu.Graph
+---@field tokens any[]
+---@field inputs gpu.Inputs
+---@field outputs gpu.Outputs
+---@field guards gpu.Guard[]
+---@field watched table<gpu.Tensor, number> what it knows by name and uses, and each view's hash
+---@field frozen table<gpu.Tensor, any> what it knows by name, and each entry of tree.frozen
+---@field changes integer this and the next are counters at the last check
+---@field freezes integer
+---@field conversions integer
+---@field kept? string why it can serve only the call that made it
+---@field rearranged table<integer, gpu.Tensor>
+
+---@param self gpu.Recording
+---@param reached gpu.Reach
+local function watch(self, reached)
+  self.watched, self.frozen = {}, setmetatable({}, { __mode = "k" })
+  for _, tensor in ipairs(reached.tensors) do
+    self.frozen[tensor] = tree.frozen[tensor] or false
+    if internal.graphWrites(self.graph, tensor) ~= nil then
+      self.watched[tensor] = select(2, layout(tensor))
+    end
+  end
+  self.changes = internal.changes()
+end
+
+--- Records a call. An error of fn's is raised, and the work before it is dropped: unless fn has
+--- kept a tensor, which would then never get its values.
+---@param fn function
+---@param call gpu.Call
+---@param earlier? gpu.Recording for such arguments, but with other tensors
+---@param release fun(plan: gpu.Inputs) is called once `earlier` has been consulted
+---@param ... any
+---@return gpu.Recording
+function recording.new(fn, call, earlier, release, ...)
+  local freezes, conversions = tree.freezes, tree.conversions
+  local trial, planned = try(fn, call, function(reached)
+    local plan = inputs.plan(call, reached, earlier)
+    release(plan)
+    inputs.load(plan, call.tensors) -- now, since fn may free them
+    return plan
+  end, ...)
+  local graph = trial.graph
+  inputs.learn_writes(planned, graph, call)
+  local apart = inputs.are_apart(planned, graph, call.tensors)
+  if trial.problem or not apart then
+    if trial.keeps_tensor and apart then inputs.replay(planned, graph, call.tensors) end
+    graph:free()
+    if trial.problem then error(trial.problem[1], 0) end
+    error(
+      "gpu.compile: the function also uses an argument's memory in another way, and writes to it. "
+        .. "Pass every view of that memory as an argument",
+      0
+    )
+  end
+  ---@type gpu.Recording
+  ---@diagnostic disable-next-line: missing-fields
+  local self = {
+    graph = graph,
+    tokens = call_of.tokens(call),
+    inputs = planned,
+    outputs = outputs.new(trial.results, trial.assignments, trial),
+    guards = trial.guards,
+    freezes = freezes,
+    conversions = conversions,
+    kept = trial.kept,
+    rearranged = trial.rearranged,
+  }
+  if freezes ~= tree.freezes or conversions ~= tree.conversions then
+    self.kept = self.kept or "it calls nn.freeze or nn.to"
+  end
+  watch(self, trial.reached)
+  return self
+end
+
+--- Whether it can serve no call any more.
+---@param self gpu.Recording
+---@return boolean
+function recording.is_stale(self)
+  if self.conversions ~= tree.conversions then return true end
+  local changes = internal.changes()
+  if changes == self.changes then return false end
+  for tensor, hash in next, self.watched do
+    local _, actual = layout(tensor)
+    if actual ~= hash then return true end
+  end
+  self.changes = changes
+  return internal.graphIsStale(self.graph)
+end
+
+--- Whether the models are in the modes that it recorded.
+---@param self gpu.Recording
+---@return boolean
+function recording.has_mode(self)
+  if self.freezes ~= tree.freezes then
+    for tensor, frozen in next, self.frozen do
+      if (tree.frozen[tensor] or false) ~= frozen then return false end
+    end
+    self.freezes = tree.freezes
+  end
+  return guards.hold(self.guards)
+end
+
+---@param self gpu.Recording
+---@param tensors gpu.Tensor[]
+---@return boolean
+function recording.accepts(self, tensors)
+  return inputs.are_bound_to(self.inputs, tensors)
+    and inputs.are_apart(self.inputs, self.graph, tensors)
+end
+
+---@param self gpu.Recording
+---@param call gpu.Call
+---@return any ...
+function recording.serve(self, call)
+  local copies = outputs.allocate(self.outputs)
+  inputs.load(self.inputs, call.tensors)
+  inputs.replay(self.inputs, self.graph, call.tensors)
+  guards.apply(self.guards)
+  return outputs.deliver(self.outputs, call, copies)
+end
+
+--- Does to an argument what fn did to its stand-in.
+local function rearrange(argument, stand_in, outcome)
+  if outcome:isFreed() then return argument:free() end
+  if outcome:storageId() ~= stand_in:storageId() then return argument:set(outcome) end
+  local start = select(4, layout(outcome)) - select(4, layout(stand_in))
+  argument:set(internal.viewLike(outcome, argument, select(4, layout(argument)) + start))
+end
+
+local function finish(self, call, ...)
+  for i, outcome in pairs(self.rearranged) do
+    rearrange(call.tensors[i], self.inputs.stand_ins[i], outcome)
+  end
+  self.graph:free()
+  return ...
+end
+
+--- Serves the call that made it, which gets the recorded tensors themselves.
+---@param self gpu.Recording
+---@param call gpu.Call
+---@return any ...
+function recording.serve_once(self, call)
+  inputs.replay(self.inputs, self.graph, call.tensors)
+  return finish(self, call, outputs.deliver(self.outputs, call, self.outputs.made))
+end
+
+return recording

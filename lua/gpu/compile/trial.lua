@@ -1,0 +1,177 @@
+-- Runs a function inside gpu.capture, on the stand-ins, and sees what else it does.
+local gpu = require "gpu"
+local guards = require "gpu.compile.guards"
+local internal = require("gpu.native").internal
+local reach = require "gpu.compile.reach"
+
+local layout = internal.layout
+local unpack = table.unpack or unpack
+
+---@class gpu.Trial: gpu.Surroundings
+---@field graph gpu.Graph
+---@field results { n: integer, [integer]: any }
+---@field problem? { [1]: any } the error that fn raised
+---@field assignments any[][]
+---@field guards gpu.Guard[]
+---@field rearranged table<integer, gpu.Tensor> what staged arguments were set or resized to
+---@field kept? string why a replay would not do all that fn did
+---@field keeps_tensor? boolean fn has stored a tensor that only this graph gives its values
+
+local function pack(...) return { n = select("#", ...), ... } end
+
+local function shallow_copy(fields, replacements)
+  local copy = {}
+  for key, value in next, fields do
+    copy[key] = replacements[value] or value
+  end
+  return copy
+end
+
+--- A staged tensor itself views its stand-in while fn runs, and its tables stay the caller's. Only
+--- one that fn also knows by name must be another object, in copies of the tables that lead to it.
+---@param call gpu.Call
+---@param stand_ins table<integer, gpu.Tensor>
+---@param reached gpu.Reach
+---@return table<any, any> replacements, table<integer, gpu.Tensor> spares
+local function prepare(call, stand_ins, reached)
+  local replacements, spares = {}, {}
+  for i, stand_in in pairs(stand_ins) do
+    local view = internal.viewLike(stand_in, stand_in, (select(4, layout(stand_in))))
+    if reached.name[call.tensors[i]] then
+      replacements[call.tensors[i]] = view
+    else
+      spares[i] = view
+    end
+  end
+  local grew = next(replacements) ~= nil
+  while grew do
+    grew = false
+    for at = #call.tables, 1, -1 do
+      local fields = call.tables[at]
+      for _, value in next, fields do
+        if replacements[value] and not replacements[fields] then
+          replacements[fields], grew = {}, true
+        end
+      end
+    end
+  end
+  for _, fields in ipairs(call.tables) do
+    if replacements[fields] then
+      for key, value in next, fields do
+        replacements[fields][key] = replacements[value] or value
+      end
+      debug.setmetatable(replacements[fields], debug.getmetatable(fields))
+    end
+  end
+  return replacements, spares
+end
+
+local function swap(call, spares)
+  for i, spare in pairs(spares) do
+    internal.swapViews(call.tensors[i], spare)
+  end
+end
+
+--- Lists what fn has assigned to the tables, and takes it back.
+---@param tables table[]
+---@param snapshots table[]
+---@return any[][]
+local function undo_assignments(tables, snapshots)
+  local assignments = {}
+  for position, fields in ipairs(tables) do
+    local before, first = snapshots[position], #assignments + 1
+    for key, value in next, fields do
+      local old = before[key]
+      if not rawequal(value, old) and (value == value or old == old) then
+        assignments[#assignments + 1] = { position, key, value }
+      end
+    end
+    for key in next, before do
+      if rawget(fields, key) == nil then assignments[#assignments + 1] = { position, key } end
+    end
+    for i = first, #assignments do
+      rawset(fields, assignments[i][2], before[assignments[i][2]])
+    end
+  end
+  return assignments
+end
+
+local function view_hashes(tensors, hashes)
+  for _, tensor in ipairs(tensors) do
+    hashes[tensor] = select(2, layout(tensor)) or false
+  end
+  return hashes
+end
+
+---@param self gpu.Trial
+---@param hashes table<gpu.Tensor, number|false> of what fn could reach before it ran
+local function find_kept(self, hashes)
+  for _, tensor in ipairs(self.reached.tensors) do
+    local _, _, storage = layout(tensor)
+    if storage and storage > self.newest and not hashes[tensor] then
+      self.kept = ("it keeps a new tensor in '%s'"):format(tostring(self.reached.name[tensor]))
+      self.keeps_tensor = true
+    end
+  end
+  for tensor, hash in pairs(hashes) do
+    if (select(2, layout(tensor)) or false) ~= hash then
+      self.kept = self.kept or "it frees, sets or resizes a tensor that it did not make"
+    end
+  end
+end
+
+---@param fn function
+---@param call gpu.Call
+---@param plan fun(reached: gpu.Reach): gpu.Inputs
+---@param ... any the arguments
+---@return gpu.Trial, gpu.Inputs
+return function(fn, call, plan, ...)
+  local reached, newest = reach.from(fn), gpu.empty(0, { device = "cpu" }):storageId()
+  local inputs = plan(reached)
+  local replacements, spares = prepare(call, inputs.stand_ins, reached)
+  local given = {
+    tensors = shallow_copy(call.tensors, replacements),
+    tables = shallow_copy(call.tables, replacements),
+  }
+  local arguments, snapshots = shallow_copy({ ... }, replacements), {}
+  for i, fields in ipairs(given.tables) do
+    snapshots[i] = shallow_copy(fields, {})
+  end
+  local hashes = view_hashes(reached.tensors, {})
+  for i, hash in pairs(inputs.bound) do
+    hashes[call.tensors[i]] = hash
+  end
+  ---@type gpu.Trial
+  ---@diagnostic disable-next-line: missing-fields
+  local self = { given = given, stand_ins = inputs.stand_ins, newest = newest, rearranged = {} }
+
+  local count = select("#", ...)
+  local function run()
+    guards.start()
+    for part in next, reached.name do
+      if type(part) == "table" and type(rawget(part, "training")) == "boolean" then
+        guards.add(part, "training")
+      end
+    end
+    self.results = pack(pcall(fn, unpack(arguments, 1, count)))
+    self.guards, self.reached = guards.finish(), reach.from(fn)
+    find_kept(self, hashes)
+    for i, stand_in in pairs(inputs.stand_ins) do
+      local _, hash = layout(given.tensors[i])
+      if not hash or hash ~= select(2, layout(stand_in)) then
+        self.rearranged[i] = spares[i] or given.tensors[i]
+        self.kept = self.kept or "it frees, sets or resizes an argument"
+      end
+    end
+  end
+  swap(call, spares)
+  local captured, graph = pcall(gpu.capture, run)
+  swap(call, spares)
+  guards.finish()
+  self.assignments = undo_assignments(given.tables, snapshots)
+  if not captured then error(graph, 0) end
+  local results = self.results
+  self.graph, self.problem = graph, not results[1] and { results[2] } or nil
+  self.results = results[1] and pack(unpack(results, 2, results.n)) or pack()
+  return self, inputs
+end
