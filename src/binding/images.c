@@ -14,8 +14,8 @@ static Shape check_settings(lua_State *L, int index, int count) {
   return settings;
 }
 
-// (first, second, sizes, window [, bias [, composed]]). The operands are two of x, w and y, in that
-// order. The window is the pairs stride, padding and dilation, and then the groups.
+// (first, second, sizes, window [, bias [, composed [, result]]]). The operands are two of x, w and
+// y, in that order. The window is the pairs stride, padding and dilation, and then the groups.
 static int convolve(lua_State *L) {
   Convolution call = {call_variant(L), check_size_array(L, 3, "a size")};
   int index = 1;
@@ -26,7 +26,7 @@ static int convolve(lua_State *L) {
   call.window = (ConvolutionWindow){{n[0], n[1]}, {n[2], n[3]}, {n[4], n[5]}, n[6]};
   call.bias = lua_isnoneornil(L, 5) ? NULL : check_tensor(L, 5);
   call.composed = lua_toboolean(L, 6);
-  Tensor *result = push_result(L, 0);
+  Tensor *result = push_result(L, lua_isnoneornil(L, 7) ? 0 : 7);
   RUN(L, tensor_convolve(result, &call));
   return 1;
 }

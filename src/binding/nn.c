@@ -53,7 +53,7 @@ static int row_norm(lua_State *L) {
   return run_norm(L, tensor_row_norm, &call, call.weight || call.bias);
 }
 
-// (..., groups, usesRunning [, mean, variance, momentum [, batches]])
+// (..., groups, usesRunning [, mean, variance, momentum [, batches [, into]]])
 static int channel_norm(lua_State *L) {
   int own;
   NormCall call = read_norm(L, &own);
@@ -63,6 +63,7 @@ static int channel_norm(lua_State *L) {
   call.running_variance = optional(L, own + 3, "the running variance");
   if (call.running_mean) call.momentum = check_number(L, own + 4, "the momentum");
   call.batches = optional(L, own + 5, "the count of batches");
+  call.into = lua_isnoneornil(L, own + 6) ? NULL : check_tensor(L, own + 6);
   return run_norm(L, tensor_channel_norm, &call, true);
 }
 

@@ -6,6 +6,7 @@
 #include "core/ops/map.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/result.h"
 #include "core/tensor/view.h"
 
 static const Tensor *an_operand(const Convolution *call) {
@@ -44,9 +45,12 @@ static Status pose(const Convolution *call, ConvolutionProblem *problem) {
 }
 
 // Alignment would otherwise choose the kernel, and so the result's last bits.
+static bool is_aligned(const Tensor *tensor) {
+  return (uintptr_t)tensor_data(tensor) % CONVOLUTION_ALIGNMENT == 0;
+}
+
 static Status pack(Tensor *owned, const Tensor *tensor) {
-  bool is_aligned = (uintptr_t)tensor_data(tensor) % CONVOLUTION_ALIGNMENT == 0;
-  return is_aligned ? tensor_contiguous(owned, tensor) : tensor_clone(owned, tensor);
+  return is_aligned(tensor) ? tensor_contiguous(owned, tensor) : tensor_clone(owned, tensor);
 }
 
 static Status submit(const ConvolutionProblem *problem, const Tensor *const *tensors) {
@@ -88,9 +92,13 @@ Status tensor_convolve(Tensor *result, const Convolution *call) {
   ConvolutionProblem problem;
   TRY(pose(call, &problem));
   OWNED Tensor out = {0};
-  TRY(tensor_create(&out, tensor_place(an_operand(call)), problem.dtype, &call->shape));
+  const Tensor *operands[] = {call->tensor[(call->written + 1) % CONVOLUTION_TENSORS],
+                              call->tensor[(call->written + 2) % CONVOLUTION_TENSORS], call->bias,
+                              NULL};
+  TRY(result_open_plain(&out, result, tensor_place(operands[0]), problem.dtype, &call->shape,
+                        operands));
+  if (!is_aligned(&out)) TRY(result_divert(&out));
   TRY(convolve(&out, call, &problem));
   if (call->bias) TRY(add_bias(&out, call->bias));
-  tensor_assign(result, &out);
-  return STATUS_OK;
+  return result_close(result, &out);
 }

@@ -13,5 +13,5 @@ typedef struct {
   bool composed; // do not ask the backend
 } Convolution;
 
-// `result` has no storage, and receives a contiguous tensor.
+// `result` is resized, or has no storage and receives a contiguous tensor.
 Status tensor_convolve(Tensor *result, const Convolution *call);

@@ -8,6 +8,7 @@
 #include "core/plans/row_norm.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/result.h"
 #include "core/tensor/view.h"
 
 // A call's tensors as a plan takes them.
@@ -46,6 +47,22 @@ typedef struct {
   bool channels_last, has_parameter_gradients;
 } Layout;
 
+enum { VECTOR_ALIGNMENT = 16 };
+
+static Status open_result(Tensor *out, const NormCall *call, bool channels_last) {
+  Tensor packed = *call->input;
+  Place *place = tensor_place(&packed);
+  if (call->into && !channels_last) {
+    const Tensor *operands[] = {call->input, call->gradient, NULL};
+    TRY(result_open_plain(out, call->into, place, packed.dtype, &packed.shape, operands));
+    return (uintptr_t)tensor_data(out) % VECTOR_ALIGNMENT ? result_divert(out) : STATUS_OK;
+  }
+  if (channels_last) move_channels_last(&packed);
+  TRY(tensor_create(out, place, packed.dtype, &packed.shape));
+  if (channels_last) move_channels_back(out);
+  return STATUS_OK;
+}
+
 static Status open_norm(const NormResults *results, const NormCall *call, Layout layout,
                         Adapted *adapted) {
   const Tensor *input = call->input, *gradient = call->gradient;
@@ -55,10 +72,7 @@ static Status open_norm(const NormResults *results, const NormCall *call, Layout
   TRY(adapt_vector(&adapted->bias, call->bias, "the bias", features, layout.parameter_dtype,
                    input));
   TRY(pack(&adapted->input, input, layout.channels_last));
-  Tensor packed = *input;
-  if (layout.channels_last) move_channels_last(&packed);
-  TRY(tensor_create(results->result, tensor_place(input), input->dtype, &packed.shape));
-  if (layout.channels_last) move_channels_back(results->result);
+  TRY(open_result(results->result, call, layout.channels_last));
   if (!gradient) {
     TRY(create_vector(results->statistics, statistics, input));
     tensor_assign(&adapted->statistics, results->statistics);
@@ -181,6 +195,7 @@ Status tensor_channel_norm(const NormResults *results, const NormCall *call) {
   TRY(SUBMIT(place, place->backend->channel_norm, plan, SHARED_ACCESSES(results, call, adapted),
              use(if_present(&adapted.running_mean)), use(if_present(&adapted.running_variance)),
              writing(batches)));
+  if (call->into) TRY(final_status(result_close(call->into, results->result)));
   if (!tracks) return STATUS_OK;
   TRY(final_status(tensor_copy(call->running_mean, &adapted.running_mean)));
   return final_status(tensor_copy(call->running_variance, &adapted.running_variance));

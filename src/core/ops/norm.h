@@ -16,6 +16,7 @@ typedef struct {
   bool uses_running;
   double momentum;
   const Tensor *running_mean, *running_variance, *batches;
+  Tensor *into; // may be NULL; is resized and gets the result too, sharing its memory if it can
 } NormCall;
 
 // Tensors without storage, which receive new ones.
