@@ -1,5 +1,6 @@
 -- The layers' arithmetic, without Torch7: values against formulas, gradients against differences.
 local activations = require "gpu.torch.layers.activations"
+local cells = require "gpu.torch.layers.cells"
 local criteria = require "gpu.torch.layers.criteria"
 local gpu = require "gpu"
 local support = require "spec.support"
@@ -212,6 +213,49 @@ support.each_device("Torch7's layers", function()
     local weight = T { { 3, 4 }, { 0.3, 0.4 }, { 6, 8 } }
     LookupTable.renorm(gpu.tensor({ 1, 2, 1 }, LONG), weight, 1, 2)
     support.same({ { 0.6, 0.8 }, { 0.3, 0.4 }, { 6, 8 } }, weight, 1e-7)
+  end)
+
+  -- `layer` is one step of gpu.nn's, whose products are made to pass the terms through.
+  local function step_of(name, gates, input, hidden, biases, ...)
+    local layer = require("gpu.nn")[name](2 * gates, 2, DOUBLE)
+    layer.weight_ih_l0:eye(2 * gates)
+    layer.weight_hh_l0:zero()
+    layer.bias_ih_l0, layer.bias_hh_l0 = biases[1], biases[2] + hidden[1]
+    return layer(input, ...)
+  end
+
+  it("the fused LSTM cell has gpu.nn's values, and the right gradients", function()
+    local input, hidden, biases, before = noise(1, 8), noise(1, 8), noise(2, 8), noise(1, 2)
+    local gates, output, after, by_output, by_after =
+      blank(), blank(), blank(), noise(1, 2), noise(1, 2)
+    local function loss()
+      gates = input:clone()
+      cells.LSTMFused.updateOutput(gates, hidden, biases[1], biases[2], before, output, after)
+      return output:dot(by_output) + after:dot(by_after)
+    end
+    local expected = { differences(input, loss), differences(before, loss) }
+    local by_gates, by_before = blank(), blank()
+    loss()
+    local _, their_output, their_cell = step_of("LSTM", 4, input, hidden, biases, before, before)
+    support.same({ their_output, their_cell }, { output, after }, 1e-12)
+    cells.LSTMFused.updateGradInput(gates, by_gates, before, after, by_output, by_after, by_before)
+    support.same(expected, { by_gates, by_before }, 1e-7)
+  end)
+
+  it("the fused GRU cell has gpu.nn's values, and the right gradients", function()
+    local input, hidden, biases, before = noise(1, 6), noise(1, 6), noise(2, 6), noise(1, 2)
+    local saved, output, by_output = noise(1, 10), blank(), noise(1, 2)
+    local function loss()
+      cells.GRUFused.updateOutput(input, hidden, biases[1], biases[2], before, output, saved)
+      return output:dot(by_output)
+    end
+    local expected =
+      { differences(input, loss), differences(hidden, loss), differences(before, loss) }
+    local found = { blank(), blank(), blank() }
+    loss()
+    support.same((step_of("GRU", 3, input, hidden, biases, before)), output, 1e-12)
+    cells.GRUFused.updateGradInput(found[1], found[2], by_output, found[3], saved)
+    support.same(expected, found, 1e-7)
   end)
 
   it("BatchNormalization standardises a batch and tracks its statistics", function()

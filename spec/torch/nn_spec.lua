@@ -1,4 +1,5 @@
 local cases = require "spec.torch.cases.layers"
+local gpu = require "gpu"
 local support = require "spec.support"
 local torch7 = require "spec.torch.support"
 
@@ -7,6 +8,14 @@ local R = torch.randn
 local function P(...) return torch.rand(...):mul(0.8):add(0.1) end
 local function I(highest, ...) return torch.Tensor(...):random(highest) end
 local function evaluating(module) module:evaluate() return module end
+local function unpooling(pool)
+  return nn.Sequential():add(pool):add(nn.SpatialMaxUnpooling(pool))
+end
+local function unflattened(layer) -- as the CPU's forward pass leaves it
+  layer.weight:resize(layer.nOutputPlane, layer.nInputPlane, layer.kH, layer.kW)
+  layer.gradWeight:resizeAs(layer.weight)
+  return layer
+end
 return ]]
 
 local TOLERANCES = {
@@ -168,25 +177,103 @@ torch7.each_device("nn on CUDA tensors", function()
     assert.same({ "hooked", 7, 7 }, { class.new()[1], class.new().later, nn.Tanh().later })
   end)
 
-  it("names a layer that it lacks", function()
-    local image = torch.CudaTensor(1, 3, 4, 4):zero()
+  it("gives pooling's indices as the CPU does", function()
     for _, layer in ipairs {
-      nn.SpatialConvolution(3, 2, 3, 3),
-      nn.SpatialMaxPooling(2, 2),
-      nn.SoftShrink(),
-      nn.L1Cost(),
+      nn.SpatialMaxPooling(3, 2, 2, 2, 1, 1),
+      nn.SpatialAdaptiveMaxPooling(3, 2),
     } do
-      support.fails(
-        function() layer:cuda():forward(image, image) end,
-        torch.type(layer) .. " is not supported",
-        "docs/torch7.md"
-      )
+      local input, twin = torch.randn(2, 3, 5, 7), layer:clone():cudaDouble()
+      layer:forward(input)
+      twin:forward(input:cudaDouble())
+      torch7.same(layer.indices, twin.indices)
     end
-    support.fails(function() nn.DataParallelTable(1) end, "nn.DataParallelTable", "docs/torch7.md")
+  end)
+
+  it("writes into the memory that a layer's output has", function()
+    for _, layer in ipairs {
+      nn.SpatialConvolution(2, 2, 1, 1),
+      nn.SpatialBatchNormalization(2),
+      nn.SpatialMaxPooling(1, 1),
+    } do
+      local input = torch.randn(2, 2, 3, 3):cuda()
+      local expected = layer:cuda():forward(input):clone()
+      for offset = 1, 2 do -- the second is not aligned
+        local shared = torch.CudaTensor(40):zero()
+        layer.output = torch.CudaTensor(shared:storage(), offset, 1)
+        layer:forward(input)
+        torch7.same(expected:view(-1), shared:narrow(1, offset, 36), 1e-6)
+      end
+      layer.output = input:view(input:size())
+      torch7.same(expected, layer:forward(input), 1e-6)
+    end
+  end)
+
+  it("draws RReLU's slopes from their range, and uses the same ones backwards", function()
+    for _, inPlace in ipairs { false, true } do
+      local layer, input = nn.RReLU(0.2, 0.4, inPlace):cuda(), torch.CudaTensor(2, 500):fill(-1)
+      input[2]:fill(1)
+      local output = layer:forward(input)
+      assert.is_true(
+        output[1]:min() >= -0.4001 and output[1]:max() <= -0.1999 and output[1]:std() > 0.04
+      )
+      assert.equal(500, output[2]:sum())
+      torch7.same(torch.abs(output), layer:backward(input, input.new(2, 500):fill(1)))
+    end
+  end)
+
+  it("reads nothing from the device in nn.Bottle, or in a criterion's backward pass", function()
+    local bottle, input = nn.Bottle(nn.Tanh()):cudaHalf(), torch.CudaHalfTensor(2049, 1, 2):zero()
+    local scores, classes = torch.rand(3, 2):cuda(), torch.CudaTensor { 1, 2, 1 }
+    local criteria = {
+      [nn.ClassNLLCriterion(torch.rand(2)):cuda()] = classes,
+      [nn.MultiMarginCriterion():cuda()] = classes,
+      [nn.BCECriterion():cuda()] = scores,
+    }
+    local function run()
+      bottle:backward(input, bottle:forward(input))
+      for criterion, target in pairs(criteria) do
+        criterion:backward(scores, target)
+      end
+    end
+    run()
+    assert.has_no.errors(function() gpu.capture(run):free() end) -- where a read is an error
+  end)
+
+  it("names the layer and the sizes that do not fit", function()
+    local image = torch.CudaTensor(1, 3, 4, 4):zero()
+    local function forward(layer)
+      return function() layer:cuda():forward(image) end
+    end
+    support.fails(
+      forward(nn.SpatialConvolution(2, 2, 3, 3)),
+      "nn.SpatialConv",
+      "3 planes",
+      "takes 2"
+    )
+    support.fails(forward(nn.SpatialConvolution(3, 2, 5, 5)), "4x4", "too small", "5x5")
+    support.fails(forward(nn.SpatialConvolution(3, 2, 1, 1, 0, 0)), "stride")
+    support.fails(forward(nn.SpatialMaxPooling(5, 5)), "nn.SpatialMaxPooling", "too small")
+    support.fails(forward(nn.SpatialReflectionPadding(4, 0, 0, 0)), "too short")
+    support.fails(forward(nn.SpatialReplicationPadding(-2, -2, 0, 0)), "leave nothing")
+    support.fails(forward(nn.TemporalConvolution(4, 2, 1)), "dimensions", "1x3x4x4")
+    support.fails(forward(nn.SpatialSubSampling(2, 2, 2)), "nn.SpatialSubSampling")
+    for _, layer in ipairs {
+      nn.SpatialConvolution(3, 3, 3, 3),
+      nn.SpatialMaxPooling(2, 2),
+      nn.SpatialAveragePooling(2, 2, 2, 2),
+    } do
+      forward(layer)()
+      support.fails(function() layer:backward(image, image) end, "must be 1x3x2x2", "1x3x4x4")
+    end
   end)
 
   it("refuses a layer and an input on different sides", function()
     support.fails(function() nn.Tanh():forward(torch.CudaTensor(2)) end, "nn.Tanh", ":cuda()")
     support.fails(function() nn.Tanh():cuda():forward(torch.Tensor(2)) end, "cannot convert")
+    support.fails(
+      function() nn.SoftShrink():forward(torch.CudaTensor(2)) end,
+      "nn.SoftShrink",
+      ":cuda()"
+    )
   end)
 end)

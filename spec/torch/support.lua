@@ -19,7 +19,7 @@ local function load_once()
       return false
     end
     require "gpu.torch"
-    require "cunn"
+    require "cudnn"
     registry.torch_for_specs = { [_G] = copy(_G), [package.loaded] = copy(package.loaded) }
   end
   for place, saved in pairs(registry.torch_for_specs or {}) do

@@ -1,4 +1,4 @@
--- Makes Torch7's `require "cutorch"` and `require "cunn"` run on this module.
+-- Makes Torch7's `require "cutorch"`, `require "cunn"` and `require "cudnn"` run on this module.
 
 ---@type boolean, any
 local found, torch = pcall(require, "torch")
@@ -14,7 +14,7 @@ if torch.getmetatable "torch.CudaTensor" then
   error('gpu.torch: another cutorch is already loaded. Put require "gpu.torch" first.', 0)
 end
 
-for _, name in ipairs { "cutorch", "cunn" } do
+for _, name in ipairs { "cutorch", "cunn", "cudnn" } do
   package.preload[name] = function() return require("gpu.torch." .. name) end
 end
 

@@ -1,4 +1,4 @@
--- Runs a Torch7 function that this module lacks (the decompositions, for example) on CPU
+-- Runs a Torch7 function that this module lacks (a decomposition, or a rare layer) on CPU
 -- copies of its tensors, and copies the results back.
 
 local handle = require "gpu.torch.handle"

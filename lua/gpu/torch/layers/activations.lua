@@ -32,23 +32,25 @@ local function choose(result, overwritten, mask, chosen, other)
   end
 end
 
----Torch7 replaces NaN too, unless it works in place.
----@param input gpu.Tensor
----@param threshold number
----@param inPlace boolean
----@return gpu.Tensor
-local function kept_by(input, threshold, inPlace)
-  return inPlace and input:le(threshold):eq(0) or input:gt(threshold)
-end
-
+-- Torch7 replaces NaN too, unless it works in place.
 layers.Threshold = {
   updateOutput = function(input, output, threshold, value, inPlace)
     if inPlace and threshold == value then return output:set(input):cmax(value) end -- nn.ReLU
-    choose(output, inPlace and input, kept_by(input, threshold, inPlace), input, value)
+    if inPlace then return output:set(input):maskedFill(input:le(threshold), value) end
+    if threshold == 0 and value == 0 then return output:reluGradient(input, input) end
+    gpu.where(output, input:gt(threshold), input, value)
   end,
   updateGradInput = function(input, gradOutput, gradInput, threshold, _, inPlace)
-    local kept = kept_by(input, threshold, inPlace)
-    choose(gradInput, inPlace and gradOutput, kept, shaped_as(gradOutput, input), 0)
+    local gradient = shaped_as(gradOutput, input)
+    if inPlace then
+      local dropped = input:le(threshold)
+      gradInput:set(gradOutput):maskedFill(dropped, 0)
+      dropped:free()
+    elseif threshold == 0 then
+      gradInput:reluGradient(gradient, input)
+    else
+      gpu.where(gradInput, input:gt(threshold), gradient, 0)
+    end
   end,
 }
 
@@ -60,7 +62,27 @@ layers.LeakyReLU = {
   updateGradInput = function(input, gradOutput, gradInput, slope, inPlace)
     local gradient = shaped_as(gradOutput, input)
     if not inPlace then return gradInput:leakyReluGradient(gradient, input, slope) end
-    gradInput:set(gradOutput):copy(gpu.leakyReluGradient(gradient, input, slope))
+    gradInput:set(gradOutput):leakyReluGradient(gradOutput, input, slope)
+  end,
+}
+
+layers.RReLU = {
+  updateOutput = function(input, output, slopes, lower, upper, training, inPlace)
+    if not training then
+      return layers.LeakyReLU.updateOutput(input, output, (lower + upper) / 2, inPlace)
+    end
+    slopes:resizeAs(input):uniform(lower, upper):maskedFill(input:gt(0), 1)
+    if inPlace then output:set(input) end
+    output:cmul(input, slopes)
+  end,
+  updateGradInput = function(input, gradOutput, gradInput, slopes, lower, upper, training, inPlace)
+    if not training then
+      local slope = (lower + upper) / 2
+      return layers.LeakyReLU.updateGradInput(input, gradOutput, gradInput, slope, inPlace)
+    end
+    local gradient = shaped_as(gradOutput, input)
+    if inPlace then return gradInput:set(gradOutput):cmul(slopes) end
+    gradInput:cmul(gradient, slopes)
   end,
 }
 
@@ -87,7 +109,7 @@ layers.ELU = {
 local function slopes_for(weight, input, planes)
   local dimension, sizes = math.min(2, input:dim()), {}
   if planes ~= 0 and planes ~= input:size(dimension) then
-    error(("nn.PReLU: expected %d planes, not %d"):format(planes, input:size(dimension)), 0)
+    error(("expected %d planes, not %d"):format(planes, input:size(dimension)), 0)
   end
   for d = 1, input:dim() do
     sizes[d] = d == dimension and weight:nElement() or 1

@@ -1,5 +1,8 @@
 -- THNN's criteria, on tensors of this module. The arguments are those that nn passes.
+-- None waits for the GPU, except where nn is about to read the loss.
 
+local common = require "gpu.torch.layers.common"
+local fail = require("gpu.nn.check").fail
 local gpu = require "gpu"
 local widen = require "gpu.torch.layers.widen"
 
@@ -14,8 +17,7 @@ local function elementwise(name, formulas)
     local weights = gpu.isTensor(setting) and setting or nil
     for what, other in pairs { target = target, weights = weights } do
       if other:nElement() ~= input:nElement() then
-        local problem = "nn.%s: the input has %d elements, and the %s %d"
-        error(problem:format(name, input:nElement(), what, other:nElement()), 0)
+        fail("the input has %d elements, and the %s %d", input:nElement(), what, other:nElement())
       end
     end
     local function as_input(other) return widen(other):contiguous():viewAs(input) end
@@ -24,8 +26,8 @@ local function elementwise(name, formulas)
   end
   layers[name] = {
     updateOutput = function(input, target, output, average, setting)
-      local sum = weighted(formulas.terms, input, target, setting):sum()
-      output:fill(average and sum / input:nElement() or sum)
+      local terms = weighted(formulas.terms, input, target, setting):contiguous():view(-1)
+      output:copy(average and terms:mean(1) or terms:sum(1))
     end,
     updateGradInput = function(input, target, gradInput, average, setting)
       local gradient = weighted(formulas.slopes, input, target, setting)
@@ -77,11 +79,6 @@ local EPSILON = 1e-12
 
 elementwise("BCECriterion", {
   terms = function(input, target)
-    local least, most = input:min(), input:max()
-    if not (least >= 0 and most <= 1) then
-      local problem = "nn.BCECriterion: an input is %g, not between 0 and 1; add an nn.Sigmoid"
-      error(problem:format(least >= 0 and most or least), 0)
-    end
     local absent = (1 - input):add(EPSILON):log():cmul(1 - target)
     return (input + EPSILON):log():cmul(target):add(absent):neg()
   end,
@@ -90,75 +87,111 @@ elementwise("BCECriterion", {
   end,
 })
 
+-- An input that is no probability makes the loss NaN, so only then is it looked for.
+local binary_entropy = layers.BCECriterion.updateOutput
+function layers.BCECriterion.updateOutput(input, target, output, ...)
+  binary_entropy(input, target, output, ...)
+  local loss = output:item()
+  if loss == loss then return end
+  local least, most = input:min(), input:max()
+  if not (least >= 0 and most <= 1) then
+    fail("an input is %g, not between 0 and 1; add an nn.Sigmoid", least >= 0 and most or least)
+  end
+end
+
 ---@param tensor gpu.Tensor
 ---@return gpu.Tensor
 local function as_batch(tensor) return tensor:dim() == 1 and tensor:view(1, -1) or tensor end
 
+local function check(condition, ...)
+  if not condition then fail(...) end
+end
+
 ---Checks the arguments of a criterion whose target is a class for each sample.
----@param name string
 ---@param input gpu.Tensor
 ---@param target gpu.Tensor
----@param weights? gpu.Tensor
----@return gpu.Tensor # the target as a column
-local function class_column(name, input, target, weights)
-  local function check(condition, problem, ...)
-    if not condition then error(("nn.%s: " .. problem):format(name, ...), 0) end
-  end
+---@return gpu.Tensor scores samples × classes
+---@return gpu.Tensor classes a column
+local function by_sample(input, target)
   local dimensions = input:dim()
   check(dimensions == 1 or dimensions == 2, "the input has %d dimensions, not 1 or 2", dimensions)
-  local samples, count = dimensions == 2 and input:size(1) or 1, input:size(dimensions)
+  local samples = dimensions == 2 and input:size(1) or 1
   check(target:dim() == 1, "the target has %d dimensions, not 1", target:dim())
   check(target:size(1) == samples, "there are %d samples and %d targets", samples, target:size(1))
-  local weighed = weights and weights:nElement() or count
-  check(weighed == count, "there are %d classes and %d weights", count, weighed)
-  return target:view(samples, 1)
+  return as_batch(input), target:unsqueeze(2)
 end
 
----Each sample's class and weight, as columns. An ignored sample points at class 1, with no weight.
----Weights that are all 1 are left out, which spares most calls several kernels.
+---The same, for a class at each pixel.
 ---@param input gpu.Tensor
 ---@param target gpu.Tensor
----@param weights? gpu.Tensor
----@param ignore_index? integer nil in old checkpoints
----@return gpu.Tensor classes, gpu.Tensor? shares, number total
-local function read_targets(input, target, weights, ignore_index)
-  local column = class_column("ClassNLLCriterion", input, target, weights)
-  local ignored = ignore_index or -100
-  local is_plain = not weights and column:cpu():min() > ignored -- one wait, and no kernel
-  if is_plain then return column:to "int64", nil, column:size(1) end
-  local counted = column:ne(ignored)
-  local classes = gpu.where(counted, column, 1):to "int64"
-  local shares = counted:to(input:dtype() == "float64" and "float64" or "float32")
-  if weights then shares:cmul(widen(weights:index(1, classes:view(-1)))) end
-  return classes, shares, shares:sum()
+---@return gpu.Tensor scores, gpu.Tensor classes
+local function by_pixel(input, target)
+  check(input:dim() == 4, "the input has %d dimensions, not 4", input:dim())
+  common.checkSizes(target, "the target", input:select(2, 1):size())
+  return input, target:unsqueeze(2)
 end
 
-layers.ClassNLLCriterion = {
-  updateOutput = function(input, target, output, average, weights, total_weight, ignore_index)
-    local classes, shares, total = read_targets(input, target, weights, ignore_index)
-    local picked = as_batch(input):gather(2, classes)
-    total_weight:fill(total)
-    if not shares then return output:neg((average and picked:mean(1) or picked:sum(1))[1]) end
-    -- An ignored sample may hold an infinity, which a weight of 0 would not remove.
-    local loss = -gpu.where(shares:ne(0), widen(picked), 0):dot(shares)
-    output:fill(average and total ~= 0 and loss / total or loss)
-  end,
-  -- nn has sized and zeroed gradInput.
-  updateGradInput = function(input, target, gradInput, average, weights, _, ignore_index)
-    local classes, shares, total = read_targets(input, target, weights, ignore_index)
-    if total <= 0 then return end
-    local slope = average and -1 / total or -1
-    as_batch(gradInput):scatter(2, classes, shares and shares:mul(slope):to(input:dtype()) or slope)
-  end,
-}
+---@param weights gpu.Tensor
+---@param scores gpu.Tensor
+---@param classes gpu.Tensor
+---@return gpu.Tensor # the weight of each of those classes
+local function weights_of(weights, scores, classes)
+  local count, weighed = scores:size(2), weights:nElement()
+  check(weighed == count, "there are %d classes and %d weights", count, weighed)
+  return widen(weights:index(1, classes:contiguous():view(-1))):viewAs(classes)
+end
+
+---What turns a weighted sum into its negative mean. With no weight the sum is 0, and stays so.
+---@param total gpu.Tensor
+---@return gpu.Tensor
+local function negative_divisor(total) return gpu.csub(total:eq(0), 1, total) end
+
+---@param name string
+---@param arrange fun(input: gpu.Tensor, target: gpu.Tensor): gpu.Tensor, gpu.Tensor
+local function negative_likelihood(name, arrange)
+  ---An ignored sample points at class 1, and has no share. Old checkpoints have no `ignored`.
+  ---@return gpu.Tensor scores, gpu.Tensor classes, gpu.Tensor counted, gpu.Tensor shares
+  local function read(input, target, weights, ignored)
+    local scores, given = arrange(input, target)
+    local counted = given:ne(ignored or -100)
+    local classes = gpu.where(counted, given, 1):to "int64"
+    local shares = counted:to(input:dtype() == "float64" and "float64" or "float32")
+    if weights then shares:cmul(weights_of(weights, scores, classes)) end
+    return scores, classes, counted, shares:contiguous()
+  end
+  layers[name] = {
+    updateOutput = function(input, target, output, average, weights, total_weight, ignored)
+      local scores, classes, counted, shares = read(input, target, weights, ignored)
+      -- An ignored sample may hold an infinity, which a share of 0 would not remove.
+      local terms = gpu.where(counted, widen(scores:gather(2, classes)), 0):contiguous()
+      if weights then terms:cmul(shares) end
+      local sums = shares.new(2) -- side by side, so that nn's two reads wait once
+      local loss = gpu.sum(sums:narrow(1, 1, 1), terms:view(-1), 1)
+      local total = gpu.sum(sums:narrow(1, 2, 1), shares:view(-1), 1)
+      loss:div(average and negative_divisor(total) or -1)
+      sums = sums:to(output:dtype())
+      output:set(sums:narrow(1, 1, 1))
+      total_weight:set(sums:narrow(1, 2, 1))
+    end,
+    -- nn has sized and zeroed gradInput.
+    updateGradInput = function(input, target, gradInput, average, weights, _, ignored)
+      local _, classes, _, shares = read(input, target, weights, ignored)
+      shares:div(average and negative_divisor(shares:view(-1):sum(1)) or -1)
+      as_batch(gradInput):scatter(2, classes, shares:to(input:dtype()))
+    end,
+  }
+end
+
+negative_likelihood("ClassNLLCriterion", by_sample)
+negative_likelihood("SpatialClassNLLCriterion", by_pixel)
 
 ---How far each wrong class comes within the margin of the right one, and what it is multiplied by.
 ---@return gpu.Tensor classes, gpu.Tensor shortfalls, gpu.Tensor shares
 local function read_margins(input, target, average, weights, margin)
-  local classes = class_column("MultiMarginCriterion", input, target, weights):to "int64"
-  local batch = widen(as_batch(input))
+  local scores, given = by_sample(input, target)
+  local batch, classes = widen(scores), given:to "int64"
   local shortfalls = (batch - batch:gather(2, classes)):add(margin):relu():scatter(2, classes, 0)
-  local shares = weights and widen(weights:index(1, classes:view(-1))) or batch.new(1):fill(1)
+  local shares = weights and weights_of(weights, batch, classes) or batch.new(1):fill(1)
   shares:div(average and batch:nElement() or batch:size(2))
   return classes, shortfalls, shares:view(-1, 1):expandAs(batch)
 end
@@ -166,7 +199,7 @@ end
 layers.MultiMarginCriterion = {
   updateOutput = function(input, target, output, average, power, weights, margin)
     local _, shortfalls, shares = read_margins(input, target, average, weights, margin)
-    output:fill(shortfalls:pow(power):dot(shares))
+    output:copy(shortfalls:pow(power):cmul(shares):contiguous():view(-1):sum(1))
   end,
   updateGradInput = function(input, target, gradInput, average, power, weights, margin)
     local classes, shortfalls, shares = read_margins(input, target, average, weights, margin)

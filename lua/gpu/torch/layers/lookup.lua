@@ -19,7 +19,7 @@ function LookupTable.accGradParameters(
   local indices = input:to("int64"):contiguous():view(-1)
   local count, width = indices:nElement(), gradWeight:size(2)
   if gradOutput:nElement() ~= count * width then
-    local problem = "nn.LookupTable: gradOutput has %d elements, but the output has %d rows of %d"
+    local problem = "gradOutput has %d elements, but the output has %d rows of %d"
     error(problem:format(gradOutput:nElement(), count, width), 0)
   end
   local rows = (widen(gradOutput):contiguous():view(count, width) * scale)
@@ -34,9 +34,7 @@ function LookupTable.accGradParameters(
 end
 
 function LookupTable.renorm(input, weight, maxNorm, power)
-  if power <= 0 then
-    error(("nn.LookupTable: normType must be positive, not %g"):format(power), 0)
-  end
+  if power <= 0 then error(("normType must be positive, not %g"):format(power), 0) end
   local indices = input:to "int64"
   local rows = widen(weight:index(1, indices))
   local norms = rows:norm(power, 2)

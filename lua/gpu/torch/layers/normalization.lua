@@ -1,7 +1,9 @@
--- THNN's batch normalisation, on tensors of this module. The arguments are those that nn passes.
+-- THNN's normalisations, on tensors of this module. The arguments are those that nn passes.
 
+local common = require "gpu.torch.layers.common"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
+local nn = require "gpu.nn"
 local widen = require "gpu.torch.layers.widen"
 
 local BatchNormalization = {}
@@ -21,7 +23,7 @@ function BatchNormalization.updateOutput(
   momentum,
   epsilon
 )
-  local result, statistics = internal.channelNorm(
+  local _, statistics = internal.channelNorm(
     input,
     weight,
     bias,
@@ -30,9 +32,10 @@ function BatchNormalization.updateOutput(
     not training,
     running_mean,
     running_variance,
-    momentum
+    momentum,
+    nil,
+    output
   )
-  output:resizeAs(input):copy(result)
   if not training then return end
   local columns = statistics:view(-1, 2)
   gpu.copyEach({ saved_mean, saved_inverse }, { columns:select(2, 1), columns:select(2, 2) })
@@ -53,25 +56,45 @@ function BatchNormalization.backward(
   scale,
   epsilon
 )
-  if not gradOutput:isSameSizeAs(input) then
-    local problem = "nn.BatchNormalization: the input is %s, but gradOutput is %s"
-    error(problem:format(table.concat(input:size(), "x"), table.concat(gradOutput:size(), "x")), 0)
-  end
+  common.checkSizes(gradOutput, "gradOutput", input:size())
   local mean = training and saved_mean or running_mean
   local inverse = training and widen(saved_inverse) or (widen(running_variance) + epsilon):rsqrt()
   local statistics = gpu.stack({ widen(mean), inverse }, 2):view(-1)
-  local by_input, by_weight, by_bias = internal.channelNormBackward(
+  local _, by_weight, by_bias = internal.channelNormBackward(
     input,
     weight,
     nil,
     gradOutput,
     statistics,
     NO_GROUPS,
-    not training
+    not training,
+    nil,
+    nil,
+    nil,
+    nil,
+    gradInput
   )
-  if gradInput then gradInput:resizeAs(input):copy(by_input) end
   if gradWeight then gradWeight:add(scale, by_weight:to(gradWeight:dtype())) end
   if gradBias then gradBias:add(scale, by_bias:to(gradBias:dtype())) end
 end
 
-return { BatchNormalization = BatchNormalization }
+-- The mean square over neighbouring planes is a pooling, with the planes as an image's rows.
+local across_planes = common.derived(4, function(x, size, alpha, beta, k)
+  local wide, planes = widen(x), x:size(2)
+  local squares = gpu.cmul(wide, wide):contiguous():view(x:size(1), 1, planes, -1)
+  local options = { stride = 1, padding = { math.floor(size / 2), 0 } }
+  local means = nn.avgPool2d(squares, { size, 1 }, options):narrow(3, 2 - size % 2, planes)
+  return gpu.cmul(wide, gpu.pow(means * alpha + k, -beta):contiguous():viewAs(x))
+end)
+
+local SpatialCrossMapLRN = {}
+
+function SpatialCrossMapLRN.updateOutput(input, output, _, ...)
+  across_planes.updateOutput(input, output, ...)
+end
+
+function SpatialCrossMapLRN.updateGradInput(input, gradOutput, gradInput, _, _, ...)
+  across_planes.updateGradInput(input, widen(gradOutput), gradInput, ...)
+end
+
+return { BatchNormalization = BatchNormalization, SpatialCrossMapLRN = SpatialCrossMapLRN }
