@@ -26,6 +26,9 @@ WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(WERROR
 C_OPTIONS := -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -pthread -fwrapv -ffp-contract=off \
              -fno-math-errno -fno-plt $(WARNINGS) -Wstrict-prototypes \
              -Werror=implicit-function-declaration -fopenmp-simd -Isrc -I.
+# On x86 GCC clears a plan with `rep stos`, which is slow to start: a quarter of a small call's time.
+TUNING := $(shell $(CC) -mstringop-strategy=libcall -Werror -E - </dev/null >/dev/null 2>&1 && \
+            echo -mstringop-strategy=libcall)
 LIBRARIES := -pthread -ldl -lm
 
 SOURCES := $(wildcard src/core/*/*.c src/cpu/*.c)
@@ -66,7 +69,7 @@ $(BUILD)/src/binding/%.c.o: src/binding/%.c
 	$(if $(LUA_NAME),,$(error $(LUA_INCDIR) has no lua.h. Install the headers of $(LUA), or set LUA_INCDIR))
 	@mkdir -p $(@D)
 	@echo "cc   $<"
-	@$(CC) $(C_OPTIONS) -isystem "$(LUA_INCDIR)" $(CFLAGS) -MMD -MP -c $< -o $@
+	@$(CC) $(C_OPTIONS) $(TUNING) -isystem "$(LUA_INCDIR)" $(CFLAGS) -MMD -MP -c $< -o $@
 
 $(OBJECTS_DIR)/src/cpu/%.c.o: C_OPTIONS += -ftree-vectorize -fno-trapping-math
 $(OBJECTS_DIR)/src/cpu/generate.c.o: C_OPTIONS += -fpeel-loops
@@ -75,7 +78,7 @@ $(patsubst %,$(OBJECTS_DIR)/src/cpu/%.c.o,convert formulas lanes): CFLAGS := $(C
 $(OBJECTS_DIR)/%.c.o: %.c
 	@mkdir -p $(@D)
 	@echo "cc   $<"
-	@$(CC) $(C_OPTIONS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@$(CC) $(C_OPTIONS) $(TUNING) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # Products are fused only where the source says so, as on the CPU, so that a graph's fused kernels
 # give the same bits.

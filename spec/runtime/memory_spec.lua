@@ -22,6 +22,38 @@ local function count_collections(fn)
   return count
 end
 
+describe("tensor objects", function()
+  it("are errors, and no more, in a finaliser that runs after their own", function()
+    local outcome
+    do
+      local box = {}
+      local owner = newproxy and newproxy(true) or setmetatable({}, { __gc = true })
+      getmetatable(owner).__gc = function()
+        local other = gpu.ones(3, { device = "cpu" })
+        outcome = { gpu.isTensor(box[1]), box[1]:isFreed(), pcall(other.add, other, box[1]) }
+      end
+      box[1] = gpu.ones(3, { device = "cpu" })
+    end
+    collectgarbage()
+    assert.same({ true, true, false }, { support.unpack(outcome, 1, 3) })
+    assert.matches("has been freed", outcome[4])
+  end)
+
+  it("are collected though Lua's own heap hardly grows", function()
+    if not pcall(collectgarbage, "isrunning") then return pending "this Lua cannot tell" end
+    local x = gpu.ones(2, 2, { device = "cpu" })
+    local pause = collectgarbage("setpause", 1000)
+    finally(function() collectgarbage("setpause", pause) end)
+    gpu.trim()
+    local as_large_as_heap = collectgarbage "count" * 1024 / 190
+    assert.is_true(count_collections(function()
+      for _ = 1, math.max(as_large_as_heap, 2 ^ 15) + 10 do
+        x:t()
+      end
+    end) > 0)
+  end)
+end)
+
 support.each_device("memory", function(device)
   local function floor() return device.kind == "cpu" and 512 * MiB or gpu.memory().total / 16 end
 

@@ -297,7 +297,9 @@ support.each_device("a freed tensor", function(device)
       return pending "a collection takes too many launches under compute-sanitizer"
     end
     for _, name in ipairs { "clone", "sort", "cumsum", "nonzero", "totable", "bytes", "read" } do
-      for size = 1000, 1007 do
+      -- A short string is read before anything is allocated.
+      local least = (name == "bytes" or name == "read") and 20000 or 1000
+      for size = least, least + 7 do
         local object = name == "read" and gpu.buffer(size) or gpu.ones(size)
         local expected = object[name](object)
         local returned, result

@@ -12,6 +12,11 @@
 
 static Tensor *check_buffer(lua_State *L, int index) { return check_alive(L, index, TYPE_BUFFER); }
 
+static int collect_buffer(lua_State *L) {
+  tensor_release(check_object(L, 1, TYPE_BUFFER));
+  return 0;
+}
+
 static int create(lua_State *L) {
   static const char *const options[] = {"device", "pinned", NULL};
   bool has_content = lua_type(L, 1) == LUA_TSTRING;
@@ -121,7 +126,7 @@ static int describe(lua_State *L) {
 }
 
 void open_buffer(lua_State *L) {
-  static const Function methods[] = {{"__gc", collect_memory_object, TYPE_BUFFER},
+  static const Function methods[] = {{"__gc", collect_buffer},
                                      {"__close", free_memory_object, TYPE_BUFFER},
                                      {"free", free_memory_object, TYPE_BUFFER},
                                      {"isFreed", push_is_freed, TYPE_BUFFER},

@@ -8,14 +8,6 @@
 #include "binding/memory.h"
 #include "binding/tensor.h"
 
-typedef struct Module {
-  Session session;         // first, so that a session leads to its module
-  lua_State *hooked_state; // where an interpreter's Ctrl-C handler would set its hook
-  int table;               // registry references
-  int metatable[TYPE_COUNT];
-  const void *metatable_address[TYPE_COUNT];
-} Module;
-
 static const char module_key[] = "gpu.module";
 
 static const struct {
@@ -39,13 +31,16 @@ static bool interrupted(Session *session) {
 }
 
 static int close_module(lua_State *L) {
-  session_close(lua_touserdata(L, 1));
+  Module *module = lua_touserdata(L, 1);
+  session_close(&module->session);
+  recycler_empty(&module->tensors.spare);
   return 0;
 }
 
 static Module *create_module(lua_State *L) {
   Module *module = lua_newuserdata(L, sizeof *module);
   session_open(&module->session, interrupted);
+  module->tensors = (TensorObjects){0};
   lua_newtable(L);
   lua_pushcfunction(L, close_module);
   lua_setfield(L, -2, "__gc");
@@ -141,15 +136,12 @@ void define_for_hosts(lua_State *L, const Function *functions) {
   define(L, NULL, "", functions);
 }
 
-Session *session_of(lua_State *L) {
-  Session *session = &callee_of(L)->module->session;
-  if (session->closed) raise_error(L, "this Lua state is closing, and its devices are closed");
-  return session;
+Module *module_of(lua_State *L) {
+  Module *module = callee_of(L)->module;
+  if (module->session.closed)
+    raise_error(L, "this Lua state is closing, and its devices are closed");
+  return module;
 }
-
-int call_variant(lua_State *L) { return callee_of(L)->variant; }
-
-bool called_as_method(lua_State *L) { return callee_of(L)->is_method; }
 
 void push_methods(lua_State *L, Type type) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, callee_of(L)->module->metatable[type]);
@@ -179,8 +171,7 @@ void *push_object(lua_State *L, Type type, size_t size) {
   return object;
 }
 
-// TYPE_COUNT for a value that is not one of the module's objects.
-static Type type_of(lua_State *L, int index) {
+Type type_of(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return TYPE_COUNT;
   const void *metatable = lua_topointer(L, -1);
   const void *const *known = callee_of(L)->module->metatable_address;
@@ -196,6 +187,7 @@ const char *type_noun(lua_State *L, int index) {
 }
 
 void *test_object(lua_State *L, int index, Type type) {
+  if (type == TYPE_TENSOR) return test_tensor_object(L, index);
   return type_of(L, index) == type ? lua_touserdata(L, index) : NULL;
 }
 
@@ -252,12 +244,13 @@ void check_outcome(lua_State *L, bool returned, Status status) {
   check_status(L, status);
 }
 
-bool should_retry(lua_State *L, Status status, int attempt) {
+bool recover(lua_State *L, Status status, int attempt) {
   Session *session = &callee_of(L)->module->session;
   session->short_of_memory = false;
   uint64_t before = session->changes;
   if (status == STATUS_OUT_OF_MEMORY && make_room(L, attempt)) {
     recheck_arguments(L, before);
+    session->short_of_memory = attempt > 0;
     return true;
   }
   check_status(L, status);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "binding/compat.h"
+#include "core/base/recycler.h"
 #include "core/runtime/session.h"
 
 typedef enum {
@@ -26,9 +27,26 @@ typedef struct {
   int variant;
 } Function;
 
+// What binding/tensor_object.h knows of a state's tensors.
+typedef struct {
+  Recycler spare;
+  size_t count;
+  size_t fewest;    // since the module's last collection
+  size_t allowance; // of more than that, before the next
+} TensorObjects;
+
+typedef struct {
+  Session session; // first, so that a session leads to its module
+  TensorObjects tensors;
+  lua_State *hooked_state; // where an interpreter's Ctrl-C handler would set its hook
+  int table;               // registry references
+  int metatable[TYPE_COUNT];
+  const void *metatable_address[TYPE_COUNT];
+} Module;
+
 // The one upvalue of every function of the module.
 typedef struct {
-  struct Module *module;
+  Module *module;
   int variant;
   bool is_method;
   bool knows_tape; // as found out in binding/tape.c
@@ -51,17 +69,20 @@ void define_both(lua_State *L, const Function *functions); // as gpu.f(x) and as
 void define_for_hosts(lua_State *L,
                       const Function *functions); // in the registry, out of Lua's reach
 
-Session *session_of(lua_State *L);
-int call_variant(lua_State *L);
-bool called_as_method(lua_State *L);
+Module *module_of(lua_State *L); // refuses a state that is closing
+static inline Session *session_of(lua_State *L) { return &module_of(L)->session; }
+static inline int call_variant(lua_State *L) { return callee_of(L)->variant; }
+static inline bool called_as_method(lua_State *L) { return callee_of(L)->is_method; }
 
 // These replace the top `count` values with the result of gpu.name(...), or of a tensor's method.
 void call_function(lua_State *L, const char *name, int count);
 void call_method(lua_State *L, const char *name, int count);
 
 void push_methods(lua_State *L, Type type);
+Type type_of(lua_State *L, int index); // TYPE_COUNT for a value that is not one of the module's
 const char *type_noun(lua_State *L, int index); // "tensor", "table"
-// Pushes a zeroed userdata. Push first and acquire afterwards: pushing can raise.
+// Pushes a zeroed userdata of any type but a tensor. Push first and acquire afterwards: pushing can
+// raise.
 void *push_object(lua_State *L, Type type, size_t size);
 void *test_object(lua_State *L, int index, Type type); // NULL for any other value
 void *check_object(lua_State *L, int index, Type type);
@@ -83,4 +104,7 @@ void check_outcome(lua_State *L, bool returned, Status status);
 // evaluates the call again.
 #define RUN(L, call) \
   for (int attempt = 0; should_retry(L, call, attempt); attempt++) continue
-bool should_retry(lua_State *L, Status status, int attempt);
+bool recover(lua_State *L, Status status, int attempt);
+static inline bool should_retry(lua_State *L, Status status, int attempt) {
+  return (status != STATUS_OK || attempt > 0) && recover(L, status, attempt);
+}

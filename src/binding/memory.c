@@ -3,6 +3,7 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/placement.h"
+#include "binding/tensor_object.h"
 #include "core/device/gpus.h"
 #include "core/runtime/pinned.h"
 
@@ -14,6 +15,7 @@ static void collect(lua_State *L) {
   size_t lua_bytes = (size_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
   for (int i = 0; i <= MAX_GPUS; i++)
     if (session->places[i]) place_note_collection(session->places[i], lua_bytes);
+  tensor_objects_note_collection(&module_of(L)->tensors, lua_bytes);
   session->collection_due = false;
 }
 
@@ -30,6 +32,7 @@ static void collect_and_trim(lua_State *L) {
   flush_compiled_code(L);
   collect(L);
   collect(L); // what only another object's finaliser held takes two rounds
+  recycler_empty(&module_of(L)->tensors.spare);
   for (int i = 0; i <= MAX_GPUS; i++) {
     Status status = session->places[i] ? place_trim(session->places[i]) : STATUS_OK;
     // One dead GPU must not keep the other devices from their memory.
@@ -39,9 +42,7 @@ static void collect_and_trim(lua_State *L) {
 }
 
 void collect_if_due(lua_State *L) {
-  // From 5.2 on, Lua takes finalised objects for live ones, and so waits longer before each cycle.
-  // Charging a kilobyte for each keeps a loop of temporaries flat.
-  if (LUA_VERSION_NUM > 501 && collector_is_running(L)) lua_gc(L, LUA_GCSTEP, 1);
+  if (CHARGES_EACH_OBJECT && collector_is_running(L)) lua_gc(L, LUA_GCSTEP, 1);
   if (session_of(L)->collection_due && collector_is_running(L)) collect(L);
 }
 
@@ -49,7 +50,6 @@ void collect_if_due(lua_State *L) {
 bool make_room(lua_State *L, int attempt) {
   if (attempt == 0) collect(L);
   if (attempt == 2) collect_and_trim(L);
-  session_of(L)->short_of_memory = attempt == 1 || attempt == 2;
   return attempt <= 2;
 }
 

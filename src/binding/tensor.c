@@ -38,11 +38,14 @@ static Tensor *check_first_of(lua_State *L, int count) {
   return tensor;
 }
 
-Tensor *check_tensor(lua_State *L, int index) { return check_alive(L, index, TYPE_TENSOR); }
-
 Tensor *test_tensor(lua_State *L, int index) {
-  Tensor *tensor = test_object(L, index, TYPE_TENSOR);
-  return tensor ? check_usable(L, index, tensor) : NULL;
+  TensorObject *object = test_tensor_object(L, index);
+  return object ? check_usable(L, index, &object->tensor) : NULL;
+}
+
+Tensor *check_tensor(lua_State *L, int index) {
+  TensorObject *object = test_tensor_object(L, index);
+  return object ? check_usable(L, index, &object->tensor) : check_alive(L, index, TYPE_TENSOR);
 }
 
 void recheck_arguments(lua_State *L, uint64_t before) {
@@ -57,10 +60,11 @@ void recheck_arguments(lua_State *L, uint64_t before) {
 }
 
 static Tensor *push_new(lua_State *L) {
-  const Session *session = session_of(L);
+  Module *module = module_of(L);
+  const Session *session = &module->session;
   uint64_t before = session->changes;
-  collect_if_due(L);
-  Tensor *tensor = push_object(L, TYPE_TENSOR, sizeof(TensorObject));
+  if (session->collection_due || CHARGES_EACH_OBJECT) collect_if_due(L);
+  Tensor *tensor = &push_tensor_object(L, module)->tensor;
   if (session->changes != before) recheck_arguments(L, before);
   if (session->autograd.holds_new) tape_hold_new(L, tensor);
   return tensor;
@@ -129,11 +133,6 @@ Shape check_sizes(lua_State *L, int first) {
   return shape;
 }
 
-int collect_memory_object(lua_State *L) {
-  tensor_release(check_object(L, 1, call_variant(L)));
-  return 0;
-}
-
 int free_memory_object(lua_State *L) {
   Tensor *tensor = check_object(L, 1, call_variant(L));
   if (!tensor->storage) return 0;
@@ -186,7 +185,9 @@ int push_bytes(lua_State *L, const Tensor *tensor) {
   size_t bytes = tensor_bytes(tensor);
   if (bytes > longest)
     raise_error(L, "%s is too much for one string. Read parts below 2 GiB", bytes_text(bytes).text);
-  lua_pushlstring(L, push_packed(L, tensor), bytes);
+  char nearby[16 << 10]; // spares the collector a userdata as large as the string
+  if (bytes <= sizeof nearby) RUN(L, tensor_read(tensor, nearby));
+  lua_pushlstring(L, bytes <= sizeof nearby ? nearby : push_packed(L, tensor), bytes);
   return 1;
 }
 
@@ -355,7 +356,7 @@ static int type_as(lua_State *L) {
 }
 
 void open_tensor(lua_State *L) {
-  static const Function methods[] = {{"__gc", collect_memory_object, TYPE_TENSOR},
+  static const Function methods[] = {{"__gc", collect_tensor_object},
                                      {"__close", free_memory_object, TYPE_TENSOR},
                                      {"free", free_memory_object, TYPE_TENSOR},
                                      {"isFreed", push_is_freed, TYPE_TENSOR},

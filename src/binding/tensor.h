@@ -1,15 +1,7 @@
 // Tensors as Lua values. Stack indices here are positive.
 #pragma once
 
-#include "binding/call.h"
-#include "core/tensor/tensor.h"
-
-// The userdata.
-typedef struct {
-  Tensor tensor;
-  uint64_t values_id;         // of the storage of the values that these are the indices of; or 0
-  bool took_result_of_single; // in x:add(s, y) while empty, where a later call would scale by s
-} TensorObject;
+#include "binding/tensor_object.h"
 
 // Both refuse a freed tensor; the first returns NULL for any other kind of value.
 Tensor *test_tensor(lua_State *L, int index);
@@ -40,7 +32,6 @@ bool is_size_array(lua_State *L, int index);
 
 // Shared with buffers, which hold a Tensor too. They read the object's Type from the variant.
 Tensor *check_alive(lua_State *L, int index, Type type);
-int collect_memory_object(lua_State *L);
 int free_memory_object(lua_State *L);
 int push_pointer(lua_State *L);
 int push_owning_device(lua_State *L);

@@ -13,7 +13,7 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { CACHE_LINE = 64, TINY_BLOCK = 512, HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
 
 static Status select_cpu(Device *device) { return check_vector_setting(); }
 
@@ -42,7 +42,7 @@ static Status measure_capacity(Device *device, Capacity *capacity) {
 }
 
 static Status allocate(Device *device, void *stream, size_t bytes, void **data) {
-  if (bytes <= TINY_BLOCK) return (*data = malloc(bytes)) ? STATUS_OK : NO_HOST_MEMORY();
+  if (bytes < CACHE_LINE) return (*data = malloc(bytes)) ? STATUS_OK : NO_HOST_MEMORY();
   bool large = bytes >= HUGE_PAGE;
   // Linux grants more than it has, and later kills the process that touches it.
   if (bytes >= LARGE_BLOCK && bytes > available_bytes(SIZE_MAX)) return NO_HOST_MEMORY();

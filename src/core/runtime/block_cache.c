@@ -4,13 +4,13 @@
 
 #include "core/runtime/stream.h"
 
-enum { SMALLEST_POWER = 9, STEPS = 4, LARGEST = 16 << 20 };
+enum { SMALLEST_POWER = 9, STEPS = 4, LARGEST = 16 << 20, SMALLEST_ON_HOST = 64 };
 
 static bool is_keepable(const Place *place, size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__ // which must see each block's true size and life
   if (place->backend->is_host) return false;
 #endif
-  return bytes <= LARGEST && (bytes > 1 << SMALLEST_POWER || !place->backend->is_host);
+  return bytes <= LARGEST && (bytes >= SMALLEST_ON_HOST || !place->backend->is_host);
 }
 
 static int class_of(size_t bytes) {
@@ -37,6 +37,12 @@ static void link_list(Stream *owner, FreeList *list, FreeList *staler, FreeList 
   *(fresher ? &fresher->staler : &owner->place->freshest) = list;
 }
 
+// A kept block has left the processor's cache. Its start can come back while Lua goes on.
+static void warm(const char *block, size_t bytes) {
+  const size_t line = 64, most = 1024;
+  for (size_t at = 0; at < bytes && at < most; at += line) __builtin_prefetch(block + at, 1);
+}
+
 Status block_allocate(Stream *stream, size_t bytes, void **data) {
   Place *place = stream->place;
   if (is_keepable(place, bytes)) {
@@ -49,6 +55,7 @@ Status block_allocate(Stream *stream, size_t bytes, void **data) {
     if (list->count > 0) {
       *data = list->blocks[--list->count];
       place->kept -= bytes;
+      if (list->count > 0 && place->backend->is_host) warm(list->blocks[list->count - 1], bytes);
       return STATUS_OK;
     }
   }

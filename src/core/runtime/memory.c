@@ -7,14 +7,16 @@
 static Status note_accesses(Stream *stream, const Access *accesses, int count);
 
 static Status memory_wrap(Place *place, void *data, size_t bytes, Memory **wrapped) {
-  Memory *memory = malloc(sizeof *memory);
+  Memory *memory = recycler_take(&place->memories, sizeof *memory);
   if (!memory) return NO_HOST_MEMORY();
   *memory = (Memory){.place = place, .data = data, .bytes = bytes, .references = 1};
   // The block is usable only after the current stream's work so far: that counts as a write.
-  Status status = note_accesses(place->current, &(Access){memory, true}, 1);
+  Status status = place->backend->is_host
+                      ? STATUS_OK
+                      : note_accesses(place->current, &(Access){memory, true}, 1);
   if (status != STATUS_OK) {
     mark_release(&memory->written);
-    free(memory);
+    recycler_give(&place->memories, memory);
     return status;
   }
   place_retain(place);
@@ -43,7 +45,7 @@ static void raise_peak(Device *device) {
 }
 
 Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **memory) {
-  memory_release_external(place->session);
+  if (place->session->external_in_use) memory_release_external(place->session);
   TRY(place_charge(place, bytes));
   Status status = allocate(place, bytes, pinned_by, memory);
   if (status != STATUS_OK) {
@@ -68,8 +70,8 @@ Memory *memory_retain(Memory *memory) {
   return memory;
 }
 
-static void forget_uses(Memory *memory) {
-  mark_release(&memory->written);
+static inline void forget_uses(Memory *memory) {
+  if (memory->written) mark_release(&memory->written);
   while (memory->read_count > 0) mark_release(&memory->reads[--memory->read_count]);
 }
 
@@ -123,9 +125,9 @@ static void destroy(Memory *memory) {
     block_release(releasing_stream(memory), memory->bytes, memory->data);
   if (!memory->external.release) place_refund(place, memory->bytes);
   forget_uses(memory);
-  free(memory->reads);
-  free(memory->host_copy.data);
-  free(memory);
+  if (memory->reads) free(memory->reads);
+  if (memory->host_copy.data) free(memory->host_copy.data);
+  recycler_give(&place->memories, memory);
   place_release(place);
 }
 
@@ -211,7 +213,7 @@ Status accesses_begin(Stream *stream, const Access *accesses, int count) {
     if (!memory) continue;
     if (access->writes) memory->host_copy.bytes = 0;
     if (memory->exposed_on && memory->exposed_on != stream) TRY(end_exposure(memory));
-    TRY(stream_follow(stream, memory->written));
+    if (memory->written) TRY(stream_follow(stream, memory->written));
     if (access->writes)
       for (int i = 0; i < memory->read_count; i++) TRY(stream_follow(stream, memory->reads[i]));
     else if (!stream->place->backend->is_host)

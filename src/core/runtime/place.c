@@ -42,10 +42,16 @@ static void release_fault(Place *place) {
   pinned_give_back(place->fault, last);
 }
 
+static void release_kept(Place *place) {
+  blocks_release_kept(place);
+  recycler_empty(&place->storages);
+  recycler_empty(&place->memories);
+}
+
 void place_release(Place *place) {
   if (--place->references > 0) return;
   if (place->fault) release_fault(place);
-  blocks_release_kept(place);
+  release_kept(place);
   while (place->streams) stream_destroy_first(place);
   free(place);
 }
@@ -112,7 +118,7 @@ Status place_synchronize(Place *place) {
 }
 
 Status place_trim(Place *place) {
-  blocks_release_kept(place);
+  release_kept(place);
   TRY(place_synchronize(place));
   for (Stream *stream = place->streams; stream; stream = stream->next)
     if (stream->role != STREAM_RECORDER) place->backend->trim(place->device, stream->handle);

@@ -1,6 +1,7 @@
 // One session's use of one device: its streams there, and the bytes that it holds there.
 #pragma once
 
+#include "core/base/recycler.h"
 #include "core/runtime/session.h"
 
 typedef struct Stream Stream;
@@ -36,6 +37,9 @@ struct Place {
   size_t kept;                         // bytes on its streams' free lists, which are not `used`
   uint64_t requests;                   // for blocks that may be kept
   struct FreeList *stalest, *freshest; // the ends of a list of those, by when they were wanted
+
+  Recycler storages, memories;
+  uint64_t storage_ids; // the last that it gave out
 
   // Lua sees a tensor as a few bytes, so the place says when a collection is due.
   size_t used;

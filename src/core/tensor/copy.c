@@ -26,15 +26,22 @@ Status tensor_conform(Tensor *owned, const Tensor *operand, const Shape *shape) 
   return STATUS_OK;
 }
 
+// They have one place and one shape, and do not overlap.
+static Status submit_copy(const Tensor *to, const Tensor *from) {
+  Place *place = tensor_place(to);
+  CopyPlan plan = {to->dtype, from->dtype};
+  walk_build(&plan.walk, (const Tensor *[MAX_OPERANDS]){to, from});
+  return SUBMIT(place, place->backend->copy, plan, writing(to), reading(from));
+}
+
 static Status copy_within_place(const Tensor *to, const Tensor *from) {
+  if (shape_equal(&to->shape, &from->shape) && !tensors_overlap(to, from))
+    return submit_copy(to, from);
   OWNED Tensor source = {0};
   TRY(tensor_conform(&source, from, &to->shape));
   if (tensors_coincide(to, &source)) return STATUS_OK;
   if (tensors_overlap(to, &source)) TRY(tensor_clone(&source, &source));
-  Place *place = tensor_place(to);
-  CopyPlan plan = {to->dtype, source.dtype};
-  walk_build(&plan.walk, (const Tensor *[MAX_OPERANDS]){to, &source});
-  return SUBMIT(place, place->backend->copy, plan, writing(to), reading(&source));
+  return submit_copy(to, &source);
 }
 
 static Status transfer_packed(const Tensor *to, const Tensor *from) {
@@ -73,7 +80,8 @@ Status tensor_copy(const Tensor *to, const Tensor *from) {
 Status tensor_convert(Tensor *owned, const Tensor *from, Place *place, Dtype dtype) {
   OWNED Tensor converted = {0};
   TRY(tensor_create(&converted, place, dtype, &from->shape));
-  TRY(tensor_copy(&converted, from));
+  if (tensor_count(from) > 0)
+    TRY((place == tensor_place(from) ? submit_copy : copy_between_places)(&converted, from));
   tensor_assign(owned, &converted);
   return STATUS_OK;
 }

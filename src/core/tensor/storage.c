@@ -1,38 +1,37 @@
 #include "core/tensor/storage.h"
 
-#include <stdlib.h>
-
 #include "core/base/bytes.h"
 #include "core/base/text.h"
 #include "core/runtime/transfer.h"
 #include "core/tensor/sharing.h"
 
+// Unique in the process. A place takes many at a time, since an atomic step is slow.
+static uint64_t next_id(Place *place) {
+  enum { IDS_AT_A_TIME = 1024 };
+  static atomic_uint_fast64_t taken;
+  if (place->storage_ids % IDS_AT_A_TIME == 0)
+    place->storage_ids = atomic_fetch_add(&taken, IDS_AT_A_TIME);
+  return ++place->storage_ids;
+}
+
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created) {
-  static atomic_uint_fast64_t ids;
-  Storage *storage = malloc(sizeof *storage);
+  Storage *storage = recycler_take(&place->storages, sizeof *storage);
   if (!storage) return NO_HOST_MEMORY();
-  *storage = (Storage){place_retain(place), NULL, pinned_by, ++ids, .references = 1};
-  Status status = storage_grow(storage, bytes);
+  *storage = (Storage){place_retain(place), NULL, pinned_by, next_id(place), .references = 1};
+  Status status = bytes > 0 ? memory_create(place, bytes, pinned_by, &storage->memory) : STATUS_OK;
   if (status == STATUS_OK)
     *created = storage;
   else
-    storage_release(&storage);
+    storage_destroy(storage);
   return status;
 }
 
-Storage *storage_retain(Storage *storage) {
-  storage->references++;
-  return storage;
-}
-
-void storage_release(Storage **reference) {
-  Storage *storage = *reference;
-  *reference = NULL;
-  if (!storage || --storage->references > 0) return;
+void storage_destroy(Storage *storage) {
+  Place *place = storage->place;
   if (storage->shared) storage_stop_sharing(storage);
   memory_release(&storage->memory);
-  place_release(storage->place);
-  free(storage);
+  recycler_give(&place->storages, storage);
+  place_release(place);
 }
 
 void storage_abandon_memory(Storage *storage) {

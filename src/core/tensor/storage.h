@@ -20,8 +20,19 @@ typedef struct Storage {
 } Storage;
 
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created);
-Storage *storage_retain(Storage *storage);
-void storage_release(Storage **reference); // accepts NULL, and leaves NULL
+void storage_destroy(Storage *storage);
+
+static inline Storage *storage_retain(Storage *storage) {
+  storage->references++;
+  return storage;
+}
+
+// Accepts NULL, and leaves NULL.
+static inline void storage_release(Storage **reference) {
+  Storage *storage = *reference;
+  *reference = NULL;
+  if (storage && --storage->references == 0) storage_destroy(storage);
+}
 
 static inline size_t storage_bytes(const Storage *storage) {
   return storage->memory ? storage->memory->bytes - storage->spare : 0;

@@ -2,16 +2,19 @@
 
 #include "core/runtime/session.h"
 
-void tensor_release(Tensor *tensor) { storage_release(&tensor->storage); }
-
 Status tensor_create_pinned(Tensor *owned, Place *host, Device *pinned_by, Dtype dtype,
                             const Shape *shape) {
   TRY(shape_check(shape));
-  Tensor tensor = {.dtype = dtype};
-  TRY(storage_create(host, shape_count(shape) * dtype_size(dtype), pinned_by, &tensor.storage));
-  tensor_set_contiguous(&tensor, shape);
+  Storage *storage = NULL;
+  TRY(storage_create(host, shape_count(shape) * dtype_size(dtype), pinned_by, &storage));
   tensor_release(owned);
-  *owned = tensor;
+  // In place: a copy of what has only just been written piecemeal would stall the processor.
+  tensor_set_contiguous(owned, shape);
+  owned->storage = storage;
+  owned->dtype = dtype;
+  owned->offset = 0;
+  owned->rearranged_at = 0;
+  owned->is_view = owned->detached = owned->torch7_rules = false;
   return STATUS_OK;
 }
 

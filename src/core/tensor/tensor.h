@@ -21,7 +21,7 @@ typedef struct {
   bool torch7_rules;      // it belongs to the Torch7 bridge, whose rules for shapes differ
 } Tensor;
 
-void tensor_release(Tensor *tensor);
+static inline void tensor_release(Tensor *tensor) { storage_release(&tensor->storage); }
 #define OWNED __attribute__((cleanup(tensor_release)))
 
 // Contiguous, with undefined contents.

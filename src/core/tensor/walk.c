@@ -13,11 +13,29 @@ static int order_dimensions(const Tensor *result, int *order) {
   return count;
 }
 
+// The usual case, in which the walk is one row.
+static bool all_contiguous(const Tensor *const operands[MAX_OPERANDS]) {
+  int64_t expected = 1, differences = 0;
+  for (int d = operands[0]->shape.rank - 1; d >= 0; expected *= operands[0]->shape.size[d--])
+    _Pragma("GCC unroll 4") for (int i = 0; i < MAX_OPERANDS; i++) {
+      if (operands[i]) differences |= operands[i]->stride[d] ^ expected;
+    }
+  return differences == 0;
+}
+
 void walk_build(Walk *walk, const Tensor *const operands[MAX_OPERANDS]) {
   const Tensor *result = operands[0];
   *walk = (Walk){.count = tensor_count(result), .size = {1}};
-  for (int i = 0; i < MAX_OPERANDS; i++)
-    if (operands[i]) walk->data[i] = tensor_data(operands[i]);
+  bool is_row = walk->count > 1 && all_contiguous(operands);
+  _Pragma("GCC unroll 4") for (int i = 0; i < MAX_OPERANDS; i++) {
+    if (!operands[i]) continue;
+    walk->data[i] = tensor_data(operands[i]);
+    walk->stride[i][0] = is_row;
+  }
+  if (is_row) {
+    walk->size[walk->rank++] = walk->count;
+    return;
+  }
 
   int order[MAX_RANK], count = order_dimensions(result, order);
   for (int k = 0; k < count; k++) {
