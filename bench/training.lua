@@ -1,120 +1,73 @@
--- Trains GPTs beside eager PyTorch, from the same weights and batches: time, memory and losses.
+-- Whole models, written as a user would, beside PyTorch in the same run. Each file of
+-- bench/training/ gives a list of cases.
 package.path = "examples/?.lua;" .. package.path
-local ask_python = require "bench.python"
-local gpt = require "gpt.model"
+local ffi = require "ffi"
 local gpu = require "gpu"
-local measure = require "bench.measure"
-local nn = require "gpu.nn"
-local optim = require "gpu.optim"
 
-local GPT2 = { vocab_size = 50257, n_positions = 1024, n_embd = 768, n_head = 12, n_layer = 12 }
-local SMALL = { vocab_size = 65, n_positions = 64, n_embd = 128, n_head = 4, n_layer = 4 }
-local CASES = {
-  { name = "small", config = SMALL, batch = 12, target = 3 },
-  { name = "gpt2-float32", config = GPT2, batch = 8, target = 1.8 },
-  { name = "gpt2-bfloat16", config = GPT2, batch = 8, autocast = "bfloat16", target = 1 },
-}
-local RATE, WARM_UP = 3e-4, 3
+local FAMILIES = { "gpt", "decoding", "chain" }
 
-local parser = require "argparse"("bench/training.lua", "Trains GPTs beside PyTorch.")
-parser:argument("filter", "Only the cases whose names contain this.", "")
+---@class bench.Row
+---@field work string
+---@field ours number seconds
+---@field peer string
+---@field theirs? number seconds
+---@field target number the least ratio
+---@field notes? string
+
+---@class bench.Case
+---@field name string
+---@field run fun(options: { alone: boolean, steps: integer }): bench.Row, bench.Row?
+
+local parser = require "argparse"("bench/training.lua", "Times whole models beside PyTorch.")
+parser:argument("patterns", "Only the cases whose names match one of these."):args "*"
 parser:option("--device", "A GPU, or cpu.", "1")
-parser:option("--steps", "The steps of each run.", "50"):convert(tonumber)
+parser:option("--steps", "The steps of each training run.", "50"):convert(tonumber)
 parser:flag("--alone", "Without PyTorch.")
+parser:flag("--list", "Only print the cases' names.")
 local options = parser:parse()
-if options.steps <= WARM_UP then parser:error("--steps must be above " .. WARM_UP) end
-local device = gpu.use(options.device)
+if options.steps < 5 then parser:error "--steps must be at least 5" end
 
---- Steps × batch × (length + 1) tokens: windows of real text, so that the loss falls.
-local function draw_batches(case)
-  local file = assert(io.open("docs/tensors.md", "rb"))
-  local text = gpu.tensor({ file:read "*a":byte(1, 4000) }, { dtype = "int64" })
-  file:close()
-  local windows = text:fmod(case.config.vocab_size):add(1):unfold(1, case.config.n_positions + 1, 1)
-  return windows:index(1, text.new(options.steps, case.batch):random(1, windows:size(1)))
+local function is_chosen(name)
+  for _, pattern in ipairs(options.patterns) do
+    if name:find((pattern:gsub("%-", "%%-"))) then return true end
+  end
+  return #options.patterns == 0
 end
 
----@return { seconds: number, peak: number, losses: number[] }
-local function train(case, model, batches)
-  local optimizer, length = optim.adamw(model, { learningRate = RATE }), case.config.n_positions
-  local function loss_of(weights, tokens)
-    return nn.crossEntropy(
-      gpt.forward(weights, tokens:narrow(2, 1, length)),
-      tokens:narrow(2, 2, length)
-    )
+local cases = {}
+for _, family in ipairs(FAMILIES) do
+  for _, case in ipairs(require("bench.training." .. family)) do
+    if is_chosen(case.name) then cases[#cases + 1] = case end
+    if is_chosen(case.name) and options.list then print(case.name) end
   end
-  local gradient = gpu.grad(
-    not case.autocast and loss_of
-      or function(...) return gpu.autocast(case.autocast, loss_of, ...) end
-  )
-  local losses, start = {}, nil
-  collectgarbage()
-  gpu.resetPeak()
-  for step = 1, options.steps do
-    if step == WARM_UP + 1 then
-      gpu.synchronize()
-      start = measure.clock()
-    end
-    local gradients
-    gradients, losses[step] = gradient(model, batches[step])
-    optimizer:step(gradients)
-  end
-  gpu.synchronize()
-  local seconds = (measure.clock() - start) / (options.steps - WARM_UP)
-  return { seconds = seconds, peak = gpu.memory().peak, losses = gpu.cat(losses):totable() }
 end
+if #cases == 0 then parser:error "no case matches; --list names them" end
+if options.list then return end
 
-local function train_peer(case, model, batches)
-  local tensors, paths = nn.state(model), {}
-  tensors.batches = batches
-  for name, tensor in pairs(tensors) do
-    paths[name] = os.tmpname()
-    gpu.save(paths[name], tensor, { format = "npy" })
-  end
-  local reply = ask_python("training", {
-    paths = paths,
-    device = device.kind,
-    config = case.config,
-    autocast = case.autocast,
-    rate = RATE,
-    warm_up = WARM_UP,
-  })
-  for _, path in pairs(paths) do
-    os.remove(path)
-  end
-  return reply
-end
+-- No kernel that an earlier run compiled may shorten a first step.
+ffi.cdef "char *mkdtemp(char *pattern); int setenv(const char *name, const char *value, int);"
+local cache = ffi.new("char[32]", "/tmp/gpu-bench-XXXXXX")
+assert(ffi.C.mkdtemp(cache) ~= nil and ffi.C.setenv("XDG_CACHE_HOME", cache, 1) == 0)
 
-print(("%s, %d steps. Each pair is ours, then PyTorch's."):format(device.name, options.steps))
-print "| case | ms a step | ratio | target | peak GiB | first loss | last loss | largest gap |"
-print "| --- | --- | --- | --- | --- | --- | --- | --- |"
-for _, case in ipairs(CASES) do
-  if case.name:find(options.filter, 1, true) then
-    gpu.manualSeed(1)
-    local model, batches = gpt.new(case.config), draw_batches(case)
-    local peer = not options.alone and train_peer(case, model, batches)
-    local ours, gap = train(case, model, batches), 0
-    peer = peer or { seconds = 0 / 0, peak = 0 / 0, losses = {} }
-    for step, loss in ipairs(ours.losses) do
-      local distance = math.abs(loss - (peer.losses[step] or 0 / 0))
-      gap = (distance > gap or distance ~= distance) and distance or gap
-    end
+print(gpu.use(options.device).name)
+print "| work | ms | beside | its ms | ratio | target | notes |"
+print "| --- | --- | --- | --- | --- | --- | --- |"
+for _, case in ipairs(cases) do
+  gpu.manualSeed(1)
+  for _, row in ipairs { case.run(options) } do
     print(
-      ("| %s | %.2f, %.2f | %.2f | %g | %.2f, %.2f | %.4f | %.4f, %.4f | %.1e |"):format(
-        case.name,
-        ours.seconds * 1e3,
-        peer.seconds * 1e3,
-        peer.seconds / ours.seconds,
-        case.target,
-        ours.peak / 2 ^ 30,
-        peer.peak / 2 ^ 30,
-        ours.losses[1],
-        ours.losses[options.steps],
-        peer.losses[options.steps] or 0 / 0,
-        gap
+      ("| %s | %.4g | %s | %s | %s | %g | %s |"):format(
+        row.work,
+        row.ours * 1e3,
+        row.peer,
+        row.theirs and ("%.4g"):format(row.theirs * 1e3) or "",
+        row.theirs and ("%.2f"):format(row.theirs / row.ours) or "",
+        row.target,
+        row.notes or ""
       )
     )
   end
-  collectgarbage()
+  io.flush()
   gpu.trim()
 end
+os.execute("rm -r " .. ffi.string(cache))

@@ -93,14 +93,16 @@ function classifier.train(recipe)
   local gradient = gpu.grad(
     function(_, x, y) return nn.crossEntropy(model(x), y) * (share / batch) end
   )
-  local function step(chosen, number)
+  local step = gpu.compile(function(chosen)
     local x = images:index(1, chosen)
     x = recipe.augment and recipe.augment(x) or x
     local grads = gpu.autocast(dtype, gradient, model, x, labels:index(1, chosen))
+    optimizer:step(group:allReduce(grads))
+  end)
+  local function rate_at(number)
     local total = epochs * steps
     local rising = number / math.max(1, (recipe.warmup or 0) * total)
-    optimizer.learningRate = options.rate * math.min(1, rising) * (1 - (number - 1) / total)
-    optimizer:step(group:allReduce(grads))
+    return options.rate * math.min(1, rising) * (1 - (number - 1) / total)
   end
 
   local leads, score = group.rank == 1, nil
@@ -108,7 +110,8 @@ function classifier.train(recipe)
     local order, label = gpu.randperm(images:size(1)), ("epoch %d/%d"):format(epoch, epochs)
     local seconds = gpu.time(function()
       for i = 1, steps do
-        step(order:narrow(1, (i - 1) * batch + first, share), (epoch - 1) * steps + i)
+        optimizer.learningRate = rate_at((epoch - 1) * steps + i)
+        step(order:narrow(1, (i - 1) * batch + first, share))
         if leads then training.progress(label, i, steps) end
       end
     end)

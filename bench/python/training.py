@@ -1,7 +1,9 @@
-"""The peer of training.lua: the same GPT in eager PyTorch. It takes and prints JSON."""
+"""The peer of training/gpt.lua: the same GPT in PyTorch. It takes and prints JSON."""
 
 import json
+import os
 import sys
+import tempfile
 import time
 
 import numpy
@@ -46,17 +48,53 @@ def clock():
     return time.perf_counter()
 
 
-optimizer = torch.optim.AdamW(weights.values(), lr=job["rate"], fused=True)
-losses = []
-for step, tokens in enumerate(batches):
-    if step == job["warm_up"]:
-        start = clock()
+def step(tokens):
     with torch.autocast(device, getattr(torch, autocast or "bfloat16"), enabled=bool(autocast)):
         loss = loss_of(tokens)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
-    losses.append(loss.detach())
-seconds = (clock() - start) / (len(batches) - job["warm_up"])
-peak = torch.cuda.max_memory_allocated() if on_gpu else 0
-print(json.dumps({"seconds": seconds, "peak": peak, "losses": torch.stack(losses).tolist()}))
+    return loss.detach()
+
+
+def graphed():
+    """The step as a CUDA graph, which needs steps before it to make the optimizer's state."""
+    graph, recorded = torch.cuda.CUDAGraph(), batches[0].clone()
+    with torch.cuda.graph(graph):
+        loss = step(recorded)
+
+    def replay(tokens):
+        recorded.copy_(tokens)
+        graph.replay()
+        return loss.clone()
+
+    return replay
+
+
+def train():
+    losses, call, start = [], step, clock()
+    for number, tokens in enumerate(batches):
+        if number == 1:
+            first = clock() - start
+        if number == job["warm_up"]:
+            call = graphed() if is_graphed else step
+            start = clock()
+        losses.append(call(tokens))
+    return {
+        "seconds": (clock() - start) / (len(batches) - job["warm_up"]),
+        "first": first,
+        "peak": torch.cuda.max_memory_allocated() if on_gpu else 0,
+        "losses": torch.stack(losses).tolist(),
+    }
+
+
+is_graphed = job["mode"] == "graph" and on_gpu
+optimizer = torch.optim.AdamW(weights.values(), lr=job["rate"], fused=True, capturable=is_graphed)
+if is_graphed:
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(torch.cuda.Stream())
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+    if job["mode"] == "compile":
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
+        loss_of = torch.compile(loss_of)
+    print(json.dumps(train()))

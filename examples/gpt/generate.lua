@@ -4,11 +4,12 @@ local gpu = require "gpu"
 
 ---@param logits gpu.Tensor a vector
 ---@param options { temperature: number, top: integer }
----@return integer
+---@return gpu.Tensor # one token
 local function draw(logits, options)
+  if options.temperature == 0 then return logits:argmax(1) end
   local best, tokens = logits:topk(math.min(options.top, logits:size(1)), true)
-  if options.temperature == 0 then return tokens[1] end
-  return tokens[best:double():csub(best[1]):div(options.temperature):exp():multinomial(1)[1]]
+  local scores = best:double()
+  return tokens:index(1, (scores - scores:max(1)):div(options.temperature):exp():multinomial(1))
 end
 
 ---@param model table
@@ -20,17 +21,23 @@ return function(model, prompt, options)
   for i, token in ipairs(prompt) do
     tokens[i] = token
   end
-  local cache, unread = { length = 0 }, math.min(#tokens, context)
+  local cache, cached, last = { length = gpu.zeros(1, { dtype = "int64" }) }, 0, nil
+  local function after(input)
+    return draw(gpt.forward(model, input:view(1, -1), cache):view(-1), options)
+  end
+  local after_one = gpu.compile(after)
   return function()
-    -- Positions are learnt, so a full cache cannot slide: start again from its later half.
-    if cache.length == context then
-      cache.length, unread = 0, math.ceil(context / 2)
+    if last and cached < context then
+      last, cached = after_one(last), cached + 1
+    else
+      -- Positions are learnt, so a full cache cannot slide: start again from its later half.
+      cached = last and math.ceil(context / 2) or math.min(#tokens, context)
+      cache.length:zero()
+      last = after(
+        gpu.tensor(table.move(tokens, #tokens - cached + 1, #tokens, 1, {}), { dtype = "int64" })
+      )
     end
-    local input = gpu.tensor(
-      { table.move(tokens, #tokens - unread + 1, #tokens, 1, {}) },
-      { dtype = "int64" }
-    )
-    tokens[#tokens + 1], unread = draw(gpt.forward(model, input, cache):view(-1), options), 1
+    tokens[#tokens + 1] = last:item()
     return tokens[#tokens]
   end
 end

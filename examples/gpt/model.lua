@@ -1,12 +1,14 @@
 -- GPT-2's architecture, with the names that its checkpoints use.
+local gpu = require "gpu"
 local nn = require "gpu.nn"
 
 local gpt = {}
 
 ---@alias gpt.Config table<"vocab_size"|"n_positions"|"n_embd"|"n_head"|"n_layer", integer>
 
---- The keys and values of the first `length` positions, by block.
----@alias gpt.Cache { length: integer, [table]: gpu.Tensor }
+--- The keys and values of the first `length` positions, by block. The length is one int64, so that
+--- one recording serves all positions.
+---@alias gpt.Cache { length: gpu.Tensor, [table]: gpu.Tensor }
 
 ---@param config gpt.Config
 ---@return table model
@@ -32,16 +34,15 @@ function gpt.new(config)
   return model
 end
 
-local function attend(attn, x, config, cache)
+local function attend(attn, x, config, cache, positions)
   local batch, length, heads = x:size(1), x:size(2), config.n_head
   local qkv = attn.c_attn(x):view(batch, length, 3, heads, -1):permute(3, 1, 4, 2, 5)
   local kv = qkv:narrow(1, 2, 2)
   if cache then
-    cache[attn] = cache[attn] or kv.new(2, batch, heads, config.n_positions, kv:size(5))
-    cache[attn]:narrow(4, cache.length + 1, length):copy(kv)
-    kv = cache[attn]:narrow(4, 1, cache.length + length)
+    cache[attn] = cache[attn] or kv.new(2, batch, heads, config.n_positions, kv:size(5)):zero()
+    kv = cache[attn]:indexCopy(4, positions, kv)
   end
-  local y = nn.attention(qkv[1], kv[1], kv[2], { causal = true })
+  local y = nn.attention(qkv[1], kv[1], kv[2], { causal = true, length = cache and cache.length })
   return attn.c_proj(y:transpose(2, 3):view(batch, length, -1))
 end
 
@@ -50,16 +51,16 @@ end
 ---@param cache? gpt.Cache what came before the tokens, which gains them
 ---@return gpu.Tensor logits batch × length × vocabulary; with a cache, of the last token only
 function gpt.forward(model, tokens, cache)
-  local before, length = cache and cache.length or 0, tokens:size(2)
-  local x = model.wte(tokens) + model.wpe.weight:narrow(1, before + 1, length):unsqueeze(1)
+  local length = tokens:size(2)
+  local positions = cache and gpu.range(1, length, { dtype = "int64" }):add(cache.length)
+  local places = cache and model.wpe(positions) or model.wpe.weight:narrow(1, 1, length)
+  if cache then cache.length:add(length) end
+  local x = model.wte(tokens) + places:unsqueeze(1)
   for _, block in ipairs(model.h) do
-    x = x + attend(block.attn, block.ln_1(x), model.config, cache)
+    x = x + attend(block.attn, block.ln_1(x), model.config, cache, positions)
     x = x + block.mlp.c_proj(nn.gelu(block.mlp.c_fc(block.ln_2(x)), "tanh"))
   end
-  if cache then
-    x, cache.length = x:narrow(2, length, 1), before + length
-  end
-  return nn.linear(model.ln_f(x), model.wte.weight)
+  return nn.linear(model.ln_f(cache and x:narrow(2, length, 1) or x), model.wte.weight)
 end
 
 return gpt

@@ -56,15 +56,13 @@ return function(parser, options, model, description, tokens)
 
   -- The ranks' gradients add up to that of the whole batch's mean.
   local gradient = gpu.grad(function(_, rows) return loss_of(model, rows) * (share / batch) end)
-  local function step(number)
+  local step = gpu.compile(function()
     local starts = tokens.new(batch):random(1, windows:size(1)):narrow(1, first, share)
     local grads, loss = gpu.autocast(dtype, gradient, model, windows:index(1, starts))
     optim.clipNorm(group:allReduce(grads), 1)
-    local rising = math.min(1, number / (WARM_UP * steps))
-    optimizer.learningRate = options.rate * rising * (1 - (number - 1) / steps)
     optimizer:step(grads)
     return loss
-  end
+  end)
 
   local last = math.min(options.stopAfter or steps, steps)
   while done < last do
@@ -72,7 +70,9 @@ return function(parser, options, model, description, tokens)
     local label = ("steps to %d/%d"):format(done + count, steps)
     local seconds = gpu.time(function()
       for i = 1, count do
-        total:add(step(done + i))
+        local rising = math.min(1, (done + i) / (WARM_UP * steps))
+        optimizer.learningRate = options.rate * rising * (1 - (done + i - 1) / steps)
+        total:add(step())
         if leads then training.progress(label, i, count) end
       end
     end)

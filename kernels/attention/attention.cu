@@ -76,7 +76,6 @@ static Problem problem_of(const AttentionPlan &plan, AttentionGpu gpu) {
   if (plan.queries == 1 && !plan.backward) fold_group(p);
   p.score_scale = float(plan.scale);
   p.factor = float(M_LOG2E * (plan.mask.is_added ? 1 : plan.scale));
-  p.reach = int(p.causal ? p.keys - p.queries : p.keys);
   p.group = int(p.heads / p.key_heads);
   int64_t blocks = p.batch * p.heads * ceil_div(p.queries, BLOCK_ROWS);
   int64_t room = (padded_size(plan) == 64 ? 3 : 2) * gpu.multiprocessors / blocks;

@@ -25,7 +25,7 @@ __device__ void differentiate_tile(float (&weights)[Count], float (&gradient)[Co
   start_dots<ByKey>(gradient, shared.owned[1], shared.streamed[stage][1]);
   await_products<0>(weights);
   await_products<0>(gradient);
-  mask_scores<ByKey>(weights, p, batch, head, first_query, first_key);
+  mask_scores<ByKey>(weights, p, Keys(p), batch, head, first_query, first_key);
 #pragma unroll
   for (int i = 0; i < Count; i++) {
     QueryTerms query = terms(i);
@@ -81,7 +81,7 @@ static __global__ void __launch_bounds__(THREADS, BackwardShared<T, Size, false>
                   {p.v, at.batch, key_head, loaded_key, p.keys, p.value_size});
     loaded_key += COLUMNS;
   };
-  run_pipeline<STAGES<T>>(key_steps(p, at.first_row, COLUMNS), load, [&](int stage) {
+  run_pipeline<STAGES<T>>(key_steps(p, Keys(p), at.first_row, COLUMNS), load, [&](int stage) {
     Sums<COLUMNS> weights, gradient;
     differentiate_tile<false>(weights, gradient, p, shared, stage, at.batch, at.head, at.first_row,
                               first_key, [&](int i) { return terms[i / 2 % 2]; });
@@ -102,7 +102,7 @@ static __global__ void __launch_bounds__(THREADS, BackwardShared<T, Size, true>:
   constexpr int COLUMNS = BackwardShared<T, Size, true>::COLUMNS;
   Position at(p, int(p.key_heads), false);
   // Through the queries that see these keys, in each head that shares them.
-  int first_query = max(0, at.first_row - p.reach), queries = int(p.queries);
+  int first_query = max(0, at.first_row - Keys(p).reach), queries = int(p.queries);
   struct Cursor {
     int head, query;
   } current = {at.head * p.group, first_query}, loaded = current;

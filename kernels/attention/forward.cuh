@@ -21,9 +21,9 @@ __device__ inline Statistics statistics_of(float largest, float sum) {
 }
 
 // Turns scores into weights relative to each row's largest so far, and rescales what came before.
-template <int Count, int Panels>
+template <int Count, int Slabs>
 __device__ void update_softmax(float (&scores)[Count], float (&largest)[2], float (&sum)[2],
-                               Sums<PANEL> (&out)[Panels], float factor) {
+                               Sums<SLAB> (&out)[Slabs], float factor) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     float highest = largest[half], added = 0;
@@ -36,7 +36,7 @@ __device__ void update_softmax(float (&scores)[Count], float (&largest)[2], floa
     for (int i = 0; i < Count; i++)
       if (i / 2 % 2 == half) added += scores[i] = fast_exp2((scores[i] - origin) * factor);
 #pragma unroll
-    for (int i = 0; i < Panels * 32; i++)
+    for (int i = 0; i < Slabs * 32; i++)
       if (i / 2 % 2 == half) out[i / 32][i % 32] *= kept;
     largest[half] = highest;
     sum[half] = sum[half] * kept + added;
@@ -53,11 +53,12 @@ static __global__ void __launch_bounds__(THREADS, ForwardShared<T, Size>::BLOCKS
   constexpr int COLUMNS = ForwardShared<T, Size>::COLUMNS;
   Position at(p, int(p.heads), true);
   int key_head = at.head / p.group, split = blockIdx.y;
-  int all_steps = key_steps(p, at.first_row, COLUMNS),
+  grid_dependency_wait();
+  Keys keys(p, p.length);
+  int all_steps = key_steps(p, keys, at.first_row, COLUMNS),
       share = (all_steps + p.splits - 1) / p.splits;
   int steps = max(0, min(share, all_steps - split * share));
   int first_key = split * share * COLUMNS, loaded_key = first_key;
-  grid_dependency_wait();
 
   TileLoad<T, BLOCK_ROWS, Size>(shared.q,
                                 {p.q, at.batch, at.head, at.first_row, p.queries, p.key_size})
@@ -66,15 +67,15 @@ static __global__ void __launch_bounds__(THREADS, ForwardShared<T, Size>::BLOCKS
   float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {};
   auto load = [&](int stage) {
     load_tiles<T>(shared.keys_and_values[stage],
-                  {p.k, at.batch, key_head, loaded_key, p.keys, p.key_size},
-                  {p.v, at.batch, key_head, loaded_key, p.keys, p.value_size});
+                  {p.k, at.batch, key_head, loaded_key, keys.count, p.key_size},
+                  {p.v, at.batch, key_head, loaded_key, keys.count, p.value_size});
     loaded_key += COLUMNS;
   };
   run_pipeline<STAGES<T>>(steps, load, [&](int stage) {
     Sums<COLUMNS> scores;
     start_dots<false>(scores, shared.q, shared.keys_and_values[stage][0]);
     await_products<0>(scores);
-    mask_scores<false>(scores, p, at.batch, at.head, at.first_row, first_key);
+    mask_scores<false>(scores, p, keys, at.batch, at.head, at.first_row, first_key);
     update_softmax(scores, largest, sum, out, p.factor);
     add_weighted(out, scores, shared.keys_and_values[stage][1]);
     first_key += COLUMNS;

@@ -6,11 +6,11 @@
 #if ATTENTION_CODE
 // Makes what is hidden, or past an end, −∞. The tile's rows are keys if `ByKey`, and else queries.
 template <bool ByKey, int Count>
-__device__ void mask_scores(float (&scores)[Count], const Problem &p, int batch, int head,
-                            int first_query, int first_key) {
+__device__ void mask_scores(float (&scores)[Count], const Problem &p, Keys keys, int batch,
+                            int head, int first_query, int first_key) {
   constexpr int query_count = ByKey ? 2 * Count : BLOCK_ROWS;
   constexpr int key_count = ByKey ? BLOCK_ROWS : 2 * Count;
-  int last_query = int(p.queries) - 1, last_key = int(p.keys) - 1;
+  int last_query = int(p.queries) - 1, last_key = keys.count - 1;
   auto query = [&](int i) { return first_query + (ByKey ? column_of(i) : row_of(i / 2 % 2)); };
   auto key = [&](int i) { return first_key + (ByKey ? row_of(i / 2 % 2) : column_of(i)); };
 
@@ -31,12 +31,12 @@ __device__ void mask_scores(float (&scores)[Count], const Problem &p, int batch,
     }
   }
 
-  bool is_whole = first_key + key_count - 1 <= min(last_key, first_query + p.reach) &&
+  bool is_whole = first_key + key_count - 1 <= min(last_key, first_query + keys.reach) &&
                   (!ByKey || first_query + query_count - 1 <= last_query);
   if (is_whole) return;
 #pragma unroll
   for (int i = 0; i < Count; i++)
-    if (key(i) > min(last_key, query(i) + p.reach) || (ByKey && query(i) > last_query))
+    if (key(i) > min(last_key, query(i) + keys.reach) || (ByKey && query(i) > last_query))
       scores[i] = -INFINITY;
 }
 #endif

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/attention/tile.cuh"
+#include "kernels/common/wgmma.cuh"
 
 #if ATTENTION_CODE
 // The products of parts that matter to a float32, smallest first: tensor cores truncate as they
@@ -16,19 +17,17 @@ template <typename T> __device__ constexpr int right_part(int term) {
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ inline void commit_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
+__device__ inline void begin_products() { wgmma_fence(); }
+__device__ inline void commit_products() { wgmma_commit(); }
 
 // Waits for all but the last `Pending` commits, which must include those of `sums`.
 template <int Pending, int Count> __device__ void await_products(float (&sums)[Count]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  wgmma_wait<Pending>();
 #pragma unroll
   for (int i = 0; i < Count; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-// The matrix descriptor of a panel, `cells` after the start of a tile.
+// The matrix descriptor of a slab, `cells` after the start of a tile.
 __device__ inline uint64_t describe(uint32_t tile, int cells) {
   constexpr uint64_t eight_rows = 1024 / 16, swizzled_by_128 = 1;
   return (tile / 16 % (1 << 14) + cells) | eight_rows << 32 | swizzled_by_128 << 62;
@@ -55,11 +54,11 @@ __device__ inline uint64_t describe(uint32_t tile, int cells) {
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right), "r"(int{adds}))
 // clang-format on
 
-// sums (+)= a·bᵀ over columns 16k to 16k + 15 of two panels, which lie so many cells into tiles.
+// sums (+)= a·bᵀ over columns 16k to 16k + 15 of two slabs, which lie so many cells into tiles.
 template <typename P, int Count>
-__device__ void dot_step(float (&sums)[Count], uint32_t a, int a_panel, uint32_t b, int b_panel,
+__device__ void dot_step(float (&sums)[Count], uint32_t a, int a_slab, uint32_t b, int b_slab,
                          int k, bool adds) {
-  uint64_t left = describe(a, a_panel + 2 * k), right = describe(b, b_panel + 2 * k);
+  uint64_t left = describe(a, a_slab + 2 * k), right = describe(b, b_slab + 2 * k);
   if constexpr (std::is_same_v<P, half>) {
     DOT_STEP("f16");
   } else {
@@ -67,11 +66,11 @@ __device__ void dot_step(float (&sums)[Count], uint32_t a, int a_panel, uint32_t
   }
 }
 
-// sums (+)= a·b over rows 16k to 16k + 15 of a panel.
+// sums (+)= a·b over rows 16k to 16k + 15 of a slab.
 template <typename P>
-__device__ void weigh_step(Sums<PANEL> &sums, const uint32_t *a, uint32_t b, int b_panel, int k,
+__device__ void weigh_step(Sums<SLAB> &sums, const uint32_t *a, uint32_t b, int b_slab, int k,
                            bool adds) {
-  uint64_t right = describe(b, b_panel + 16 * 8 * k);
+  uint64_t right = describe(b, b_slab + 16 * 8 * k);
   if constexpr (std::is_same_v<P, half>)
     WEIGH_STEP("f16");
   else
@@ -82,11 +81,11 @@ __device__ inline void begin_products() {}
 __device__ inline void commit_products() {}
 template <int Pending, int Count> __device__ void await_products(float (&)[Count]) {}
 
-// The four 8×8 matrices at that row and cell of a panel, going down first.
+// The four 8×8 matrices at that row and cell of a slab, going down first.
 template <bool Transposes>
-__device__ void load_matrices(uint32_t (&words)[4], uint32_t tile, int panel, int row, int cell) {
+__device__ void load_matrices(uint32_t (&words)[4], uint32_t tile, int slab, int row, int cell) {
   int lane = threadIdx.x % WARP;
-  uint32_t address = tile + 16 * (panel + 8 * (row + lane % 16) + ((cell + lane / 16) ^ lane % 8));
+  uint32_t address = tile + 16 * (slab + 8 * (row + lane % 16) + ((cell + lane / 16) ^ lane % 8));
 #define LDMATRIX(form)                                                                 \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])        \
@@ -113,33 +112,33 @@ __device__ void mma(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1, bo
 }
 
 template <typename P, int Count>
-__device__ void dot_step(float (&sums)[Count], uint32_t a, int a_panel, uint32_t b, int b_panel,
+__device__ void dot_step(float (&sums)[Count], uint32_t a, int a_slab, uint32_t b, int b_slab,
                          int k, bool adds) {
   uint32_t left[4], right[4];
-  load_matrices<false>(left, a, a_panel, threadIdx.x / WARP * 16, 2 * k);
+  load_matrices<false>(left, a, a_slab, threadIdx.x / WARP * 16, 2 * k);
 #pragma unroll
   for (int i = 0; i < Count; i += 8) {
-    load_matrices<false>(right, b, b_panel, 2 * i, 2 * k);
+    load_matrices<false>(right, b, b_slab, 2 * i, 2 * k);
     mma<P>(sums + i, left, right[0], right[2], adds);
     mma<P>(sums + i + 4, left, right[1], right[3], adds);
   }
 }
 
 template <typename P>
-__device__ void weigh_step(Sums<PANEL> &sums, const uint32_t *a, uint32_t b, int b_panel, int k,
+__device__ void weigh_step(Sums<SLAB> &sums, const uint32_t *a, uint32_t b, int b_slab, int k,
                            bool adds) {
 #pragma unroll
-  for (int i = 0; i < PANEL / 2; i += 8) {
+  for (int i = 0; i < SLAB / 2; i += 8) {
     uint32_t right[4];
-    load_matrices<true>(right, b, b_panel, 16 * k, i / 4);
+    load_matrices<true>(right, b, b_slab, 16 * k, i / 4);
     mma<P>(sums + i, a, right[0], right[1], adds);
     mma<P>(sums + i + 4, a, right[2], right[3], adds);
   }
 }
 #endif
 
-template <int Count, int Size> __device__ constexpr int panel_start(int part, int panel) {
-  return (part * (Size / PANEL) + panel) * Count * 8;
+template <int Count, int Size> __device__ constexpr int slab_start(int part, int slab) {
+  return (part * (Size / SLAB) + slab) * Count * 8;
 }
 
 // Starts sums = a·bᵀ, for `await_products`. `Mirrored` adds the terms in the order that b·aᵀ would,
@@ -155,8 +154,8 @@ __device__ void start_dots(Sums<Columns> &sums, const Tile<T, BLOCK_ROWS, Size> 
     int b_part = Mirrored ? left_part<T>(term) : right_part<T>(term);
 #pragma unroll
     for (int k = 0; k < Size / 16; k++)
-      dot_step<Part<T>>(sums, left, panel_start<BLOCK_ROWS, Size>(a_part, k / 4), right,
-                        panel_start<Columns, Size>(b_part, k / 4), k % 4, term + k > 0);
+      dot_step<Part<T>>(sums, left, slab_start<BLOCK_ROWS, Size>(a_part, k / 4), right,
+                        slab_start<Columns, Size>(b_part, k / 4), k % 4, term + k > 0);
   }
   commit_products();
 }
@@ -176,13 +175,13 @@ __device__ void add_weighted(HeadSums<Size> &totals, const Sums<Columns> &weight
       asm volatile("" : "+r"(words[part][i])); // made before the fence, not among the products
     }
   }
-  auto multiply = [&](Sums<PANEL> &sums, int panel, bool adds) {
+  auto multiply = [&](Sums<SLAB> &sums, int slab, bool adds) {
 #pragma unroll
     for (int term = 0; term < TERMS<T>; term++)
 #pragma unroll
       for (int k = 0; k < Columns / 16; k++)
         weigh_step<Part<T>>(sums, words[left_part<T>(term)] + 4 * k, right,
-                            panel_start<Columns, Size>(right_part<T>(term), panel), k,
+                            slab_start<Columns, Size>(right_part<T>(term), slab), k,
                             adds || term + k > 0);
   };
   if constexpr (PARTS<T> == 1) {
@@ -190,20 +189,20 @@ __device__ void add_weighted(HeadSums<Size> &totals, const Sums<Columns> &weight
     for (int i = 0; i < Size / 2; i++) asm volatile("" : "+f"(totals[i / 32][i % 32]));
     begin_products();
 #pragma unroll
-    for (int panel = 0; panel < Size / PANEL; panel++) multiply(totals[panel], panel, true);
+    for (int slab = 0; slab < Size / SLAB; slab++) multiply(totals[slab], slab, true);
     commit_products();
 #pragma unroll
-    for (int panel = 0; panel < Size / PANEL; panel++) await_products<0>(totals[panel]);
+    for (int slab = 0; slab < Size / SLAB; slab++) await_products<0>(totals[slab]);
   } else {
 #pragma unroll
-    for (int panel = 0; panel < Size / PANEL; panel++) {
-      Sums<PANEL> sums;
+    for (int slab = 0; slab < Size / SLAB; slab++) {
+      Sums<SLAB> sums;
       begin_products();
-      multiply(sums, panel, false);
+      multiply(sums, slab, false);
       commit_products();
       await_products<0>(sums);
 #pragma unroll
-      for (int i = 0; i < PANEL / 2; i++) totals[panel][i] += sums[i];
+      for (int i = 0; i < SLAB / 2; i++) totals[slab][i] += sums[i];
     }
   }
 }

@@ -33,7 +33,6 @@ template <int Size> struct Partial { float out[Size], largest, sum; };
 struct Problem : AttentionPlan {
   float score_scale; // `scale`
   float factor;      // log₂e, times the scale unless a mask makes the scores take that first
-  int reach;         // query i sees the keys up to i + reach
   int group;         // heads for each key head
   int splits;        // blocks that share the keys of one tile of queries
   int tiles, all_heads, section; // of the grid: see `Position`
@@ -75,10 +74,19 @@ __device__ inline int64_t query_number(const Problem &p, int batch, int head, in
   return (batch * p.heads + head) * p.queries + query;
 }
 
+// The keys that count. It may read memory, and so comes after the wait for earlier kernels.
+struct Keys {
+  int count, reach; // query i sees those up to i + reach
+
+  __device__ Keys(const Problem &p, const int64_t *length = nullptr)
+      : count(int(length ? max(int64_t{0}, min(*length, p.keys)) : p.keys)),
+        reach(p.causal ? count - int(p.queries) : count) {}
+};
+
 // How many steps of `columns` keys a tile of queries sees.
-__device__ inline int key_steps(const Problem &p, int first_query, int columns) {
-  int end = min(first_query + BLOCK_ROWS, int(p.queries)) + p.reach;
-  return (max(0, min(end, int(p.keys))) + columns - 1) / columns;
+__device__ inline int key_steps(const Problem &p, Keys keys, int first_query, int columns) {
+  int end = min(first_query + BLOCK_ROWS, int(p.queries)) + keys.reach;
+  return (max(0, min(end, keys.count)) + columns - 1) / columns;
 }
 
 __device__ inline float fast_exp2(float x) {

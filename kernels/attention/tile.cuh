@@ -8,15 +8,15 @@
 template <typename T> constexpr int PARTS = sizeof(T) == 4 ? 3 : 1;
 template <typename T> using Part = std::conditional_t<sizeof(T) == 4, nv_bfloat16, T>;
 
-// Panels of 64 columns, with the 128-byte swizzle: cell c of row r lies at c ^ r % 8.
-constexpr int PANEL = 64;
+// Slabs of 64 columns, with the 128-byte swizzle: cell c of row r lies at c ^ r % 8.
+constexpr int SLAB = 64;
 template <typename T, int Rows, int Size> struct alignas(1024) Tile {
-  uint4 cells[PARTS<T>][Size / PANEL][Rows][8];
+  uint4 cells[PARTS<T>][Size / SLAB][Rows][8];
 };
 
 // A thread's share of 64 rows of sums. Entry i lies in row_of(i / 2 % 2), at column_of(i).
 template <int Columns> using Sums = float[Columns / 2];
-template <int Size> using HeadSums = Sums<PANEL>[Size / PANEL];
+template <int Size> using HeadSums = Sums<SLAB>[Size / SLAB];
 
 #if ATTENTION_CODE
 __device__ inline int row_of(int half) {
@@ -85,13 +85,13 @@ template <typename T> struct Rows {
 // A tile on its way, padded with zeros. 16-bit rows go straight to shared memory; float32 ones wait
 // in registers to be split, so that several tiles' loads can be in flight.
 template <typename T, int Count, int Size> struct TileLoad {
-  static constexpr int LANES = 16 / sizeof(T), ACROSS = PANEL / LANES, DOWN = THREADS / ACROSS;
+  static constexpr int LANES = 16 / sizeof(T), ACROSS = SLAB / LANES, DOWN = THREADS / ACROSS;
   Tile<T, Count, Size> &tile;
-  float4 held[Size / PANEL][Count / DOWN];
+  float4 held[Size / SLAB][Count / DOWN];
 
-  __device__ uint4 &cell(int part, int panel, int pass) {
+  __device__ uint4 &cell(int part, int slab, int pass) {
     int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * LANES;
-    return tile.cells[part][panel][row + pass * DOWN][column / 8 ^ row % 8];
+    return tile.cells[part][slab][row + pass * DOWN][column / 8 ^ row % 8];
   }
 
   __device__ TileLoad(Tile<T, Count, Size> &tile_, const Rows<T> &rows) : tile(tile_) {
@@ -100,13 +100,13 @@ template <typename T, int Count, int Size> struct TileLoad {
 #pragma unroll
     for (int pass = 0; pass < Count / DOWN; pass++, from += DOWN * rows.stride)
 #pragma unroll
-      for (int panel = 0; panel < Size / PANEL; panel++) {
-        bool exists = rows.has(row + pass * DOWN, column + panel * PANEL);
+      for (int slab = 0; slab < Size / SLAB; slab++) {
+        bool exists = rows.has(row + pass * DOWN, column + slab * SLAB);
         if constexpr (PARTS<T> == 1)
-          copy_async(&cell(0, panel, pass), from + panel * PANEL, exists);
+          copy_async(&cell(0, slab, pass), from + slab * SLAB, exists);
         else
-          held[panel][pass] =
-              exists ? *reinterpret_cast<const float4 *>(from + panel * PANEL) : float4{};
+          held[slab][pass] =
+              exists ? *reinterpret_cast<const float4 *>(from + slab * SLAB) : float4{};
       }
   }
 
@@ -115,11 +115,11 @@ template <typename T, int Count, int Size> struct TileLoad {
 #pragma unroll
       for (int pass = 0; pass < Count / DOWN; pass++)
 #pragma unroll
-        for (int panel = 0; panel < Size / PANEL; panel++)
+        for (int slab = 0; slab < Size / SLAB; slab++)
 #pragma unroll
           for (int part = 0; part < PARTS<T>; part++) {
-            float4 &x = held[panel][pass];
-            reinterpret_cast<uint2 *>(&cell(part, panel, pass))[threadIdx.x % 2] = {
+            float4 &x = held[slab][pass];
+            reinterpret_cast<uint2 *>(&cell(part, slab, pass))[threadIdx.x % 2] = {
                 take_part<T>(x.x, x.y), take_part<T>(x.z, x.w)};
           }
     }
@@ -135,18 +135,18 @@ __device__ void load_tiles(Tile<T, Count, Size> (&tiles)[2], const Rows<T> &firs
 }
 
 // Stores each of the thread's two rows times its factor.
-template <typename T, int Panels>
-__device__ void store_rows(const Rows<T> &rows, const Sums<PANEL> (&sums)[Panels], float2 factors) {
+template <typename T, int Slabs>
+__device__ void store_rows(const Rows<T> &rows, const Sums<SLAB> (&sums)[Slabs], float2 factors) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     T *row = rows.at(row_of(half), 0);
     float factor = half ? factors.y : factors.x;
 #pragma unroll
-    for (int panel = 0; panel < Panels; panel++)
+    for (int slab = 0; slab < Slabs; slab++)
 #pragma unroll
-      for (int i = 2 * half; i < PANEL / 2; i += 4) {
-        int column = panel * PANEL + column_of(i);
-        float low = sums[panel][i] * factor, high = sums[panel][i + 1] * factor;
+      for (int i = 2 * half; i < SLAB / 2; i += 4) {
+        int column = slab * SLAB + column_of(i);
+        float low = sums[slab][i] * factor, high = sums[slab][i + 1] * factor;
         if (!rows.has(row_of(half), column)) continue;
         if constexpr (sizeof(T) == 4)
           *reinterpret_cast<float2 *>(row + column) = {low, high};

@@ -65,6 +65,29 @@ support.each_device("gpu.grad", function(device)
     same({ { 1, 1, 1 }, { 0, 0, 0 } }, gradients[5])
   end)
 
+  it("sums the many terms of a 16-bit gradient in float32", function()
+    local TERMS = 600 -- a bfloat16 sum of ones stops at 256
+    local first = gpu.ones(1, { dtype = "int64" })
+    for name, term in pairs {
+      whole = function(w) return w:sum() end,
+      part = function(w) return w:narrow(1, 1, 2):sum() end,
+      row = function(w) return w:index(1, first):sum() end,
+    } do
+      for _, through in ipairs { function(w) return w end, function(w) return w:clone() end } do
+        local gradient = gpu.grad(function(parameter)
+          local w, total = through(parameter), 0
+          for _ = 1, TERMS do
+            total = total + term(w)
+          end
+          return total
+        end)(gpu.ones(3, { dtype = "bfloat16" }))
+        assert.same({ "bfloat16", TERMS }, { gradient:dtype(), gradient[1] }, name)
+      end
+    end
+    local windows = gpu.grad(function(w) return w:unfold(1, TERMS, 1):sum() end)
+    assert.equal(TERMS, windows(gpu.ones(2 * TERMS, { dtype = "bfloat16" })):max())
+  end)
+
   it("ties the gradients of two views of the same elements", function()
     for _, views in ipairs {
       function(w) return w, w:t() end,

@@ -231,6 +231,50 @@ support.each_device("nn.attention", function(device)
     assert.is_true(expected:equal(gpu.autocast("bfloat16", nn.attention, q, k, v)))
   end)
 
+  it("counts only the keys up to a length, which a replay reads anew", function()
+    for _, case in ipairs {
+      { 1, 4, 2, 1, 700, 16, causal = true },
+      { 2, 2, 2, 1, 300, 72 },
+      { 2, 2, 2, 70, 150, 8, causal = true, mask = "bias" },
+      { 1, 2, 1, 3, 300, 8, mask = "random" },
+    } do
+      local q, k, v, options, g = draw(case, "float32")
+      local length, keys, mask = gpu.zeros(1, { dtype = "int32" }), case[5], options.mask
+      local replay, out =
+        gpu.capture(nn.attention, q, k, v, { causal = case.causal, mask = mask, length = length })
+      for _, count in ipairs { 1, 65, keys - 1, keys + 5 } do
+        local seen = math.min(count, keys)
+        options.mask, options.length = mask and mask:narrow(-1, 1, seen), nil
+        local expected = differentiate(q, k:narrow(3, 1, seen), v:narrow(3, 1, seen), options, g)
+        length:fill(count)
+        replay()
+        support.same(expected[1], out, 1e-5)
+        options.mask, options.length = mask, count
+        local actual = differentiate(q, k, v, options, g)
+        support.same(
+          { expected[2], expected[4] },
+          { actual[2], actual[4]:narrow(3, 1, seen) },
+          1e-5
+        )
+      end
+      length:fill(-1)
+      replay()
+      assert.equal(0, out:norm())
+    end
+  end)
+
+  it("differentiates parts of one tensor, used once or more", function()
+    for _, parts in ipairs { { 1, 2, 3 }, { 1, 1, 3 }, { 2, 2, 2 } } do
+      local gradient = gpu.grad(function(x)
+        local qkv = x:permute(3, 1, 4, 2, 5)
+        local y = nn.attention(qkv[parts[1]], qkv[parts[2]], qkv[parts[3]], { causal = true })
+        return y:sin():sum() + (parts[1] == 2 and x:sum() or 0)
+      end)
+      local x = gpu.randn(2, 9, 3, 2, 8)
+      support.same(gradient(x:double()), gradient(x):double(), 1e-5)
+    end
+  end)
+
   it("replays with new data", function()
     local q, k, v, options = draw({ 1, 4, 2, 1, 600, 16, mask = "random" }, "float32")
     local replay, out = gpu.capture(nn.attention, q, k, v, options)
@@ -273,6 +317,7 @@ support.each_device("nn.attention", function(device)
     fails("does not expand", x, x, x, { mask = gpu.zeros(2, 5) })
     fails("uint8 or floating", x, x, x, { mask = gpu.zeros(5, 5):long() })
     fails("option 'scale'", x, x, x, { scale = 0 / 0 })
+    fails("option 'length'", x, x, x, { length = gpu.ones(1) })
     fails("option 'causal'", x, x, x, { causal = 1 })
     fails('no option "dropout"', x, x, x, { dropout = 0.1 })
   end)

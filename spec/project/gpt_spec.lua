@@ -87,7 +87,7 @@ support.each_device("the GPT example", function(device)
   end
 
   it("gives the same logits with a cache", function()
-    local model, cache = tiny_model(50), { length = 0 }
+    local model, cache = tiny_model(50), { length = gpu.zeros(1, { dtype = "int64" }) }
     local tokens = gpu.empty(2, 9, { dtype = "int64" }):random(1, 50)
     local whole = gpt.forward(model, tokens)
     for _, range in ipairs { { 1, 5 }, { 6, 6 }, { 7, 9 } } do

@@ -11,14 +11,15 @@ static Status try_attention(const Attention *call, bool *fused) {
   return status == STATUS_DECLINED ? STATUS_OK : status;
 }
 
-// (q, k, v, out, statistics, mask, causal, scale [, d_out, d_q, d_k, d_v]) returns whether the
-// device had a kernel.
+// (q, k, v, out, statistics, mask, causal, scale, length [, d_out, d_q, d_k, d_v]) returns whether
+// the device had a kernel.
 static int attention(lua_State *L) {
-  lua_settop(L, 12);
+  lua_settop(L, 13);
   Attention call = {
       check_tensor(L, 1), check_tensor(L, 2), check_tensor(L, 3),  check_tensor(L, 4),
       check_tensor(L, 5), test_tensor(L, 6),  lua_toboolean(L, 7), check_number(L, 8, "the scale"),
-      test_tensor(L, 9),  test_tensor(L, 10), test_tensor(L, 11),  test_tensor(L, 12)};
+      test_tensor(L, 9),  test_tensor(L, 10), test_tensor(L, 11),  test_tensor(L, 12),
+      test_tensor(L, 13)};
   bool fused = false;
   RUN(L, try_attention(&call, &fused));
   lua_pushboolean(L, fused);

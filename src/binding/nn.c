@@ -68,7 +68,8 @@ static int channel_norm(lua_State *L) {
 }
 
 // (logits, targets, weight, smoothing, ignored) returns the loss and the statistics. With the
-// loss's gradient and those statistics after them, it returns the logits' gradient.
+// loss's gradient, those statistics and whether it may overwrite the logits, it returns their
+// gradient.
 static int cross_entropy(lua_State *L) {
   CrossEntropyCall call = {check_tensor(L, 1), check_tensor(L, 2),
                            optional(L, 3, "option 'weight'"),
@@ -80,6 +81,7 @@ static int cross_entropy(lua_State *L) {
     return 2;
   }
   const Tensor *gradient = check_tensor(L, 6), *statistics = check_tensor(L, 7);
+  call.overwrites = lua_toboolean(L, 8);
   Tensor *result = push_result(L, 0);
   RUN(L, tensor_cross_entropy_backward(result, gradient, statistics, &call));
   return 1;

@@ -343,12 +343,29 @@ static int add_gradient(lua_State *L) {
   return 0;
 }
 
+// (region) returns where its gradient can be written, or nothing if that must be added.
+static int claim_gradient(lua_State *L) {
+  Found found = check_region(L);
+  Tensor *target = push_result(L, 0);
+  RUN(L, gradient_claim(&found.node->gradient, &found.region->view, target));
+  return target->storage != NULL;
+}
+
 // (a parameter's region)
 static int deliver_gradient(lua_State *L) {
   Found found = check_region(L);
   bool last = --found.node->parameters == 0;
   Tensor *g = push_result(L, 0);
   RUN(L, gradient_deliver(&found.node->gradient, &found.region->view, last, g));
+  return 1;
+}
+
+// (tensor) returns whether nothing else can see its memory, which a rule may then overwrite.
+static int is_last_view(lua_State *L) {
+  const Storage *storage = check_tensor(L, 1)->storage;
+  const Memory *memory = storage->memory;
+  lua_pushboolean(L, storage->references == 1 && memory && !memory->address_is_known &&
+                         !memory->given_to_kernel);
   return 1;
 }
 
@@ -376,6 +393,8 @@ void open_tape_functions(lua_State *L) {
                                        {"releaseHeld", release},
                                        {"takeGradient", take_gradient},
                                        {"addGradient", add_gradient},
+                                       {"claimGradient", claim_gradient},
+                                       {"isLastView", is_last_view},
                                        {"deliverGradient", deliver_gradient},
                                        {NULL}};
   define_internals(L, internals);

@@ -331,7 +331,7 @@ rules.logSoftmax = {
 --- The gradient of what was read at the indices is added back there.
 local function added_back(method)
   return function(g, _, indices, _, _, dimension)
-    return function(sum) sum[method](sum, dimension, indices, g) end
+    return function(sum) sum[method](sum, dimension, indices, g:typeAs(sum)) end
   end
 end
 
@@ -401,7 +401,7 @@ local function masked_source(g, _, mask)
   local positions = mask:view(-1):cumsum():cmax(1)
   return function(sum)
     local packed = g.new(sum:nElement()):zero()
-    sum:add(packed:indexAdd(1, positions, where(mask, g, 0):view(-1)):viewAs(sum))
+    sum:add(packed:indexAdd(1, positions, where(mask, g, 0):view(-1)):typeAs(sum):viewAs(sum))
   end
 end
 

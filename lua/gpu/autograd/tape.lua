@@ -54,6 +54,12 @@ function tape.cast(tensor)
   return dtype and CAST[tensor:dtype()] and tensor:to(dtype) or tensor
 end
 
+--- Lets a rule write an operand's gradient where it belongs, as when q, k and v are parts of one
+--- tensor. The rule must then write every element, and return nil for that operand.
+---@param need integer|false from the rule's `needs`
+---@return gpu.Tensor? # with the operand's sizes, strides and offset; nil if there is no such place
+function tape.claim(need) return need and internal.claimGradient(need) or nil end
+
 local function add_each(regions, ...)
   for i = 1, #regions do
     local gradient = regions[i] and select(i, ...)
@@ -87,12 +93,9 @@ end
 ---@param result_count integer
 ---@param ... any the results, then the values to save
 function tape.record(operands, backward, result_count, ...)
-  local mark, given, needs = internal.countHeld(), select("#", ...), {}
+  local mark, given = internal.countHeld(), select("#", ...)
   local values, results, arguments = { ... }, {}, {}
-  for i = 1, #operands do
-    needs[i] = operands[i] ~= false
-  end
-  arguments[result_count + 1] = needs
+  arguments[result_count + 1] = operands
   for i = result_count + 1, given do
     arguments[i + 1] = save(values[i])
   end
@@ -119,7 +122,7 @@ end
 --- Makes a differentiable function of two halves, which work on plain tensors.
 ---
 --- `forward(...)` returns new tensors as its results, and then the values that `backward` needs.
---- `backward(g..., needs, saved...)` returns a gradient for each argument where `needs[i]` is true:
+--- `backward(g..., needs, saved...)` returns a gradient for each argument where `needs[i]` is set:
 --- a tensor, which is summed if the argument expands to it, or a function that adds to the tensor
 --- that it is given. `g` has any strides and may be shared, so it must not be written to; it is nil
 --- for an unused one of several results. Every tensor made in `backward` is released after it.

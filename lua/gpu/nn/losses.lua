@@ -8,15 +8,22 @@ local tree = require "gpu.tree"
 ---@class gpu.nn
 local nn = {}
 
-local cross_entropy = tape.operation(
-  function(logits, targets, weight, smoothing, ignored)
-    local loss, statistics = internal.crossEntropy(logits, targets, weight, smoothing, ignored)
-    return loss, logits, targets, weight, smoothing, ignored, statistics
-  end,
-  function(g, _, logits, targets, weight, smoothing, ignored, statistics)
-    return internal.crossEntropyBackward(logits, targets, weight, smoothing, ignored, g, statistics)
-  end
-)
+local cross_entropy = tape.operation(function(logits, targets, weight, smoothing, ignored)
+  local loss, statistics = internal.crossEntropy(logits, targets, weight, smoothing, ignored)
+  return loss, logits, targets, weight, smoothing, ignored, statistics
+end, function(g, _, logits, targets, weight, smoothing, ignored, statistics)
+  local is_spent = internal.isLastView(logits)
+  return internal.crossEntropyBackward(
+    logits,
+    targets,
+    weight,
+    smoothing,
+    ignored,
+    g,
+    statistics,
+    is_spent
+  )
+end)
 
 ---@class gpu.CrossEntropyOptions
 ---@field ignore? integer a target that marks rows to leave out; -100

@@ -45,6 +45,7 @@ static bool covers(const Gradient *gradient, const Sorted *sorted) {
 static Tensor view_in(const Gradient *gradient, const Tensor *region) {
   Tensor view = *region;
   view.storage = gradient->sum.storage;
+  view.dtype = gradient->sum.dtype;
   view.offset += gradient->sum.offset;
   return view;
 }
@@ -70,8 +71,7 @@ static Status zero_unwritten(Gradient *gradient) {
     for (; end < tiling.count && gradient->unwritten >> end & 1; end++)
       gradient->unwritten ^= (uint64_t)1 << end;
     int64_t row = tiling.count * tiling.width;
-    Tensor tiles = {.dtype = gradient->dtype,
-                    .offset = first * tiling.width,
+    Tensor tiles = {.offset = first * tiling.width,
                     .shape = {2, {gradient->count / row, (end - first) * tiling.width}},
                     .stride = {row, 1}};
     tiles = view_in(gradient, &tiles);
@@ -88,6 +88,27 @@ static Status make_writable(Gradient *gradient) {
   if (!gradient->sum.storage) TRY(create_sum(gradient, (Tiling){gradient->count, 1}));
   TRY(zero_unwritten(gradient));
   return is_private(&gradient->sum) ? STATUS_OK : tensor_clone(&gradient->sum, &gradient->sum);
+}
+
+// Call this before so many additions to a sum that exists.
+static Status widen_for(Gradient *gradient, int additions) {
+  if (dtype_size(gradient->sum.dtype) != 2) return STATUS_OK;
+  if (gradient->additions + additions > 1) {
+    TRY(zero_unwritten(gradient));
+    TRY(tensor_convert(&gradient->sum, &gradient->sum, gradient->place, DTYPE_FLOAT32));
+  }
+  gradient->additions += additions;
+  return STATUS_OK;
+}
+
+static Status convert_to(Tensor *owned, const Gradient *gradient, Dtype dtype) {
+  if (owned->dtype == dtype && tensor_place(owned) == gradient->place) return STATUS_OK;
+  return tensor_convert(owned, owned, gradient->place, dtype);
+}
+
+static void drop_sum(Gradient *gradient) {
+  tensor_release(&gradient->sum);
+  gradient->additions = 0;
 }
 
 // The tiling of which the region is one tile; its count is 0 if there is none.
@@ -131,30 +152,40 @@ static Status add_overlapping(Tensor *target, const Tensor *g) {
   return STATUS_OK;
 }
 
-static Status add_part(Gradient *gradient, const Sorted *sorted, const Tensor *g) {
+// If the region is a tile that nothing has written, gives its bit in `unwritten`, and else 0.
+static Status find_unwritten(Gradient *gradient, const Sorted *sorted, uint64_t *tile) {
   Tiling tiling = tiling_of(gradient, sorted);
   if (tiling.count && !gradient->sum.storage) TRY(create_sum(gradient, tiling));
-  if (tiling.count && tiling.count == gradient->tiling.count &&
-      tiling.width == gradient->tiling.width) {
-    uint64_t tile = (uint64_t)1 << (sorted->view.offset / tiling.width);
-    if (gradient->unwritten & tile) {
-      gradient->unwritten ^= tile;
-      Tensor target = view_in(gradient, &sorted->view);
-      return tensor_copy(&target, g);
-    }
-  }
-  TRY(make_writable(gradient));
-  Tensor target = view_in(gradient, &sorted->view);
-  return add_overlapping(&target, g);
+  bool is_tile = tiling.count && tiling.count == gradient->tiling.count &&
+                 tiling.width == gradient->tiling.width;
+  *tile = is_tile ? gradient->unwritten & (uint64_t)1 << (sorted->view.offset / tiling.width) : 0;
+  return STATUS_OK;
 }
 
-static Status add_whole(Gradient *gradient, const Tensor *g) {
+static Status add_part(Gradient *gradient, const Sorted *sorted, Tensor *g) {
+  uint64_t tile = 0;
+  TRY(find_unwritten(gradient, sorted, &tile));
+  if (!tile) {
+    int additions = tensor_overlaps_itself(&sorted->view) ? 2 : gradient->sum.storage != NULL;
+    TRY(make_writable(gradient));
+    TRY(widen_for(gradient, additions));
+  }
+  TRY(convert_to(g, gradient, gradient->sum.dtype));
+  Tensor target = view_in(gradient, &sorted->view);
+  gradient->unwritten ^= tile;
+  return tile ? tensor_copy(&target, g) : add_overlapping(&target, g);
+}
+
+static Status add_whole(Gradient *gradient, Tensor *g) {
   Tensor *sum = &gradient->sum;
   if (!sum->storage) {
+    TRY(convert_to(g, gradient, gradient->dtype));
     tensor_assign(sum, g);
     return STATUS_OK;
   }
   TRY(zero_unwritten(gradient));
+  TRY(widen_for(gradient, 1));
+  TRY(convert_to(g, gradient, sum->dtype));
   TRY(tensor_conform(sum, sum, &g->shape));
   if (is_private(sum)) return add_to(sum, sum, g);
   OWNED Tensor total = {0};
@@ -189,13 +220,11 @@ Status gradient_add(Gradient *gradient, const Tensor *region, const Tensor *g) {
   TRY(line_up(&distinct, &addend));
   Sorted sorted = sort_dimensions(&distinct);
   rearrange(&addend, &sorted, false);
-  if (addend.dtype != gradient->dtype || tensor_place(&addend) != gradient->place)
-    TRY(tensor_convert(&addend, &addend, gradient->place, gradient->dtype));
   return covers(gradient, &sorted) ? add_whole(gradient, &addend)
                                    : add_part(gradient, &sorted, &addend);
 }
 
-// Leaves a view of the sum in `owned`.
+// Leaves a view of the sum in `owned`, or a copy if that has been widened.
 static Status look_up(Gradient *gradient, const Sorted *sorted, Tensor *owned) {
   Tensor *sum = &gradient->sum, view;
   TRY(zero_unwritten(gradient));
@@ -208,7 +237,7 @@ static Status look_up(Gradient *gradient, const Sorted *sorted, Tensor *owned) {
   }
   rearrange(&view, sorted, true);
   tensor_assign(owned, &view);
-  return STATUS_OK;
+  return convert_to(owned, gradient, gradient->dtype);
 }
 
 Status gradient_take(Gradient *gradient, const Tensor *region, bool last, Tensor *owned) {
@@ -216,17 +245,31 @@ Status gradient_take(Gradient *gradient, const Tensor *region, bool last, Tensor
   Sorted sorted = sort_dimensions(region);
   if (last || covers(gradient, &sorted)) {
     TRY(look_up(gradient, &sorted, owned));
-    tensor_release(&gradient->sum);
+    drop_sum(gradient);
     return STATUS_OK;
   }
   TRY(make_writable(gradient));
   Tensor view = view_in(gradient, region);
-  TRY(tensor_clone(owned, &view));
+  TRY(tensor_convert(owned, &view, gradient->place, gradient->dtype));
   return zero(&view);
 }
 
+Status gradient_claim(Gradient *gradient, const Tensor *region, Tensor *owned) {
+  Sorted sorted = sort_dimensions(region);
+  uint64_t tile = 0;
+  TRY(find_unwritten(gradient, &sorted, &tile));
+  if (!tile) return STATUS_OK;
+  gradient->unwritten ^= tile;
+  Tensor view = view_in(gradient, region);
+  view.detached = false;
+  tensor_assign(owned, &view);
+  return STATUS_OK;
+}
+
 Status gradient_open(Gradient *gradient, const Tensor *region, Tensor *owned) {
+  int additions = gradient->sum.storage != NULL;
   TRY(make_writable(gradient));
+  TRY(widen_for(gradient, additions));
   Tensor view = view_in(gradient, region);
   tensor_assign(owned, &view);
   return STATUS_OK;
@@ -240,12 +283,13 @@ Status gradient_deliver(Gradient *gradient, const Tensor *region, bool last, Ten
   Sorted sorted = sort_dimensions(region);
   OWNED Tensor view = {0};
   TRY(look_up(gradient, &sorted, &view));
-  bool is_own = last && view.storage->references == 2 && tensor_is_contiguous(&view) &&
+  int holders = view.storage == gradient->sum.storage ? 1 + last : 1;
+  bool is_own = view.storage->references == holders && tensor_is_contiguous(&view) &&
                 tensor_bytes(&view) == storage_bytes(view.storage);
   if (!is_own) TRY(tensor_clone(&view, &view));
   tensor_assign(owned, &view);
   tensor_set_contiguous(owned, &region->shape);
   owned->is_view = false;
-  if (last) tensor_release(&gradient->sum);
+  if (last) drop_sum(gradient);
   return STATUS_OK;
 }

@@ -19,6 +19,7 @@ typedef struct {
   // Has no storage while all is zero. Its elements in row-major order are the storage's, under any
   // sizes and strides, so a first contribution serves as it is. It may be shared until written to.
   Tensor sum;
+  int additions; // to `sum`. A 16-bit one becomes float32 before it is rounded a second time.
   Tiling tiling;
   uint64_t unwritten; // tiles of `sum` that count as zero, and are filled only if they stay so
 } Gradient;
@@ -28,7 +29,11 @@ Status gradient_add(Gradient *gradient, const Tensor *region, const Tensor *g);
 // Moves the region's gradient to `owned`, which stays without storage if there is none. With
 // `last` all the rest is dropped.
 Status gradient_take(Gradient *gradient, const Tensor *region, bool last, Tensor *owned);
-// A view of the region's gradient, for adding to in place.
+// A view of the region's gradient if it is a tile that nothing has written, for the caller to fill.
+// Otherwise `owned` stays without storage.
+Status gradient_claim(Gradient *gradient, const Tensor *region, Tensor *owned);
+// A view of the region's gradient, for adding to in place. It may be float32 where that has 16
+// bits.
 Status gradient_open(Gradient *gradient, const Tensor *region, Tensor *owned);
 // The region's gradient as a contiguous tensor that shares its memory with nothing.
 Status gradient_deliver(Gradient *gradient, const Tensor *region, bool last, Tensor *owned);

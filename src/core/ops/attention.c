@@ -81,6 +81,7 @@ static Status submit_attention(const Attention *call) {
                         .d_k = heads_of(call->d_k),
                         .d_v = heads_of(call->d_v),
                         .d_out = heads_of(call->d_out),
+                        .length = call->length ? tensor_data(call->length) : NULL,
                         .statistics = tensor_data(call->statistics)};
   if (mask)
     plan.mask = (AttentionMask){tensor_data(mask), mask->stride[0],
@@ -91,13 +92,14 @@ static Status submit_attention(const Attention *call) {
   return SUBMIT(place, place->backend->attention, plan, forward_result(call->out),
                 forward_result(call->statistics), writing(call->d_q), writing(call->d_k),
                 writing(call->d_v), reading(q), reading(k), reading(v), reading(mask),
-                reading(call->d_out));
+                reading(call->length), reading(call->d_out));
 }
 
 Status tensor_attention(const Attention *call) {
   TRY(check_operands(call));
   Tensor mask;
   if (call->mask) TRY(expand_mask(&mask, call));
+  if (call->length) TRY(check_same_place(call->q, call->length));
   bool has_plan = tensor_count(call->q) > 0 && tensor_count(call->v) > 0 &&
                   is_aligned(call->k, call->k->shape.size[SIZE]) &&
                   is_aligned(call->v, call->v->shape.size[SIZE]) &&

@@ -10,6 +10,7 @@ typedef struct {
   const Tensor *mask;       // NULL, uint8, or added to the scores
   bool causal;
   double scale;
+  const Tensor *length;                  // NULL; or, forward, one int64: the keys that count
   const Tensor *d_out, *d_q, *d_k, *d_v; // all NULL in the forward pass
 } Attention;
 

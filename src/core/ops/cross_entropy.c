@@ -83,6 +83,9 @@ Status tensor_cross_entropy_backward(Tensor *result, const Tensor *gradient,
   Dtype dtype = compute_dtype(logits->dtype);
   TRY(adapt_vector(&scale, gradient, "the loss's gradient", 1, dtype, logits));
   TRY(adapt_vector(&saved, statistics, "the statistics", ROW_STATISTICS * rows + 1, dtype, logits));
-  TRY(tensor_create(result, tensor_place(logits), logits->dtype, &logits->shape));
+  if (call->overwrites && tensor_is_contiguous(logits))
+    tensor_assign(result, logits);
+  else
+    TRY(tensor_create(result, tensor_place(logits), logits->dtype, &logits->shape));
   return submit(result, &scale, &saved, call, rows);
 }

@@ -9,6 +9,7 @@ typedef struct {
   double smoothing;
   bool ignores;
   int64_t ignored;
+  bool overwrites; // the logits' gradient may take their place
 } CrossEntropyCall;
 
 // The results have no storage, and receive new tensors.

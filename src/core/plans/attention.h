@@ -28,5 +28,6 @@ typedef struct {
   int64_t batch, heads, key_heads, queries, keys, key_size, value_size;
   Heads q, k, v, out, d_q, d_k, d_v, d_out;
   AttentionMask mask;
-  void *statistics; // two float32 for each query, whose meaning is the backend's own
+  const int64_t *length; // NULL; or, forward, how many of the keys there are, as far as they go
+  void *statistics;      // two float32 for each query, whose meaning is the backend's own
 } AttentionPlan;

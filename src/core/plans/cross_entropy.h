@@ -27,7 +27,7 @@ typedef struct {
   const void *logits, *targets;
   const void *weight;   // of each class; may be NULL
   const void *gradient; // of the loss; NULL on the way forward
-  void *result;         // the loss, or the logits' gradient, which has their dtype
+  void *result;         // the loss, or the logits' gradient, which has their dtype and may be them
   void *statistics;     // written forward, and read backward
 } CrossEntropyPlan;
 

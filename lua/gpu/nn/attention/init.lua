@@ -10,7 +10,7 @@ local nn = {}
 local attend = tape.operation(passes.attention, passes.attention_backward)
 local turn = tape.operation(passes.rotary, passes.rotary_backward)
 
-local ATTENTION_OPTIONS = { "causal", "mask", "scale" }
+local ATTENTION_OPTIONS = { "causal", "length", "mask", "scale" }
 local ROTARY_OPTIONS = { "offset", "base", "interleaved" }
 
 local function check_heads(x, what)
@@ -29,8 +29,20 @@ local function check_mask(mask)
   end
 end
 
+---@return gpu.Tensor? # nil where there are no keys to leave out
+local function length_of(length, k)
+  if not is_one_element(length) then
+    local count = check.count(length, "option 'length'", 0)
+    length = gpu.full(count, 1, { dtype = "int64", device = k:device() })
+  elseif tree.floating(length) then
+    check.expected(length, "option 'length'", "a whole number, or an integer tensor of one")
+  end
+  return k:size(3) > 0 and length:long() or nil
+end
+
 ---@class gpu.AttentionOptions
 ---@field causal? boolean the last query sees every key, and each one before it a key fewer
+---@field length? integer|gpu.Tensor only so many of the keys count, as in a cache
 ---@field mask? gpu.Tensor expands to the scores; uint8 marks what is seen, and floats are added
 ---@field scale? number|gpu.Tensor 1 / √size
 
@@ -52,7 +64,12 @@ function nn.attention(q, k, v, options)
   else
     check.number(scale, "option 'scale'")
   end
-  return attend(tape.cast(q), tape.cast(k), tape.cast(v), options.mask, causal, scale)
+  local mask, length = options.mask, options.length ~= nil and length_of(options.length, k) or nil
+  local tracks = tape.tracks
+  if length and (tracks(q) or tracks(k) or tracks(v) or tracks(mask)) then
+    mask, causal, length = passes.shortened(q, k, mask, causal, length), false, nil
+  end
+  return attend(tape.cast(q), tape.cast(k), tape.cast(v), mask, causal, scale, length)
 end
 
 ---@class gpu.RotaryOptions

@@ -2,6 +2,7 @@
 local composed = require "gpu.nn.attention.composed"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
+local tape = require "gpu.autograd.tape"
 
 local passes = {}
 
@@ -33,30 +34,68 @@ local function prepared(mask, q)
   return mask:expand(sizes)
 end
 
+--- A mask that also hides the keys beyond a length, and those that `causal` hides up to there.
+---@param mask? gpu.Tensor
+---@param length gpu.Tensor one int64
+---@return gpu.Tensor
+function passes.shortened(q, k, mask, causal, length)
+  local queries, keys = causal and q:size(3) or 1, k:size(3)
+  local options = { dtype = "int64", device = length:device() }
+  local last = gpu.range(1 - queries, 0, options):add(gpu.clamp(length, 0, keys):view(1))
+  local seen = gpu.range(1, keys, options):view(1, 1, 1, keys):le(last:view(1, 1, queries, 1))
+  if not mask then return seen end
+  while mask:dim() < 4 do
+    mask = mask:unsqueeze(1)
+  end
+  return gpu.where(seen, mask, mask:dtype() == "uint8" and 0 or -math.huge)
+end
+
+--- With a `length` there is no backward pass.
 ---@return gpu.Tensor out, ... then what `attention_backward` takes after `needs`
-function passes.attention(q, k, v, mask, causal, scale)
+function passes.attention(q, k, v, mask, causal, scale, length)
   mask = prepared(mask, q)
   local out = laid_out_as(q, v:size(4))
   local statistics =
     gpu.empty(q:size(1), q:size(2), q:size(3), 2, { dtype = "float32", device = q:device() })
-  if internal.attention(q, k, v, out, statistics, mask, causal, scale) then
+  if internal.attention(q, k, v, out, statistics, mask, causal, scale, length) then
     return out, q, k, v, mask, causal, scale, out, statistics
+  end
+  if length then
+    mask, causal = passes.shortened(q, k, mask, causal, length), false
   end
   composed.forward({ q = q, k = k, v = v, mask = mask, causal = causal, scale = scale }, out)
   return out, q, k, v, mask, causal, scale
 end
 
----@return gpu.Tensor d_q, gpu.Tensor d_k, gpu.Tensor d_v, gpu.Tensor? d_mask
-function passes.attention_backward(g, needs, q, k, v, mask, causal, scale, out, statistics)
-  if statistics and not needs[4] then
-    local d_q, d_k = laid_out_as(q, q:size(4)), laid_out_as(k, k:size(4))
-    local d_v = laid_out_as(v, v:size(4))
-    if internal.attention(q, k, v, out, statistics, mask, causal, scale, g, d_q, d_k, d_v) then
-      return d_q, d_k, d_v
-    end
+--- Whether a kernel can write its rows.
+---@param x gpu.Tensor
+local function is_aligned(x)
+  local step = 16 / x:elementSize()
+  for d = 1, 3 do
+    if x:size(d) > 1 and x:stride(d) % step ~= 0 then return false end
   end
+  return x:stride(4) == 1 and (x:storageOffset() - 1) % step == 0
+end
+
+---@return gpu.Tensor? d_q, gpu.Tensor? d_k, gpu.Tensor? d_v, gpu.Tensor? d_mask
+function passes.attention_backward(g, needs, q, k, v, mask, causal, scale, out, statistics)
   local call = { q = q, k = k, v = v, mask = mask, causal = causal, scale = scale }
-  return composed.backward(call, g, needs[4])
+  if not statistics or needs[4] then return composed.backward(call, g, needs[4]) end
+  local claimed, d = {}, {}
+  for i, x in ipairs { q, k, v } do
+    claimed[i] = tape.claim(needs[i])
+    d[i] = claimed[i] and is_aligned(claimed[i]) and claimed[i] or laid_out_as(x, x:size(4))
+  end
+  if
+    not internal.attention(q, k, v, out, statistics, mask, causal, scale, nil, g, d[1], d[2], d[3])
+  then
+    d = { composed.backward(call, g, false) }
+  end
+  for i, target in pairs(claimed) do
+    if d[i] ~= target then target:copy(d[i]) end
+    d[i] = nil
+  end
+  return d[1], d[2], d[3]
 end
 
 local function turned(x, base, offset, interleaved, inverse)
