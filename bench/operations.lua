@@ -81,12 +81,13 @@ end
 ---@param row bench.Row
 ---@return number ours, number theirs
 local function time_both(case, row)
+  jit.flush() -- the peer's loop is new too; one trace for all rows would leave it at every call
   collectgarbage()
   local call = operands.bind(case, row)
   local result = call()
   -- The peer reuses one block at once. We go round several, which a process faults in once.
   if on_cpu and gpu.isTensor(result) then
-    for _ = 1, math.min(2 ^ 27 / (result:nElement() * result:elementSize()), 2 ^ 11) do
+    for _ = 1, math.min(2 ^ 27 / (result:nElement() * result:elementSize()), 2 ^ 13) do
       result:clone()
     end
     collectgarbage()

@@ -1,6 +1,7 @@
 #include "cpu/convert.h"
 
 #include "core/base/element.h"
+#include "cpu/halves.h"
 #include "cpu/vectors.h"
 
 enum { SQUARE = TRANSPOSED_SQUARE, SHORT_ROW = 8, FEWEST_TRANSPOSED = 4 };
@@ -52,7 +53,12 @@ static inline int64_t square_start(int64_t wanted, int64_t size) {
         memcpy(target, source, columns * sizeof *target);                                       \
       } else if (to_step == 1 && step == 0) {                                                   \
         const Bits##bits value = *source;                                                       \
-        SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                           \
+        if (value == 0 || (bits) == 8) /* which need not fetch what it overwrites */            \
+          memset(target, (uint8_t)value, columns * sizeof *target);                             \
+        else                                                                                    \
+          SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                         \
+      } else if (to_step == 1 && step == -1) {                                                  \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-i];                      \
       } else if (to_step == 1 && step == 2) {                                                   \
         SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[2 * i];                   \
       } else {                                                                                  \
@@ -131,13 +137,23 @@ DTYPES(DEFINE_CONVERSION)
 #define CONVERSION(name, CONSTANT, Stored, Value) convert_##name,
 static void (*const conversions[])(Dtype, void *, const void *, int64_t) = {DTYPES(CONVERSION)};
 
+static void convert_packed(Dtype to_dtype, void *to, Dtype from_dtype, const void *from,
+                           int64_t count) {
+  if (to_dtype == DTYPE_FLOAT32 && from_dtype == DTYPE_FLOAT16)
+    widen_halves(to, from, count);
+  else if (to_dtype == DTYPE_FLOAT16 && from_dtype == DTYPE_FLOAT32)
+    narrow_to_halves(to, from, count);
+  else
+    conversions[from_dtype](to_dtype, to, from, count);
+}
+
 // Packs whichever side is not packed. The block fits a buffer.
 static void convert_through_buffers(Block to, Block from, int64_t rows, int64_t columns) {
   Buffer before, after;
   bool packs = !is_packed(&from, rows, columns), unpacks = !is_packed(&to, rows, columns);
   if (packs) move_block(packed(from.dtype, &before, columns), from, rows, columns);
-  conversions[from.dtype](to.dtype, unpacks ? &after : to.data, packs ? &before : from.data,
-                          rows * columns);
+  convert_packed(to.dtype, unpacks ? &after : to.data, from.dtype, packs ? &before : from.data,
+                 rows * columns);
   if (unpacks) move_block(to, packed(to.dtype, &after, columns), rows, columns);
 }
 
@@ -146,8 +162,11 @@ static bool rows_join(const Block *block, int64_t columns) {
 }
 
 void convert_between(const Block *target, const Block *source, int64_t rows, int64_t columns) {
-  if (rows == 1 && columns == 1 && target->dtype != source->dtype) {
-    conversions[source->dtype](target->dtype, target->data, source->data, 1);
+  if (rows == 1 && is_packed(target, 1, columns) && is_packed(source, 1, columns)) {
+    if (target->dtype != source->dtype)
+      convert_packed(target->dtype, target->data, source->dtype, source->data, columns);
+    else if (columns > 0)
+      memcpy(target->data, source->data, columns * dtype_size(target->dtype));
     return;
   }
   Block to = {target->dtype, target->data, target->row_stride, target->column_stride},
@@ -161,8 +180,8 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
   }
   if (to.column_stride == 1 && from.column_stride == 1 && (rows == 1 || columns >= 64)) {
     for (int64_t row = 0; row < rows; row++)
-      conversions[from.dtype](to.dtype, block_element(&to, row, 0), block_element(&from, row, 0),
-                              columns);
+      convert_packed(to.dtype, block_element(&to, row, 0), from.dtype, block_element(&from, row, 0),
+                     columns);
     return;
   }
   const int64_t capacity = BUFFER_BYTES / sizeof(double);

@@ -1,6 +1,34 @@
 #include "cpu/formulas.h"
 
+#include <tgmath.h>
+
+#include "cpu/convert.h"
+#include "cpu/vectors.h"
+
+// Counts the elements for which POWER comes to `pow` itself.
+#undef pow
+#define pow(a, b) (calls++, (__typeof__(a))0)
+#define DEFINE_POW_COUNT(name, Real)                                                  \
+  VECTORIZED(count_pows_##name, (const Real *x, const Real *y, int count, int *pows), \
+             (x, y, count, pows)) {                                                   \
+    int calls = 0;                                                                    \
+    _Pragma("omp simd reduction(+:calls)") for (int i = 0; i < count; i++)(void)      \
+        POWER(x[i], y[i]);                                                            \
+    *pows = calls;                                                                    \
+  }
+DEFINE_POW_COUNT(float32, float)
+DEFINE_POW_COUNT(float64, double)
+
 #include "cpu/staging.h"
+
+// The formulas that are one call of a function of their own name. They need no stages.
+// clang-format off
+#define SOLE_CALLS(X) \
+  X(exp) X(expm1) X(log) X(log1p) X(erf) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(atan2) \
+  X(sinh) X(cosh) X(tanh)
+// clang-format on
+#define IS_OR(name) op == MAP_##name ||
+INLINED bool is_sole_call(MapOp op) { return SOLE_CALLS(IS_OR) false; }
 
 Formula formula_of(MapOp op) {
 #define DESCRIBE(name, signature, domain, real, integer)                                      \
@@ -13,10 +41,32 @@ Formula formula_of(MapOp op) {
   }
 }
 
+// Vectors hold twice as many 32-bit integers, and divide only floats. A double's quotient truncates
+// to the right one.
+#define IS_NARROW(a) (sizeof(a) == sizeof(int32_t))
+INLINED int32_t narrow_quotient(int32_t a, int32_t b) {
+  int32_t quotient = (int32_t)((double)a / (b == 0 || b == -1 ? 1 : b));
+  return b == 0 ? 0 : b == -1 ? -a : quotient;
+}
+INLINED int32_t narrow_shift(int32_t value, bool left, uint32_t places) {
+  int32_t most = places < 31 ? (int32_t)places : 31;
+  return left ? (places > 31 ? 0 : (int32_t)((uint32_t)value << most)) : value >> most;
+}
+INLINED int64_t wide_quotient(int64_t a, int64_t b) { return (int64_t)QUOTIENT(a, b); }
+INLINED int64_t wide_modulus(int64_t a, int64_t b) { return MODULUS(a, b); }
+#undef QUOTIENT
+#undef MODULUS
+#define EITHER(a, narrow, wide) __builtin_choose_expr(IS_NARROW(a), narrow, wide)
+#define QUOTIENT(a, b) EITHER(a, narrow_quotient, wide_quotient)(a, b)
+#define MODULUS(a, b) EITHER(a, (b) == 0 ? 0 : (a)-narrow_quotient(a, b) * (b), wide_modulus(a, b))
+#define MAGNITUDE(b) ((b) < 0 ? -(uint32_t)(b) : (uint32_t)(b))
+#define shift_left(a, b) EITHER(a, narrow_shift(a, (b) > 0, MAGNITUDE(b)), shift_left(a, b))
+#define shift_right(a, b) EITHER(a, narrow_shift(a, (b) < 0, MAGNITUDE(b)), shift_right(a, b))
+
 #define INPUT(name, from) __attribute__((unused)) const Value name = (from)[i]
 #define CASE(name, domain, excluded, formula)                                                  \
   case MAP_##name:                                                                             \
-    if ((domain) != (excluded)) {                                                              \
+    if ((domain) != (excluded) && !is_sole_call(MAP_##name)) {                                 \
       typedef __typeof__(__builtin_choose_expr((domain) == MAP_COMPARISON, (uint8_t)0,         \
                                                (Element)0)) Result;                            \
       Result *out = result;                                                                    \
@@ -71,8 +121,7 @@ DEFINE_RAISE(float32, float)
 DEFINE_RAISE(float64, double)
 // NOLINTEND(clang-analyzer-core.*)
 
-void apply_formula(const MapPlan *plan, Dtype dtype, void *const data[MAX_OPERANDS],
-                   int64_t count) {
+static void apply_as_written(const MapPlan *plan, Dtype dtype, void *const *data, int64_t count) {
   bool raises = plan->op == MAP_pow && !plan->walk.data[2];
   switch (dtype) {
   case DTYPE_FLOAT32: (raises ? raise_float32 : apply_float32)(plan, data, count); break;
@@ -81,4 +130,48 @@ void apply_formula(const MapPlan *plan, Dtype dtype, void *const data[MAX_OPERAN
   case DTYPE_INT32: apply_int32(plan, data, count); break;
   default: apply_uint8(plan, data, count);
   }
+}
+
+// Most pieces have none of POWER's special cases, and need one call.
+static void apply_powers(const MapPlan *plan, Dtype dtype, void *const *data, int64_t count) {
+  const int64_t piece = 256;
+  for (int64_t start = 0; start < count; start += piece) {
+    void *part[MAX_OPERANDS];
+    for (int i = 0; i < MAX_OPERANDS; i++)
+      part[i] = (char *)data[i < 3 ? i : 1] + start * dtype_size(dtype);
+    int length = (int)least(piece, count - start), pows = 0;
+    if (dtype == DTYPE_FLOAT32)
+      count_pows_float32(part[1], part[2], length, &pows);
+    else
+      count_pows_float64(part[1], part[2], length, &pows);
+    if (pows == length) {
+      vector_math_into(part[0], MATH_pow, dtype, part[1], part[2], length);
+    } else if (pows == 0 && !plan->walk.data[2]) {
+      apply_as_written(plan, dtype, part, count - start);
+      return;
+    } else {
+      apply_as_written(plan, dtype, part, length);
+    }
+  }
+}
+
+// MATH_FUNCTION_COUNT for any other formula.
+static MathFunction sole_call(MapOp op) {
+#define SOLE(name) \
+  case MAP_##name: return MATH_##name;
+  switch (op) {
+    SOLE_CALLS(SOLE)
+  default: return MATH_FUNCTION_COUNT;
+  }
+}
+
+void apply_formula(const MapPlan *plan, Dtype dtype, void *const data[MAX_OPERANDS],
+                   int64_t count) {
+  MathFunction function = sole_call(plan->op);
+  if (function != MATH_FUNCTION_COUNT)
+    vector_math_into(data[0], function, dtype, data[1], data[2], count);
+  else if (plan->op == MAP_pow && dtype_is_float(dtype))
+    apply_powers(plan, dtype, data, count);
+  else
+    apply_as_written(plan, dtype, data, count);
 }

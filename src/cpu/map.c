@@ -2,11 +2,14 @@
 // and 16-bit floats pass through buffers, a tile at a time.
 #include "core/plans/map.h"
 
+#include "core/plans/copy.h"
 #include "cpu/divisors.h"
 #include "cpu/formulas.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/tiles.h"
+
+enum { PLAIN_PIECE = 4096 }; // elements
 
 typedef struct {
   const MapPlan *plan;
@@ -33,6 +36,12 @@ static void *fetch(Slot *slot, Dtype working, Block block, const Tile *tile) {
   return &slot->buffer;
 }
 
+static void repeat_number(void *to, Dtype dtype, Scalar number, int64_t count) {
+  _Alignas(double) char element[sizeof(double)];
+  scalar_store(dtype, element, number);
+  convert_elements(dtype, to, 1, dtype, element, 0, count);
+}
+
 static void map_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const MapPlan *plan = args->plan;
@@ -43,9 +52,8 @@ static void map_tiles(const void *context, int64_t first, int64_t end) {
     data[i] = &slots[i].buffer;
     slots[i].source = NULL, slots[i].rows = slots[i].columns = 0;
     if (plan->walk.data[i] || i > args->formula.inputs) continue;
-    scalar_store(args->working, &slots[0].buffer, plan->constant[i - 1]);
-    convert_elements(args->working, data[i], 1, args->working, &slots[0].buffer, 0,
-                     args->tiling.rows * args->tiling.columns);
+    repeat_number(data[i], args->working, plan->constant[i - 1],
+                  args->tiling.rows * args->tiling.columns);
   }
   for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
     for (int i = 1; i < MAX_OPERANDS; i++)
@@ -69,35 +77,64 @@ static Dtype working_dtype(const MapPlan *plan) {
   return stays ? DTYPE_UINT8 : compute_dtype(plan->dtype);
 }
 
-// Whether the formula can run on the operands as they are, on this thread.
+// Whether the formula can run on the tensors as they are.
 static bool is_plain(const Args *args) {
   const MapPlan *plan = args->plan;
   const Walk *walk = &plan->walk;
-  bool plain = walk->rank == 1 && walk->count <= BUFFER_BYTES && walk->stride[0][0] == 1 &&
-               args->working == plan->dtype;
+  bool plain = walk->rank == 1 && walk->stride[0][0] == 1 && args->working == plan->dtype;
   for (int i = 1; i <= args->formula.inputs; i++)
-    plain &= walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype;
+    plain &=
+        !walk->data[i] || (walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype);
   return plain;
+}
+
+static void map_plain(const void *context, int64_t first, int64_t end) {
+  enum { REPEATED_BYTES = 2 << 10 };
+  const Args *args = context;
+  const MapPlan *plan = args->plan;
+  const int64_t size = (int64_t)dtype_size(plan->dtype), start = first * PLAIN_PIECE,
+                count = least(end * PLAIN_PIECE, plan->walk.count) - start;
+  _Alignas(64) char numbers[MAP_INPUTS][REPEATED_BYTES];
+  int64_t length = count, step[MAX_OPERANDS];
+  void *data[MAX_OPERANDS];
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    step[i] = !plan->walk.data[i] ? 0 : i == 0 ? (int64_t)dtype_size(plan->result_dtype) : size;
+    data[i] = step[i] ? (char *)plan->walk.data[i] + start * step[i] : numbers[i - 1];
+    if (step[i] || i > args->formula.inputs) continue;
+    length = least(count, REPEATED_BYTES >> __builtin_ctzll(size));
+    repeat_number(data[i], plan->dtype, plan->constant[i - 1], length);
+  }
+  for (int64_t done = 0; done < count; done += length) {
+    apply_formula(plan, plan->dtype, data, least(length, count - done));
+    for (int i = 0; i < MAX_OPERANDS; i++)
+      data[i] = (char *)data[i] + least(length, count - done) * step[i];
+  }
+}
+
+static Status fill(const Launch *launch, const MapPlan *plan) {
+  _Alignas(double) char element[sizeof(double)];
+  scalar_store(plan->dtype, element, plan->constant[0]);
+  CopyPlan copy = {plan->dtype, plan->dtype, plan->walk};
+  copy.walk.data[1] = element;
+  return cpu_copy.run(launch, &copy);
 }
 
 static Status map(const Launch *launch, const void *untyped) {
   const MapPlan *plan = untyped;
   if (launch->fault && !operands_are_sound(plan, launch->fault)) return STATUS_OK;
+  if (plan->op == MAP_fill && !plan->walk.data[1]) return fill(launch, plan);
   Args args;
   args.plan = plan;
   args.formula = formula_of(plan->op);
   args.working = working_dtype(plan);
+  size_t size = dtype_size(args.working);
+  double cost = (double)plan->walk.count * (double)size * args.formula.cost;
   if (is_plain(&args)) {
-    void *data[MAX_OPERANDS];
-    for (int i = 0; i < MAX_OPERANDS; i++)
-      data[i] = plan->walk.data[i <= args.formula.inputs ? i : 1];
-    apply_formula(plan, args.working, data, plan->walk.count);
+    parallel_for((plan->walk.count - 1) / PLAIN_PIECE + 1, cost, map_plain, &args);
     return STATUS_OK;
   }
-  size_t size = dtype_size(args.working);
   tiling_build(&args.tiling, &plan->walk, (int64_t)(BUFFER_BYTES / size));
-  parallel_for(args.tiling.count, (double)plan->walk.count * (double)size * args.formula.cost,
-               map_tiles, &args);
+  parallel_for(args.tiling.count, cost, map_tiles, &args);
   return STATUS_OK;
 }
 

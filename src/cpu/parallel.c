@@ -96,7 +96,7 @@ static void offer_seats(Loop *loop, int seats) {
 }
 
 void parallel_for(int64_t count, double cost, Work *work, const void *context) {
-  int workers = useful_threads(cost);
+  int workers = count > 1 ? useful_threads(cost) : 1;
   if (workers > count) workers = (int)count;
   if (workers <= 1 || atomic_exchange(&pool.taken, true)) {
     work(context, 0, count);

@@ -4,24 +4,30 @@
 #include "cpu/vector_math.h"
 
 #include <dlfcn.h>
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "core/base/text.h"
+#include "cpu/convert.h"
 #include "cpu/vectors.h"
 
 typedef void (*Routine)(void);
 // Applies a routine to whole vectors. `y` is NULL for one of one argument.
-typedef void Caller(Routine routine, char *x, const char *y, size_t bytes);
+typedef void Caller(Routine routine, char *to, const char *x, const char *y, size_t bytes);
 
+// The routines are too long for the processor to reach the next cache miss by itself.
 #define DEFINE_CALLER(name, attributes, Type)                                          \
-  attributes static void name(Routine routine, char *x, const char *y, size_t bytes) { \
+  attributes static void name(Routine routine, char *to, const char *x, const char *y, \
+                              size_t bytes) {                                          \
     typedef Type Argument __attribute__((aligned(1), may_alias));                      \
     for (size_t at = 0; at < bytes; at += sizeof(Type)) {                              \
-      Argument *value = (Argument *)(x + at);                                          \
-      *value = y ? ((Type(*)(Type, Type))routine)(*value, *(const Argument *)(y + at)) \
-                 : ((Type(*)(Type))routine)(*value);                                   \
+      const Argument *first = (const Argument *)(x + at);                              \
+      prefetch(first, PREFETCH_BYTES), prefetch(to + at, PREFETCH_BYTES);              \
+      *(Argument *)(to + at) =                                                         \
+          y ? ((Type(*)(Type, Type))routine)(*first, *(const Argument *)(y + at))      \
+            : ((Type(*)(Type))routine)(*first);                                        \
     }                                                                                  \
   }
 DEFINE_CALLER(call_float, , float)
@@ -73,24 +79,63 @@ static void find_routines(void) {
   }
 }
 
-void vector_math(MathFunction function, Dtype dtype, void *x, const void *y, int count) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_routines);
+static void call(void *to, MathFunction function, Dtype dtype, const void *x, const void *y,
+                 int64_t count) {
   Routine routine = vector_routines[function][dtype];
   size_t bytes = count * dtype_size(dtype);
   if (definitions[function].arity == 1) y = NULL;
   if (!routine) {
-    (dtype == DTYPE_FLOAT32 ? call_float : call_double)(definitions[function].scalar[dtype], x, y,
-                                                        bytes);
+    (dtype == DTYPE_FLOAT32 ? call_float : call_double)(definitions[function].scalar[dtype], to, x,
+                                                        y, bytes);
     return;
   }
   size_t width = levels[vector_level].bytes, rest = bytes & (width - 1), whole = bytes - rest;
-  levels[vector_level].caller(routine, x, y, whole);
+  levels[vector_level].caller(routine, to, x, y, whole);
   if (rest == 0) return;
   char last[2][64];
   memset(last, 0x3f, sizeof last); // between 0 and 1 in both dtypes, where every routine is fast
-  memcpy(last[0], (char *)x + whole, rest);
+  memcpy(last[0], (const char *)x + whole, rest);
   if (y) memcpy(last[1], (const char *)y + whole, rest);
-  levels[vector_level].caller(routine, last[0], y ? last[1] : NULL, width);
-  memcpy((char *)x + whole, last[0], rest);
+  levels[vector_level].caller(routine, last[0], last[0], y ? last[1] : NULL, width);
+  memcpy((char *)to + whole, last[0], rest);
+}
+
+// 2^(y·log2 x) in doubles is nearer than libmvec's powf, and twice as quick.
+VECTORIZED(raise_floats, (float *to, const float *x, const float *y, int64_t count),
+           (to, x, y, count)) {
+  enum { PIECE = 256 };
+#define IS_ORDINARY(i) ((x[i] > 0) & (x[i] <= FLT_MAX) & (fabsf(y[i]) <= FLT_MAX))
+  for (; count > 0; count -= PIECE, to += PIECE, x += PIECE, y += PIECE) {
+    const int64_t length = least(count, PIECE);
+    _Alignas(64) double wide[PIECE];
+    _Alignas(64) float others[PIECE];
+    int ordinary = 0;
+    _Pragma("omp simd reduction(+:ordinary)") for (int64_t i = 0; i < length; i++) {
+      ordinary += IS_ORDINARY(i);
+      wide[i] = IS_ORDINARY(i) ? x[i] : 1;
+    }
+    call(wide, MATH_log2, DTYPE_FLOAT64, wide, NULL, length);
+    SIMD for (int64_t i = 0; i < length; i++) wide[i] *= y[i];
+    call(wide, MATH_exp2, DTYPE_FLOAT64, wide, NULL, length);
+    if (ordinary == length) {
+      SIMD for (int64_t i = 0; i < length; i++) to[i] = (float)wide[i];
+      continue;
+    }
+    call(others, MATH_pow, DTYPE_FLOAT32, x, y, length);
+    SIMD for (int64_t i = 0; i < length; i++) to[i] = IS_ORDINARY(i) ? (float)wide[i] : others[i];
+  }
+}
+
+void vector_math_into(void *to, MathFunction function, Dtype dtype, const void *x, const void *y,
+                      int64_t count) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_routines);
+  if (function == MATH_pow && dtype == DTYPE_FLOAT32 && vector_routines[MATH_log2][DTYPE_FLOAT64])
+    raise_floats(to, x, y, count);
+  else
+    call(to, function, dtype, x, y, count);
+}
+
+void vector_math(MathFunction function, Dtype dtype, void *x, const void *y, int count) {
+  vector_math_into(x, function, dtype, x, y, count);
 }

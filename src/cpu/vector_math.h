@@ -7,7 +7,7 @@
 // X(name, the number of its arguments)
 // clang-format off
 #define MATH_FUNCTIONS(X) \
-  X(exp, 1) X(exp2, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(erf, 1) X(pow, 2) \
+  X(exp, 1) X(exp2, 1) X(expm1, 1) X(log, 1) X(log2, 1) X(log1p, 1) X(erf, 1) X(pow, 2) \
   X(sin, 1) X(cos, 1) X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(atan2, 2) \
   X(sinh, 1) X(cosh, 1) X(tanh, 1)
 // clang-format on
@@ -16,5 +16,9 @@
 typedef enum { MATH_FUNCTIONS(MATH_CONSTANT) MATH_FUNCTION_COUNT } MathFunction;
 #undef MATH_CONSTANT
 
-// x[i] = function(x[i]), or function(x[i], y[i]) for one of two arguments, in float32 or float64.
-void vector_math(MathFunction function, Dtype dtype, void *x, const void *y, int count);
+// to[i] = function(x[i]), or function(x[i], y[i]) for one of two arguments, in float32 or float64.
+// `to` may be x or y.
+void vector_math_into(void *to, MathFunction function, Dtype dtype, const void *x, const void *y,
+                      int64_t count);
+
+void vector_math(MathFunction function, Dtype dtype, void *x, const void *y, int count); // in place

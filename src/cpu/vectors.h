@@ -1,6 +1,8 @@
 // The processor's vector instructions, chosen at run time.
 #pragma once
 
+#include <stdint.h>
+
 #include "core/base/status.h"
 
 typedef enum { VECTORS_BASELINE, VECTORS_AVX2, VECTORS_AVX512 } VectorLevel;
@@ -11,6 +13,12 @@ Status check_vector_setting(void);
 // No iteration of the next loop depends on another.
 #define SIMD _Pragma("omp simd")
 #define INLINED static inline __attribute__((always_inline))
+
+// Asks for the cache line that lies so many bytes on, which need not exist.
+enum { PREFETCH_BYTES = 2048 };
+INLINED void prefetch(const void *address, int64_t bytes) {
+  __builtin_prefetch((const void *)((uintptr_t)address + bytes), 0, 2); // NOLINT(performance-*)
+}
 
 // Starts the definition of a static void function that is compiled once for each level:
 //   VECTORIZED(twice, (float *x, int count), (x, count)) { ... }
