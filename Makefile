@@ -75,6 +75,8 @@ $(OBJECTS_DIR)/src/cpu/%.c.o: C_OPTIONS += -ftree-vectorize -fno-trapping-math
 $(OBJECTS_DIR)/src/cpu/generate.c.o: C_OPTIONS += -fpeel-loops
 # Tracking the variables of their many loops would double the time that these take to compile.
 $(patsubst %,$(OBJECTS_DIR)/src/cpu/%.c.o,convert formulas lanes): CFLAGS := $(CFLAGS:-g=-g1)
+# It holds these headers' text, for NVRTC.
+$(OBJECTS_DIR)/src/cuda/jit/fused_compiler.c.o: $(wildcard kernels/map/*.cuh kernels/common/*.cuh src/core/*/*.h)
 $(OBJECTS_DIR)/%.c.o: %.c
 	@mkdir -p $(@D)
 	@echo "cc   $<"

@@ -24,6 +24,7 @@ gpu.customGradient = lazy("gpu.autograd", "customGradient")
 gpu.compile = lazy("gpu.compile", "compile")
 gpu.graphs = lazy("gpu.compile", "graphs")
 Tensor.__tostring = lazy "gpu.print"
+native.types.Graph.__tostring = lazy "gpu.graph"
 
 require "gpu.methods"
 require "gpu.devices"

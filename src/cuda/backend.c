@@ -158,13 +158,22 @@ static Status begin_graph(Device *device, void *stream) {
                     "starting to record");
 }
 
-static Status end_graph(Device *device, void *stream, void **graph) {
+static Status end_graph(Device *device, void *stream, void **graph, int *launches) {
   CUDA_ENTER(device);
   cudaGraph_t recorded = NULL;
   TRY(cuda_check(device, cudaStreamEndCapture(stream, &recorded), "recording"));
-  cudaError_t error = cudaGraphInstantiateWithFlags((cudaGraphExec_t *)graph, recorded, 0);
+  size_t nodes = 0;
+  cudaError_t error = cudaGraphGetNodes(recorded, NULL, &nodes);
+  *launches = (int)nodes;
+  if (!error) error = cudaGraphInstantiateWithFlags((cudaGraphExec_t *)graph, recorded, 0);
   cudaGraphDestroy(recorded);
   return cuda_check(device, error, "preparing a graph");
+}
+
+static void abandon_graph(Device *device, void *stream) {
+  cudaGraph_t recorded = NULL;
+  QUIETLY(device, cudaStreamEndCapture(stream, &recorded));
+  if (recorded) QUIETLY(device, cudaGraphDestroy(recorded));
 }
 
 static Status launch_graph(Device *device, void *stream, void *graph) {
@@ -198,6 +207,7 @@ const Backend cuda_backend = {.kind = "cuda",
                               .elapsed = elapsed,
                               .begin_graph = begin_graph,
                               .end_graph = end_graph,
+                              .abandon_graph = abandon_graph,
                               .launch_graph = launch_graph,
                               .destroy_graph = destroy_graph,
                               .compiler = &cuda_compiler,

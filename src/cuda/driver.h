@@ -15,6 +15,7 @@
   X(cuFuncGetAttribute)     \
   X(cuFuncSetAttribute)     \
   X(cuLaunchKernel)         \
+  X(cuLaunchKernelEx)       \
   X(cuModuleGetFunction)    \
   X(cuModuleLoadData)       \
   X(cuModuleUnload)         \

@@ -87,6 +87,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridDimX, unsigned gridDim
                                    (dim3){blockDimX, blockDimY, blockDimZ}, arguments, stream);
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra) {
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, arguments, extra);
+}
+
 // NVRTC looks for the driver's cache of compiled code, and does without when this fails.
 CUresult cuGetExportTable(const void **ppExportTable __attribute__((unused)),
                           const CUuuid *pExportTableId __attribute__((unused))) {

@@ -262,6 +262,14 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes __attribute__((unused)),
+                              size_t *count) {
+  ENTER(NEEDS_CONTEXT);
+  *count = 0;
+  for (const Work *work = graph->first; work; work = work->next) ++*count;
+  return cudaSuccess;
+}
+
 static cudaError_t destroy_graph(bool *destroyed, int gpu, int id) {
   if (*destroyed) CHECK(VIOLATION(cudaErrorInvalidValue, "graph %d was destroyed twice", id));
   *destroyed = true;

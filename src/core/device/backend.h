@@ -82,7 +82,8 @@ typedef struct Backend {
 
   // NULL on the host, where the core keeps the plans and runs them again.
   Status (*begin_graph)(Device *device, void *stream);
-  Status (*end_graph)(Device *device, void *stream, void **graph);
+  Status (*end_graph)(Device *device, void *stream, void **graph, int *launches);
+  void (*abandon_graph)(Device *device, void *stream);
   Status (*launch_graph)(Device *device, void *stream, void *graph);
   void (*destroy_graph)(Device *device, void *graph);
 

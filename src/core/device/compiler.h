@@ -51,11 +51,18 @@ typedef struct {
   size_t shared;
 } Geometry;
 
+enum { MAX_ARGUMENT_BYTES = 32764 }; // CUDA's limit
+
+// The arguments' values follow one another, and a task's plan ends after the last.
 typedef struct {
   const Program *program;
   Geometry geometry;
-  void **arguments; // the address of each one's value
+  char arguments[MAX_ARGUMENT_BYTES];
 } KernelPlan;
+
+static inline size_t argument_bytes(const Parameter *parameter) {
+  return parameter->is_pointer ? sizeof(void *) : parameter->bytes;
+}
 
 struct Compiler {
   Status (*load)(Device *device, const KernelSource *source, const Program **program);

@@ -3,7 +3,6 @@
 // time.
 #include "core/ops/im2col.h"
 
-#include "core/graph/graph.h"
 #include "core/ops/map.h"
 #include "core/ops/matmul.h"
 #include "core/tensor/copy.h"
@@ -156,15 +155,8 @@ static bool next_tile(Tile *tile, const Tile *largest, const int64_t *y) {
   return !carries;
 }
 
-// A graph keeps every temporary, and patches are many times the size of the images.
 static Status create_workspace(Tensor *owned, const Tensor *like, int64_t count) {
-  Place *place = tensor_place(like);
-  Recorder *recording = place->session->recording;
-  bool shares = recording && recording->place == place;
-  TRY(tensor_create(owned, place, like->dtype, &(Shape){1, {shares ? 0 : count}}));
-  return shares
-             ? graph_workspace(recording, count * dtype_size(like->dtype), &owned->storage->memory)
-             : STATUS_OK;
+  return tensor_create(owned, tensor_place(like), like->dtype, &(Shape){1, {count}});
 }
 
 // The weights and the written tensor have the dtype in which the products are done.

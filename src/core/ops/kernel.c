@@ -117,19 +117,26 @@ Status kernel_launch(Kernel *kernel, Place *place, const Geometry *geometry,
                    signature_text(kernel, program).text, program->parameter_count,
                    program->parameter_count == 1 ? "" : "s", count);
 
-  uint64_t slots[MAX_PARAMETERS];
-  void *values[MAX_PARAMETERS];
+  KernelPlan plan;
+  plan.program = program;
+  plan.geometry = *geometry;
+  char *end = plan.arguments;
   Access accesses[MAX_PARAMETERS];
   for (int i = 0; i < count; i++) {
     const Parameter *parameter = &program->parameters[i];
-    if (argument_encode(&arguments[i], parameter, place, &slots[i], &values[i]) != STATUS_OK)
+    // The kernel may keep the address, so even in a capture it must be the real one.
+    Memory *memory = reading(arguments[i].tensor).memory;
+    if (memory) TRY(memory_back(memory));
+    uint64_t slot = 0;
+    void *value = NULL;
+    if (argument_encode(&arguments[i], parameter, place, &slot, &value) != STATUS_OK)
       return INVALID("parameter %d of %s is %s: %s", i + 1, kernel_name(kernel),
                      parameter_text(parameter).text, failure_message());
-    accesses[i] = parameter->is_const ? reading(arguments[i].tensor) : writing(arguments[i].tensor);
-    if (accesses[i].memory) accesses[i].memory->given_to_kernel = true;
+    end = mempcpy(end, value, argument_bytes(parameter));
+    accesses[i] = (Access){memory, !parameter->is_const};
+    if (memory) memory->given_to_kernel = true;
   }
   place->opaque_launches++;
-  KernelPlan plan = {program, *geometry, values};
-  return task_submit(
-      place, &(Task){&place->backend->compiler->launch, &plan, sizeof plan, accesses, count});
+  return task_submit(place, &(Task){&place->backend->compiler->launch, &plan, end - (char *)&plan,
+                                    accesses, count});
 }

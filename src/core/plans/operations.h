@@ -8,6 +8,7 @@
   X(copy) \
   X(batched_copy) \
   X(map) \
+  X(fused) \
   X(triangle) \
   X(cross) \
   X(generate) \

@@ -56,6 +56,28 @@ Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **mem
   return STATUS_OK;
 }
 
+Status memory_create_placeholder(Place *place, void *address, size_t bytes, Memory **memory) {
+  TRY(memory_wrap(place, address, bytes, memory));
+  (*memory)->is_placeholder = true;
+  return STATUS_OK;
+}
+
+// The two trade their addresses, and the work that each must follow.
+Status memory_back(Memory *memory) {
+  if (!memory->is_placeholder) return STATUS_OK;
+  OWNED_MEMORY real = NULL;
+  TRY(memory_create(memory->place, memory->bytes, NULL, &real));
+  Mark *written = memory->written;
+  memory->data = real->data, memory->written = real->written, memory->is_placeholder = false;
+  real->written = written, real->is_placeholder = true;
+  return STATUS_OK;
+}
+
+Status check_backed(const Memory *memory) {
+  if (!memory->is_placeholder) return STATUS_OK;
+  return INVALID("the tensor has no memory, as it was made in a gpu.capture that ran out of it");
+}
+
 Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
                      void *owner, Memory **memory) {
   TRY(memory_wrap(place, data, bytes, memory));
@@ -86,6 +108,7 @@ static Status end_exposure(Memory *memory) {
 }
 
 Status memory_expose(Memory *memory) {
+  TRY(memory_back(memory));
   Stream *stream = memory->place->current;
   TRY(accesses_begin(stream, &(Access){memory, true}, 1));
   TRY(accesses_end(stream, &(Access){memory, true}, 1));
@@ -121,9 +144,9 @@ static void destroy(Memory *memory) {
     memory->external.release(memory->external.owner);
   else if (memory->pinned)
     pinned_give_back(memory->pinned, releasing_stream(memory));
-  else
+  else if (!memory->is_placeholder)
     block_release(releasing_stream(memory), memory->bytes, memory->data);
-  if (!memory->external.release) place_refund(place, memory->bytes);
+  if (!memory->external.release && !memory->is_placeholder) place_refund(place, memory->bytes);
   forget_uses(memory);
   if (memory->reads) free(memory->reads);
   if (memory->host_copy.data) free(memory->host_copy.data);
@@ -211,6 +234,7 @@ Status accesses_begin(Stream *stream, const Access *accesses, int count) {
   for (const Access *access = accesses; access < accesses + count; access++) {
     Memory *memory = access->memory;
     if (!memory) continue;
+    TRY(check_backed(memory));
     if (access->writes) memory->host_copy.bytes = 0;
     if (memory->exposed_on && memory->exposed_on != stream) TRY(end_exposure(memory));
     if (memory->written) TRY(stream_follow(stream, memory->written));

@@ -15,7 +15,8 @@ struct Memory {
     void *owner;
     struct Memory *next; // among the session's `external_in_use`
   } external;
-  bool abandoned; // its storage was freed or moved elsewhere; a graph may still hold it
+  bool is_placeholder; // `data` has no bytes behind it yet (core/graph/placeholders.h)
+  bool abandoned;      // its storage was freed or moved elsewhere; a graph may still hold it
 
   Mark *written;
   Mark **reads; // since then, the latest on each stream, and perhaps earlier ones
@@ -35,6 +36,11 @@ struct Memory {
 
 // `pinned_by` is NULL, or a GPU where the place is the CPU's. `bytes` is at least 1.
 Status memory_create(Place *place, size_t bytes, Device *pinned_by, Memory **memory);
+Status memory_create_placeholder(Place *place, void *address, size_t bytes, Memory **memory);
+// Gives a placeholder real bytes, and so another address. Other memory stays as it is.
+Status memory_back(Memory *memory);
+// Refuses a placeholder that its capture could not back.
+Status check_backed(const Memory *memory);
 // Wraps memory that is someone else's. `release` is called once no work uses it any more.
 Status memory_borrow(Place *place, void *data, size_t bytes, void (*release)(void *owner),
                      void *owner, Memory **memory);
@@ -47,6 +53,10 @@ void memory_release(Memory **reference); // accepts NULL, leaves NULL, and waits
 
 // Lets other code read and write the memory, in order with the place's current stream.
 Status memory_expose(Memory *memory);
+// Whether work that does not list it among its accesses may touch it.
+static inline bool memory_is_exposed(const Memory *memory) {
+  return memory->address_is_known || memory->given_to_kernel;
+}
 
 typedef struct {
   Memory *memory; // NULL is ignored

@@ -38,7 +38,7 @@ static void release_fault(Place *place) {
   Stream *last = place->current;
   place->references = 1; // for as long as marks come and go
   for (Stream *stream = place->active; stream; stream = stream->next_active)
-    if (stream != last && stream->role != STREAM_RECORDER) stream_follow_all(last, stream);
+    if (stream != last) stream_follow_all(last, stream);
   pinned_give_back(place->fault, last);
 }
 
@@ -112,7 +112,7 @@ void place_note_collection(Place *place, size_t lua_bytes) {
 
 Status place_synchronize(Place *place) {
   for (Stream *stream = place->active; stream; stream = stream->next_active)
-    if (stream->role != STREAM_RECORDER) TRY(stream_synchronize(stream));
+    TRY(stream_synchronize(stream));
   streams_retire_spare(place);
   return STATUS_OK;
 }
@@ -121,7 +121,7 @@ Status place_trim(Place *place) {
   release_kept(place);
   TRY(place_synchronize(place));
   for (Stream *stream = place->streams; stream; stream = stream->next)
-    if (stream->role != STREAM_RECORDER) place->backend->trim(place->device, stream->handle);
+    place->backend->trim(place->device, stream->handle);
   return STATUS_OK;
 }
 

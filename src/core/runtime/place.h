@@ -9,7 +9,6 @@ typedef struct Stream Stream;
 typedef enum {
   STREAM_OWN,      // the place's first stream
   STREAM_DISPOSAL, // releases memory that several streams used, so that none of them waits
-  STREAM_RECORDER, // records graphs
   STREAM_COPY,     // carries copies that must not queue behind the user's work
   STREAM_TAKEN,    // the user's
   STREAM_SPARE,    // was the user's, and may still be busy

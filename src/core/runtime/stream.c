@@ -26,7 +26,7 @@ static Status stream_create(Place *place, StreamRole role, Stream **created) {
   *stream = (Stream){.place = place, .role = role, .next = place->streams};
   Status status = STATUS_OK;
   if (role != STREAM_OWN || !place->session->on_default_stream)
-    status = place->backend->create_stream(place->device, role == STREAM_RECORDER, &stream->handle);
+    status = place->backend->create_stream(place->device, false, &stream->handle);
   if (status != STATUS_OK) {
     free(stream);
     return status;

@@ -5,10 +5,8 @@ static Status prepare(Place *place, const Task *task, Preparation *preparation, 
   *preparation = (Preparation){0};
   TRY(operation->prepare(place->device, task->plan, preparation));
   size_t bytes = preparation->scratch_bytes;
-  if (bytes == 0) return STATUS_OK;
-  Recorder *recording = place->session->recording;
-  Status status = recording ? recording->scratch(recording, bytes, scratch)
-                            : memory_create(place, bytes, NULL, scratch);
+  if (bytes == 0 || place->session->recording) return STATUS_OK; // a graph has its own
+  Status status = memory_create(place, bytes, NULL, scratch);
   // Garbage must not decide which kernel runs, so doing without comes only after a collection.
   bool do_without = operation->scratch_is_optional && place->session->short_of_memory;
   if (status != STATUS_OUT_OF_MEMORY || !do_without) return status;
@@ -32,7 +30,7 @@ Status task_submit(Place *place, const Task *task) {
                    task->operation->prepare ? &preparation : NULL};
   if (task->operation->may_fault && task->operation->may_fault(task->plan))
     TRY(place_fault(place, &launch.fault));
-  if (recording) return recording->record(recording, task, launch);
+  if (recording) return recording->record(recording, task, &launch);
 
   TRY(stream_make_room(stream, scratch ? SEVERAL_LAUNCHES : 1));
   TRY(accesses_begin(stream, task->accesses, task->access_count));

@@ -6,7 +6,7 @@
 
 typedef struct {
   const Operation *operation;
-  const void *plan; // flat, since a recording on the CPU keeps a copy
+  const void *plan; // flat, since a recording keeps a copy
   size_t plan_size;
   const Access *accesses;
   int access_count;
@@ -15,9 +15,18 @@ typedef struct {
 // What takes the tasks inside gpu.capture, in place of the device. core/graph/ provides it.
 struct Recorder {
   Place *place;
-  Status (*scratch)(Recorder *recorder, size_t bytes, Memory **scratch);
-  Status (*record)(Recorder *recorder, const Task *task, Launch launch);
+  Status (*reserve)(Recorder *recorder, size_t bytes, Memory **placeholder);
+  Status (*record)(Recorder *recorder, const Task *task, const Launch *launch);
 };
+
+// For memory that only tasks will touch: as `memory_create`, but a placeholder while recording.
+static inline Status memory_for_tasks(Place *place, size_t bytes, Device *pinned_by,
+                                      Memory **memory) {
+  Recorder *recording = place->session->recording;
+  return recording && recording->place == place && !pinned_by
+             ? recording->reserve(recording, bytes, memory)
+             : memory_create(place, bytes, pinned_by, memory);
+}
 
 // STATUS_DECLINED means that nothing was done, and the caller composes the work from other tasks.
 Status task_submit(Place *place, const Task *task);

@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "core/plans/footprint.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/walk.h"
@@ -64,25 +65,11 @@ Status copy_batch_submit(CopyBatch *batch) {
   return status;
 }
 
-// The bytes that one side of a piece may touch: runs of `width`, each `pitch` after the last.
-typedef struct {
-  uintptr_t start, end, pitch, width;
-} Footprint;
-
 static Footprint footprint(const Piece *piece, const void *data, uintptr_t row_stride,
                            uintptr_t column_stride, size_t element_size) {
   uintptr_t start = (uintptr_t)data, pitch = row_stride * element_size,
             width = ((piece->columns - 1) * column_stride + 1) * element_size;
   return (Footprint){start, start + (piece->rows - 1) * pitch + width, pitch, width};
-}
-
-// Slices of one tensor interleave without sharing an element.
-static bool are_apart(const Footprint *a, const Footprint *b) {
-  if (a->end <= b->start || b->end <= a->start) return true;
-  if (a->pitch != b->pitch || a->pitch == 0) return false;
-  const Footprint *first = a->start < b->start ? a : b, *second = first == a ? b : a;
-  uintptr_t shift = (second->start - first->start) % a->pitch;
-  return shift >= first->width && shift + second->width <= a->pitch;
 }
 
 // Footprints by rising start. None is longer than `longest`, which bounds a search.

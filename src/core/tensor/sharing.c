@@ -65,6 +65,7 @@ static Block *block_of(const Memory *memory) {
 
 // From now on the process owns the memory, and the session borrows it.
 static Status hand_over(Memory *memory) {
+  TRY(memory_back(memory));
   Block *block = malloc(sizeof *block);
   BlockUse *use = malloc(sizeof *use);
   if (!block || !use) {

@@ -2,6 +2,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/text.h"
+#include "core/runtime/task.h"
 #include "core/runtime/transfer.h"
 #include "core/tensor/sharing.h"
 
@@ -44,9 +45,10 @@ static Status move_to_larger(Storage *storage, size_t bytes) {
   Memory *old = storage->memory;
   size_t ample = old && storage->has_moved ? old->bytes + old->bytes / 4 : 0;
   OWNED_MEMORY memory = NULL;
-  Status status = memory_create(storage->place, larger(bytes, ample), storage->pinned_by, &memory);
+  Status status =
+      memory_for_tasks(storage->place, larger(bytes, ample), storage->pinned_by, &memory);
   if (status == STATUS_OUT_OF_MEMORY && ample > bytes)
-    status = memory_create(storage->place, bytes, storage->pinned_by, &memory);
+    status = memory_for_tasks(storage->place, bytes, storage->pinned_by, &memory);
   TRY(status);
   if (old) TRY(memory_transfer(memory, 0, old, 0, storage_bytes(storage)));
   if (old) memory->guard = old->guard;

@@ -1,52 +1,10 @@
 #include "cuda/jit/compiler.h"
 
-#include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/library.h"
-#include "core/base/text.h"
-
-// What is used of nvrtc.h, which a toolkit need not have. Every function returns 0 on success.
-typedef struct NvrtcProgram *Unit;
-enum { NVRTC_OUT_OF_MEMORY = 1 };
-
-static struct {
-  const char *(*GetErrorString)(int result);
-  int (*GetNumSupportedArchs)(int *count);
-  int (*GetSupportedArchs)(int *capabilities);
-  int (*CreateProgram)(Unit *unit, const char *source, const char *name, int header_count,
-                       const char *const *headers, const char *const *header_names);
-  int (*DestroyProgram)(Unit *unit);
-  int (*AddNameExpression)(Unit unit, const char *expression);
-  int (*CompileProgram)(Unit unit, int option_count, const char *const *options);
-  int (*GetLoweredName)(Unit unit, const char *expression, const char **name);
-  int (*GetProgramLogSize)(Unit unit, size_t *size), (*GetProgramLog)(Unit unit, char *log);
-  int (*GetCUBINSize)(Unit unit, size_t *size), (*GetCUBIN)(Unit unit, char *image);
-  int (*GetPTXSize)(Unit unit, size_t *size), (*GetPTX)(Unit unit, char *image);
-} nvrtc;
-
-#define SYMBOL(name) \
-  { "nvrtc" #name, &nvrtc.name }
-static const Symbol symbols[] = {SYMBOL(GetErrorString),
-                                 SYMBOL(GetNumSupportedArchs),
-                                 SYMBOL(GetSupportedArchs),
-                                 SYMBOL(CreateProgram),
-                                 SYMBOL(DestroyProgram),
-                                 SYMBOL(AddNameExpression),
-                                 SYMBOL(CompileProgram),
-                                 SYMBOL(GetLoweredName),
-                                 SYMBOL(GetProgramLogSize),
-                                 SYMBOL(GetProgramLog),
-                                 SYMBOL(GetCUBINSize),
-                                 SYMBOL(GetCUBIN),
-                                 SYMBOL(GetPTXSize),
-                                 SYMBOL(GetPTX),
-                                 {NULL}};
-static Library library = {
-    CUDART_VERSION >= 13000 ? "libnvrtc.so.13" : "libnvrtc.so.12",
-    "Install NVRTC from the CUDA toolkit, or add its folder to LD_LIBRARY_PATH", symbols};
+#include "core/base/cleanup.h"
 
 // The compiler itself describes the parameters, so typedefs, macros and templates all count. Each
 // type becomes a number (see `decode`), and the numbers are read back from the mangled name of a
@@ -95,20 +53,14 @@ static const char prelude[] =
     "template <class> __global__ void gpu_signature() {}\n";
 
 // NVRTC has none of the C library's headers, though its functions are built in. These are the ones
-// that kernels include out of habit. The integers are those of CUDA's own <cuda/std/cstdint>.
-static const char integers[] =
-    "#pragma once\n"
-    "typedef signed char int8_t; typedef unsigned char uint8_t;\n"
-    "typedef short int16_t; typedef unsigned short uint16_t;\n"
-    "typedef int int32_t; typedef unsigned uint32_t;\n"
-    "typedef long long int64_t, intptr_t; typedef unsigned long long uint64_t, uintptr_t;\n";
+// that kernels include out of habit.
 static const char constants[] =
     "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"
     "#ifndef NAN\n#define NAN __int_as_float(0x7fc00000)\n#endif\n"
     "#ifndef M_PI\n#define M_PI 3.14159265358979323846\n#endif\n";
 static const char *const header_names[] = {"gpu_prelude.h", "stdint.h", "math.h", "stdio.h",
                                            "assert.h"};
-static const char *const headers[] = {prelude, integers, constants, "", ""};
+static const char *const headers[] = {prelude, nvrtc_integers, constants, "", ""};
 
 enum { KIND = 15, POINTER = 16, CONSTANT = 32, REFERENCE = 64 };
 
@@ -136,30 +88,10 @@ static Status read_parameters(const char *mangled, Program *program) {
   return STATUS_OK;
 }
 
-static Status check(int result) {
-  if (result == NVRTC_OUT_OF_MEMORY) return NO_HOST_MEMORY();
-  return result ? FAIL(STATUS_FAILED, "NVRTC failed: %s", nvrtc.GetErrorString(result)) : STATUS_OK;
-}
-
-static void free_text(char **text) { free(*text); }
-#define OWNED_TEXT __attribute__((cleanup(free_text))) char *
-
-static void destroy_unit(Unit *unit) {
-  if (*unit) nvrtc.DestroyProgram(unit);
-}
-
-static Status fetch(Unit unit, int (*get_size)(Unit, size_t *), int (*get)(Unit, char *),
-                    char **bytes, size_t *size) {
-  TRY(check(get_size(unit, size)));
-  *bytes = calloc(1, *size + 1);
-  if (!*bytes) return NO_HOST_MEMORY();
-  return *size ? check(get(unit, *bytes)) : STATUS_OK;
-}
-
 static Status explain_rejection(Unit unit, const char *name) {
-  OWNED_TEXT log = NULL;
+  FREED char *log = NULL;
   size_t length = 0;
-  TRY(fetch(unit, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog, &log, &length));
+  TRY(nvrtc_fetch(unit, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog, &log, &length));
   // NVRTC compiles names after the source, as a file of their own.
   char *about_name = strstr(log, "__nv_name_map(");
   if (about_name == log) {
@@ -179,20 +111,6 @@ static Status explain_rejection(Unit unit, const char *name) {
                  is_cut ? "\n(and more)" : "");
 }
 
-// The newest architecture that NVRTC knows and the GPU can run.
-static Status choose_target(int capability, int *target) {
-  int count = 0;
-  TRY(check(nvrtc.GetNumSupportedArchs(&count)));
-  int known[count + 1];
-  TRY(check(nvrtc.GetSupportedArchs(known)));
-  *target = 0;
-  for (int i = 0; i < count; i++)
-    if (known[i] <= capability && known[i] > *target) *target = known[i];
-  if (*target) return STATUS_OK;
-  return FAIL(STATUS_UNAVAILABLE, "%s cannot compile for compute capability %d.%d", library.file,
-              capability / 10, capability % 10);
-}
-
 static Status compile(Unit unit, const KernelSource *source, const char *architecture) {
   // Warnings would push the errors out of the message, and there is nobody else to tell.
   const char *options[MAX_COMPILER_OPTIONS + 5] = {architecture, "--pre-include=gpu_prelude.h",
@@ -202,43 +120,31 @@ static Status compile(Unit unit, const KernelSource *source, const char *archite
   options[count++] = "--include-path=" CUDA_INCLUDE_FOLDER;
   options[count++] = "--include-path=" CUDA_INCLUDE_FOLDER "/cccl";
   int result = nvrtc.CompileProgram(unit, count, options);
-  if (result == 0 || result == NVRTC_OUT_OF_MEMORY) return check(result);
+  if (result == 0 || result == NVRTC_OUT_OF_MEMORY) return nvrtc_check(result);
   return explain_rejection(unit, source->name);
 }
 
 Status compile_kernel(const KernelSource *source, int capability, Binary *binary,
                       Program *program) {
-  TRY(library_load(&library));
-  int target = 0;
-  TRY(choose_target(capability, &target));
-  bool is_exact = target == capability;
-  // The code serves this GPU alone, so it may use what only this architecture has.
-  Text architecture = is_exact ? format_text("-arch=sm_%d%s", target, target >= 90 ? "a" : "")
-                               : format_text("-arch=compute_%d", target);
-
-  OWNED_TEXT description = NULL;
+  Target target;
+  TRY(nvrtc_open(capability, &target));
+  FREED char *description = NULL;
   if (asprintf(&description, "&gpu_signature<decltype(gpu_describe(%s))>", source->name) < 0) {
     description = NULL;
     return NO_HOST_MEMORY();
   }
-  __attribute__((cleanup(destroy_unit))) Unit unit = NULL;
-  TRY(check(nvrtc.CreateProgram(&unit, source->source, "source", sizeof headers / sizeof *headers,
-                                headers, header_names)));
-  TRY(check(nvrtc.AddNameExpression(unit, source->name)));
-  TRY(check(nvrtc.AddNameExpression(unit, description)));
-  TRY(compile(unit, source, architecture.text));
+  OWNED_UNIT unit = NULL;
+  TRY(nvrtc_check(nvrtc.CreateProgram(&unit, source->source, "source",
+                                      sizeof headers / sizeof *headers, headers, header_names)));
+  TRY(nvrtc_check(nvrtc.AddNameExpression(unit, source->name)));
+  TRY(nvrtc_check(nvrtc.AddNameExpression(unit, description)));
+  TRY(compile(unit, source, target.option.text));
 
   const char *entry = NULL, *signature = NULL;
-  TRY(check(nvrtc.GetLoweredName(unit, source->name, &entry)));
-  TRY(check(nvrtc.GetLoweredName(unit, description, &signature)));
+  TRY(nvrtc_check(nvrtc.GetLoweredName(unit, source->name, &entry)));
+  TRY(nvrtc_check(nvrtc.GetLoweredName(unit, description, &signature)));
   TRY(read_parameters(signature, program));
   binary->entry = strdup(entry);
   if (!binary->entry) return NO_HOST_MEMORY();
-  return is_exact ? fetch(unit, nvrtc.GetCUBINSize, nvrtc.GetCUBIN, &binary->image, &binary->size)
-                  : fetch(unit, nvrtc.GetPTXSize, nvrtc.GetPTX, &binary->image, &binary->size);
-}
-
-void binary_release(Binary *binary) {
-  free(binary->image);
-  free(binary->entry);
+  return nvrtc_fetch_image(unit, &target, binary);
 }

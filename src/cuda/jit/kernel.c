@@ -91,10 +91,16 @@ static void do_nothing(void *unused) { (void)unused; }
 static Status launch_kernel(const Launch *launch, const void *untyped) {
   const KernelPlan *plan = untyped;
   const int64_t *grid = plan->geometry.grid, *block = plan->geometry.block;
+  void *arguments[MAX_PARAMETERS];
+  char *next = (char *)plan->arguments;
+  for (int i = 0; i < plan->program->parameter_count; i++) {
+    arguments[i] = next;
+    next += argument_bytes(&plan->program->parameters[i]);
+  }
   TRY(check(plan->program,
             driver.cuLaunchKernel(plan->program->function, grid[0], grid[1], grid[2], block[0],
                                   block[1], block[2], plan->geometry.shared, launch->stream,
-                                  plan->arguments, NULL),
+                                  arguments, NULL),
             "starting a kernel"));
   // CUDA writes out what a kernel printed before a host function, but not in a wait that polls, as
   // all of ours do. The launch stands whatever becomes of this, so it must not be tried again.

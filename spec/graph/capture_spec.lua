@@ -111,10 +111,11 @@ support.each_device("gpu.capture", function(device)
   end)
 
   it("gives its memory back when freed", function()
+    local total = gpu.zeros(1)
     gpu.trim()
     local before = gpu.memory().used
-    local replay = gpu.capture(function() gpu.zeros(1000):free() end)
-    assert.equal(before + 4000, gpu.memory().used)
+    local replay = gpu.capture(function() total:sum(gpu.ones(1024), 1) end)
+    assert.equal(before + 4096, gpu.memory().used)
     replay()
     replay:free()
     assert.equal(before, gpu.memory().used)

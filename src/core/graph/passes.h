@@ -1,0 +1,28 @@
+// What is done to a finished sequence, in this order. Each pass has a file.
+#pragma once
+
+#include "core/graph/sequence.h"
+
+// Drops the steps whose results nobody can see.
+Status drop_dead_steps(Sequence *sequence);
+
+// Gives a product the elementwise step that follows it, where the backend finds that it pays.
+Status fold_epilogues(Sequence *sequence);
+
+// Lets products of the same unchanged operand pack it once.
+Status share_packings(Sequence *sequence);
+
+// Joins neighbouring elementwise steps, as far as the backend can run the result.
+Status fuse_elementwise(Sequence *sequence);
+
+// On a GPU: starts collectives as early as they can, and moves them, and small steps that nothing
+// waits for yet, to lanes of their own.
+Status assign_lanes(Sequence *sequence);
+
+// Gives temporaries and scratch their offsets in one block of `bytes`, where those that are not
+// needed at the same time share their space. It can be done again.
+Status plan_arena(Sequence *sequence, size_t *bytes);
+
+// Makes the backend's graph.
+Status emit_graph(const Sequence *sequence, void **handle, int *launches);
+Status step_run(const Sequence *sequence, const Step *step, void *stream, bool recording);
