@@ -1,154 +1,125 @@
-// Goes through the steps as an allocator would: a temporary takes the smallest hole that fits it at
-// its first use, and leaves one after its last.
-#include <string.h>
-
+// Temporaries and scratch are placed from the largest to the smallest, each as low as it can be
+// for all its life.
+#include "core/base/bytes.h"
 #include "core/base/cleanup.h"
+#include "core/graph/occupancy.h"
 #include "core/graph/passes.h"
 
 enum { ALIGNMENT = 256 };
 
-typedef struct {
-  size_t offset, bytes;
-} Extent;
+// To reuse what another lane has used, a step must wait for that lane. So around a side lane's
+// use the space rests, and is given back in batches.
+enum { REST_BEFORE = 4, REST_AFTER = 16 };
 
-typedef struct {
-  Extent extent;
-  Clock used; // until then
-} Lease;
-
-// A part of the arena.
 typedef struct {
   size_t bytes;
-  Extent *holes; // by offset
-  int hole_count;
-  Clock vacated; // every hole is free after these steps
-  // To reuse what a side lane has used, a step must wait for that lane. So such space rests here.
-  Lease *resting;
-  int first_resting, resting_end;
-  size_t resting_bytes;
-} Region;
-
-static void remove_hole(Region *region, int index) {
-  Extent *hole = &region->holes[index];
-  memmove(hole, hole + 1, (--region->hole_count - index) * sizeof *hole);
-}
-
-static void vacate(Region *region, const Lease *lease) {
-  Extent *holes = region->holes, extent = lease->extent;
-  int at = 0;
-  while (at < region->hole_count && holes[at].offset < extent.offset) at++;
-  if (at < region->hole_count && holes[at].offset == extent.offset + extent.bytes) {
-    extent.bytes += holes[at].bytes;
-    remove_hole(region, at);
-  }
-  if (at > 0 && holes[at - 1].offset + holes[at - 1].bytes == extent.offset) {
-    holes[at - 1].bytes += extent.bytes;
-  } else {
-    memmove(&holes[at + 1], &holes[at], (region->hole_count++ - at) * sizeof *holes);
-    holes[at] = extent;
-  }
-  clock_advance(&region->vacated, &lease->used);
-}
-
-static void release(Region *region, const Lease *lease) {
-  bool rests = false;
-  for (int lane = FIRST_SIDE_LANE; lane < COLLECTIVE_LANE; lane++)
-    rests |= lease->used.on[lane] != NOWHERE;
-  if (!rests) {
-    vacate(region, lease);
-    return;
-  }
-  region->resting[region->resting_end++] = *lease;
-  region->resting_bytes += lease->extent.bytes;
-  if (region->resting_bytes <= region->bytes / 4) return;
-  while (region->resting_bytes > region->bytes / 8) {
-    const Lease *oldest = &region->resting[region->first_resting++];
-    region->resting_bytes -= oldest->extent.bytes;
-    vacate(region, oldest);
-  }
-}
-
-static Extent allocate(Region *region, size_t bytes, Step *first_user) {
-  bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-  Extent *holes = region->holes;
-  int best = NOWHERE, last = region->hole_count - 1;
-  for (int i = 0; i <= last; i++)
-    if (holes[i].bytes >= bytes && (best == NOWHERE || holes[i].bytes < holes[best].bytes))
-      best = i;
-  if (best == NOWHERE && last >= 0 && holes[last].offset + holes[last].bytes == region->bytes) {
-    region->bytes += bytes - holes[last].bytes;
-    holes[best = last].bytes = bytes;
-  }
-  if (best == NOWHERE) return (Extent){(region->bytes += bytes) - bytes, bytes};
-
-  clock_advance(&first_user->after, &region->vacated);
-  Extent extent = {holes[best].offset, bytes};
-  holes[best] = (Extent){extent.offset + bytes, holes[best].bytes - bytes};
-  if (holes[best].bytes == 0) remove_hole(region, best);
-  return extent;
-}
-
-typedef struct {
-  Lease lease;
-  int last; // position
-  bool is_placed;
+  size_t *offset;
+  Step *first_user;
+  int first, last; // positions
+  Clock used;
+  int heir_of; // the block whose space it takes over, or NOWHERE
 } Life;
 
-static void find_lives(const Sequence *sequence, Life *lives) {
-  for (int i = 0; i < sequence->block_count; i++) lives[i] = (Life){{{0}, clock_start()}, NOWHERE};
-  for (int i = 0; i < sequence->step_count; i++) EACH_USE(use, sequence->steps[i]) {
-      Life *life = &lives[use->block];
-      life->lease.used.on[sequence->steps[i]->lane] = life->last = i;
-    }
+static void note_use(const Sequence *sequence, Life *life, int position) {
+  Step *step = sequence->steps[position];
+  bool rests = step->lane != MAIN_LANE && step->lane != COLLECTIVE_LANE;
+  if (!life->first_user) {
+    life->first_user = step;
+    life->first = rests ? (int)excess(position, REST_BEFORE) : position;
+  }
+  int last = rests ? (position / REST_AFTER + 2) * REST_AFTER : position;
+  life->last = (int)smaller(larger(life->last, last), sequence->step_count - 1);
+  life->used.on[step->lane] = position;
 }
 
-// What collectives use last is kept apart, or the steps that reuse it would wait for other ranks.
-static bool ends_in_collective(const Life *life) {
-  return life->lease.used.on[COLLECTIVE_LANE] == life->last;
+// A result can take the place of an operand that ends in the same step.
+static void find_heir(const Sequence *sequence, const Latest *latest, Life *lives, int position) {
+  Step *step = sequence->steps[position];
+  EACH_USE(result, step) EACH_USE(operand, step) {
+    Life *heir = &lives[result->block], *life = &lives[operand->block];
+    if (life->heir_of != NOWHERE) life = &lives[life->heir_of];
+    if (!heir->offset || heir->first_user || heir->heir_of != NOWHERE || !life->first_user ||
+        life->bytes != heir->bytes || latest[operand->block].used != position ||
+        life->last > position || !can_overwrite(sequence, step, result->block, operand->block))
+      continue;
+    heir->heir_of = (int)(life - lives);
+    clock_advance(&step->after, &life->used);
+    return;
+  }
 }
 
-// The region starts at `start`, and has the temporaries and scratch of one of the two kinds.
-static void plan_region(Sequence *sequence, Life *lives, Region *region, bool of_collectives,
-                        size_t start) {
+// Those of the blocks, and then those of the steps' scratch.
+static Status find_lives(const Sequence *sequence, Life *lives) {
+  FREED Latest *latest = latest_of_all(sequence);
+  if (!latest) return NO_HOST_MEMORY();
+  for (int i = 0; i < sequence->block_count; i++) {
+    Block *block = &sequence->blocks[i];
+    lives[i] = (Life){block->bytes, block->temporary ? &block->offset : NULL, .used = clock_start(),
+                      .heir_of = NOWHERE};
+  }
   for (int i = 0; i < sequence->step_count; i++) {
     Step *step = sequence->steps[i];
-    EACH_USE(use, step) {
-      Block *block = &sequence->blocks[use->block];
-      Life *life = &lives[use->block];
-      if (!block->temporary || life->is_placed || ends_in_collective(life) != of_collectives)
-        continue;
-      life->lease.extent = allocate(region, block->bytes, step);
-      life->is_placed = true;
-      block->offset = start + life->lease.extent.offset;
-    }
-    if (step->preparation.scratch_bytes && (step->lane == COLLECTIVE_LANE) == of_collectives) {
-      Lease scratch = {allocate(region, step->preparation.scratch_bytes, step), clock_start()};
-      scratch.used.on[step->lane] = i;
-      step->scratch_offset = start + scratch.extent.offset;
-      release(region, &scratch);
-    }
+    step->after = clock_start();
+    find_heir(sequence, latest, lives, i);
     EACH_USE(use, step) {
       Life *life = &lives[use->block];
-      if (!life->is_placed || life->last != i) continue;
-      release(region, &life->lease);
-      life->is_placed = false;
+      if (life->offset)
+        note_use(sequence, life->heir_of == NOWHERE ? life : &lives[life->heir_of], i);
     }
+    Life *scratch = &lives[sequence->block_count + i];
+    *scratch =
+        (Life){step->preparation.scratch_bytes, &step->scratch_offset, .used = clock_start()};
+    if (scratch->bytes) note_use(sequence, scratch, i);
   }
+  return STATUS_OK;
+}
+
+static int compare_lives(const void *first, const void *second) {
+  const Life *a = *(Life *const *)first, *b = *(Life *const *)second;
+  if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
+  return a->first != b->first ? a->first - b->first : (a > b) - (a < b);
+}
+
+// Places these from `*bytes` on, and adds their space to that.
+static Status place(const Sequence *sequence, Life **lives, int count, size_t *bytes) {
+  __attribute__((cleanup(occupancy_close))) Occupancy occupancy;
+  TRY(occupancy_open(&occupancy, sequence->step_count));
+  // By position: the steps after which all that has ended before it is free.
+  FREED Clock *vacated = malloc((sequence->step_count + 1) * sizeof *vacated);
+  if (!vacated) return NO_HOST_MEMORY();
+  for (int i = 0; i <= sequence->step_count; i++) vacated[i] = clock_start();
+
+  qsort((void *)lives, count, sizeof *lives, compare_lives);
+  size_t start = *bytes;
+  for (Life **life = lives; life < lives + count; life++) {
+    size_t size = ((*life)->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT, offset = 0;
+    TRY(occupancy_take(&occupancy, (*life)->first, (*life)->last, size, &offset));
+    *(*life)->offset = start + offset;
+    *bytes = larger(*bytes, start + offset + size);
+    clock_advance(&vacated[(*life)->last + 1], &(*life)->used);
+  }
+  for (int i = 1; i <= sequence->step_count; i++) clock_advance(&vacated[i], &vacated[i - 1]);
+  for (int i = 0; i < count; i++)
+    clock_advance(&lives[i]->first_user->after, &vacated[lives[i]->first]);
+  return STATUS_OK;
 }
 
 Status plan_arena(Sequence *sequence, size_t *bytes) {
-  size_t most = (size_t)sequence->block_count + sequence->step_count;
-  FREED Life *lives = malloc(sequence->block_count * sizeof *lives);
-  FREED Extent *holes = malloc(most * sizeof *holes);
-  FREED Lease *resting = malloc(most * sizeof *resting);
-  if (!lives || !holes || !resting) return NO_HOST_MEMORY();
-  find_lives(sequence, lives);
-  for (int i = 0; i < sequence->step_count; i++) sequence->steps[i]->after = clock_start();
+  int life_count = sequence->block_count + sequence->step_count;
+  FREED Life *lives = malloc(life_count * sizeof *lives);
+  FREED Life **chosen = (Life **)malloc(life_count * sizeof *chosen);
+  if (!lives || !chosen) return NO_HOST_MEMORY();
+  TRY(find_lives(sequence, lives));
   *bytes = 0;
-  for (int of_collectives = 0; of_collectives <= 1; of_collectives++) {
-    Region region = {.holes = holes, .vacated = clock_start(), .resting = resting};
-    plan_region(sequence, lives, &region, of_collectives, *bytes);
-    *bytes += region.bytes;
+  // What a collective uses last lies apart, or the steps that reuse it would wait for other ranks.
+  for (int is_apart = 0; is_apart <= 1; is_apart++) {
+    int count = 0;
+    for (Life *life = lives; life < lives + life_count; life++)
+      if (life->first_user && (life->used.on[COLLECTIVE_LANE] == life->last) == is_apart)
+        chosen[count++] = life;
+    TRY(place(sequence, chosen, count, bytes));
   }
+  for (Life *life = lives; life < lives + sequence->block_count; life++)
+    if (life->heir_of != NOWHERE) *life->offset = *lives[life->heir_of].offset;
   return STATUS_OK;
 }

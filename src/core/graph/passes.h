@@ -23,6 +23,9 @@ Status assign_lanes(Sequence *sequence);
 // needed at the same time share their space. It can be done again.
 Status plan_arena(Sequence *sequence, size_t *bytes);
 
+// Whether the step works as well if the two blocks are the same bytes.
+bool can_overwrite(const Sequence *sequence, const Step *step, int result, int operand);
+
 // Makes the backend's graph.
 Status emit_graph(const Sequence *sequence, void **handle, int *launches);
 Status step_run(const Sequence *sequence, const Step *step, void *stream, bool recording);

@@ -19,7 +19,8 @@ Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **c
   Storage *storage = recycler_take(&place->storages, sizeof *storage);
   if (!storage) return NO_HOST_MEMORY();
   *storage = (Storage){place_retain(place), NULL, pinned_by, next_id(place), .references = 1};
-  Status status = bytes > 0 ? memory_create(place, bytes, pinned_by, &storage->memory) : STATUS_OK;
+  Status status =
+      bytes > 0 ? memory_for_tasks(place, bytes, pinned_by, &storage->memory) : STATUS_OK;
   if (status == STATUS_OK)
     *created = storage;
   else

@@ -70,6 +70,7 @@ static Status compile(const char *source, int capability, Binary *binary) {
                            "--device-int128",
                            "--device-as-default-execution-space",
                            "--disable-warnings",
+                           "-D__typeof__=decltype",
                            ("--include-path=" CUDA_INCLUDE_FOLDER)};
   int result = nvrtc.CompileProgram(unit, sizeof options / sizeof *options, options);
   if (result != 0 && result != NVRTC_OUT_OF_MEMORY) return explain_rejection(unit);
