@@ -175,6 +175,22 @@ support.each_device("a graph's memory", function(device)
     end)
   end)
 
+  it("has an activation or its input for the backward pass, not both", function()
+    local x, layers = gpu.randn(2 ^ 16, 16), {}
+    for i = 1, 8 do
+      layers[i] = gpu.randn(16, 16):div(4)
+    end
+    local gradient = gpu.grad(function(weights)
+      local y = x
+      for _, weight in ipairs(weights) do
+        y = nn.softplus(y * weight)
+      end
+      return y:sum()
+    end)
+    local graph = agreeing(function() return gpu.cat((gradient(layers)), 1) end)
+    assert.is_true(graph:info().bytes < 14 * 4 * MIB)
+  end)
+
   it("is an error if it does not fit, after which the device works", function()
     local kept
     support.with_limit(device, MIB, function()

@@ -64,14 +64,18 @@ static Status join(Fusion *fusion, int earlier, int position) {
   return STATUS_OK;
 }
 
-// The latest step before `limit` that last wrote or used one of these blocks.
+// The latest step before `limit` that last wrote or used one of these blocks. Joining a distant
+// step that only reads the same input would keep one of the results for long.
 static int neighbour_before(const Fusion *fusion, const Use *uses, int count, int limit) {
+  enum { FARTHEST_READER = 6 };
   int found = NOWHERE;
   for (const Use *use = uses; use < uses + count; use++) {
     const Latest *latest = &fusion->so_far[use->block];
     if (use->block < FIRST_MEMORY_BLOCK) continue;
     if (latest->written < limit && latest->written > found) found = latest->written;
-    if (latest->used < limit && latest->used > found) found = latest->used;
+    if (latest->used < limit && latest->used > found &&
+        fusion->current - latest->used <= FARTHEST_READER)
+      found = latest->used;
   }
   return found;
 }

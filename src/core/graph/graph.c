@@ -64,6 +64,7 @@ static Status optimise(Graph *graph) {
   graph->summary.dropped = graph->summary.recorded - sequence->step_count;
   TRY(fold_epilogues(sequence));
   TRY(share_packings(sequence));
+  TRY(recompute_activations(sequence));
   TRY(fuse_elementwise(sequence));
   return assign_lanes(sequence);
 }

@@ -12,6 +12,9 @@ Status fold_epilogues(Sequence *sequence);
 // Lets products of the same unchanged operand pack it once.
 Status share_packings(Sequence *sequence);
 
+// Makes a large elementwise result again for its later readers, where fusion will make that cheap.
+Status recompute_activations(Sequence *sequence);
+
 // Joins neighbouring elementwise steps, as far as the backend can run the result.
 Status fuse_elementwise(Sequence *sequence);
 

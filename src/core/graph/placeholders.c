@@ -89,3 +89,13 @@ void placeholders_prune_uses(const Sequence *sequence, Step *step) {
     if (!is_used) step->uses[i] = step->uses[--step->use_count];
   }
 }
+
+void placeholders_rename(const Sequence *sequence, Step *step, int from, int to) {
+  EACH_WORD(at, step) {
+    size_t offset = 0;
+    if (block_at(sequence, step, at, &offset) == &sequence->blocks[from])
+      write_address(step->plan, at, (char *)sequence->blocks[to].memory->data + offset);
+  }
+  for (int i = 0; i < step->use_count; i++)
+    if (step->uses[i].block == from) step->uses[i].block = to;
+}

@@ -15,3 +15,5 @@ void placeholders_settle(Sequence *sequence);
 void placeholders_replace(const Sequence *sequence, const Step *step, char *plan);
 // Drops the step's uses of temporaries that its plan has no address in.
 void placeholders_prune_uses(const Sequence *sequence, Step *step);
+// Makes the step use another temporary, of the same size.
+void placeholders_rename(const Sequence *sequence, Step *step, int from, int to);

@@ -172,6 +172,14 @@ Step *step_join(const Operation *operation, const void *plan, size_t plan_size, 
   return joined;
 }
 
+Step *step_copy(const Step *step) {
+  Step *copy = step_create(step->operation, step->plan, step->plan_size, step->use_count);
+  if (!copy) return NULL;
+  copy->preparation = step->preparation;
+  EACH_USE(use, step) step_use(copy, *use);
+  return copy;
+}
+
 void step_destroy(Step *step) {
   for (Step *part = step ? step->parts : NULL, *next; part; part = next) {
     next = part->next_part;
@@ -205,6 +213,18 @@ Dtype step_operand_dtype(const Sequence *sequence, const Step *step, int operand
   const CopyPlan *copy = (const CopyPlan *)step->plan;
   if (STEP_IS(sequence, step, copy)) return operand == 0 ? copy->to : copy->from;
   return operand == 0 ? map->result_dtype : map_input_dtype(map, operand - 1);
+}
+
+int step_replaced_block(const Sequence *sequence, const Step *step) {
+  const Walk *walk = step_walk(sequence, step);
+  if (!walk || step->fault) return NOWHERE;
+  int block = step_block_at(sequence, step, walk->data[0]);
+  for (int i = 1; i < MAX_OPERANDS; i++)
+    if (walk->data[i] && step_block_at(sequence, step, walk->data[i]) == block) return NOWHERE;
+  size_t bytes = walk->count * dtype_size(step_operand_dtype(sequence, step, 0));
+  bool covers =
+      walk->rank == 1 && walk->stride[0][0] == 1 && bytes == sequence->blocks[block].bytes;
+  return covers ? block : NOWHERE;
 }
 
 bool step_is_collective(const Sequence *sequence, const Step *step) {

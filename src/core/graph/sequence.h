@@ -87,7 +87,8 @@ Status sequence_rewrite(Sequence *sequence, Status (*append)(Sequence *sequence,
 // changed, if there is no memory.
 Step *step_join(const Operation *operation, const void *plan, size_t plan_size, Step *first,
                 Step *second);
-void step_destroy(Step *step); // with its parts
+Step *step_copy(const Step *step); // of one that has no parts; or NULL
+void step_destroy(Step *step);     // with its parts
 // Adds a use, or widens the one that it has of that block. There is room for SPARE_USES more.
 enum { SPARE_USES = 4 };
 void step_use(Step *step, Use use);
@@ -96,6 +97,8 @@ int step_block_at(const Sequence *sequence, const Step *step, const void *addres
 // Of an elementwise operation or a copy; otherwise NULL.
 const Walk *step_walk(const Sequence *sequence, const Step *step);
 Dtype step_operand_dtype(const Sequence *sequence, const Step *step, int operand);
+// The block that an elementwise step overwrites whole without reading it, or NOWHERE.
+int step_replaced_block(const Sequence *sequence, const Step *step);
 
 #define STEP_IS(sequence, step, name) ((step)->operation == (sequence)->place->backend->name)
 bool step_is_collective(const Sequence *sequence, const Step *step);
