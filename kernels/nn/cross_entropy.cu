@@ -153,7 +153,28 @@ __global__ void __launch_bounds__(THREADS)
   });
 }
 
+template <typename V>
+__global__ void __launch_bounds__(THREADS)
+    measure_binary(const __grid_constant__ BinaryEntropyPlan plan, Fault *fault) {
+  grid_dependency_wait();
+  for (int64_t i = int64_t{blockIdx.x} * THREADS + threadIdx.x; i < plan.count;
+       i += int64_t{gridDim.x} * THREADS) {
+    V x = static_cast<const V *>(plan.logits)[i], y = static_cast<const V *>(plan.targets)[i];
+    if (!is_probability(y)) raise_fault(fault, FAULT_CHANCE, i + 1);
+    static_cast<V *>(plan.losses)[i] = BINARY_ENTROPY(x, y);
+  }
+}
+
 } // namespace
+
+cudaError_t launch_binary_entropy(const BinaryEntropyPlan *plan, Fault *fault,
+                                  cudaStream_t stream) {
+  Grid grid = {static_cast<unsigned>(std::min<int64_t>(ceil_div(plan->count, THREADS), 1 << 16)),
+               THREADS};
+  return launch_dependent(plan->dtype == DTYPE_FLOAT64 ? measure_binary<double>
+                                                       : measure_binary<float>,
+                          grid, stream, *plan, fault);
+}
 
 cudaError_t launch_cross_entropy(const CrossEntropyPlan *plan, Fault *fault, cudaStream_t stream) {
   return with_float_dtype(plan->dtype, [&](auto tag) {

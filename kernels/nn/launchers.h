@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "core/plans/binary_entropy.h"
 #include "core/plans/channel_norm.h"
 #include "core/plans/cross_entropy.h"
 #include "core/plans/fault.h"
@@ -19,6 +20,7 @@ cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t
 size_t channel_norm_scratch_bytes(const ChannelNormPlan *plan);
 cudaError_t launch_channel_norm(const ChannelNormPlan *plan, void *scratch, cudaStream_t stream);
 
+cudaError_t launch_binary_entropy(const BinaryEntropyPlan *plan, Fault *fault, cudaStream_t stream);
 cudaError_t launch_cross_entropy(const CrossEntropyPlan *plan, Fault *fault, cudaStream_t stream);
 
 size_t optimizer_scratch_bytes(const OptimizerPlan *plan);

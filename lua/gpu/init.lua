@@ -23,6 +23,7 @@ gpu.grad = lazy("gpu.autograd", "grad")
 gpu.customGradient = lazy("gpu.autograd", "customGradient")
 gpu.compile = lazy("gpu.compile", "compile")
 gpu.graphs = lazy("gpu.compile", "graphs")
+if jit then native.internal.onTensorForNumber(lazy "gpu.equality") end
 Tensor.__tostring = lazy "gpu.print"
 native.types.Graph.__tostring = lazy "gpu.graph"
 

@@ -27,6 +27,51 @@ function tree.floating(tensor) return FLOATING[tensor:dtype()] == true end
 ---@return boolean
 function tree.trainable(tensor) return not tree.frozen[tensor] and tree.floating(tensor) end
 
+---@param branch table
+---@return table
+local function shallow_copy(branch)
+  local copy = {}
+  for key, value in next, branch do
+    copy[key] = value
+  end
+  return copy
+end
+
+--- A table's own fields, and those that it inherits through `__index` tables.
+---@param branch table
+---@return table fields the table itself if it inherits no tensor or table
+---@return table? metatable whose `__index` is a function, where the chain ends in one
+function tree.fields(branch)
+  local fields, metatable = branch, debug.getmetatable(branch)
+  for _ = 1, MOST_DEPTH do
+    local parent = metatable and rawget(metatable, "__index")
+    if type(parent) ~= "table" then
+      return fields, type(parent) == "function" and metatable or nil
+    end
+    for key, value in next, parent do
+      local may_lead = type(value) == "table" or type(value) == "userdata"
+      if may_lead and rawget(fields, key) == nil and not tostring(key):find "^__" then
+        if fields == branch then fields = shallow_copy(branch) end
+        fields[key] = value
+      end
+    end
+    metatable = debug.getmetatable(parent)
+  end
+  return fields
+end
+
+--- Whether it has or inherits a boolean field `training`.
+---@param branch table
+---@return boolean
+function tree.has_mode(branch)
+  for _ = 1, MOST_DEPTH do
+    local mode, metatable = rawget(branch, "training"), debug.getmetatable(branch)
+    branch = metatable and rawget(metatable, "__index")
+    if mode ~= nil or type(branch) ~= "table" then return type(mode) == "boolean" end
+  end
+  return false
+end
+
 local function precedes(a, b)
   if type(a) ~= type(b) then return type(a) == "number" end
   return a < b
@@ -49,14 +94,19 @@ local function sorted_keys(branch)
   return keys
 end
 
+local function check_depth(depth)
+  if depth > MOST_DEPTH then error(("tables nest more than %d deep"):format(MOST_DEPTH), 0) end
+end
+
 ---@alias gpu.Visitor fun(value: any, name: string, parent?: table, key?: string|number)
 
 ---@param visit gpu.Visitor
 local function descend(branch, prefix, visit, ancestors, depth)
-  if depth > MOST_DEPTH then error(("tables nest more than %d deep"):format(MOST_DEPTH), 0) end
+  check_depth(depth)
   ancestors[branch] = true
-  for _, key in ipairs(sorted_keys(branch)) do
-    local value = rawget(branch, key)
+  local fields = tree.fields(branch)
+  for _, key in ipairs(sorted_keys(fields)) do
+    local value = rawget(fields, key)
     if not ancestors[value] then
       local name = prefix .. (type(key) == "number" and key - 1 or key)
       visit(value, name, branch, key)
@@ -76,11 +126,12 @@ function tree.walk(root, visit)
 end
 
 ---@param root table|gpu.Tensor
+---@param wanted? fun(tensor: gpu.Tensor): boolean
 ---@return gpu.Tensor[] tensors, string[] names
-function tree.leaves(root)
+function tree.leaves(root, wanted)
   local tensors, names, count = {}, {}, 0
   tree.walk(root, function(value, name)
-    if type(value) == "table" then return end
+    if type(value) == "table" or wanted and not wanted(value) then return end
     count = count + 1
     tensors[count], names[count] = value, name
   end)
@@ -90,7 +141,7 @@ end
 --- Tells apart views that start at one element, such as a matrix's first row and first column.
 ---@param tensor gpu.Tensor
 ---@return integer|string
-function tree.extent(tensor)
+local function extent(tensor)
   local count, span = tensor:nElement(), 1
   if tensor:isContiguous() then return count end
   for d, size in ipairs(tensor:size()) do
@@ -99,38 +150,82 @@ function tree.extent(tensor)
   return span == count and count or ("%d in %d"):format(count, span)
 end
 
---- The leaves, without those that view the same elements as an earlier one, as tied weights do.
+--- Whether it views a whole range of its storage, in whatever order.
+---@param tensor gpu.Tensor
+---@return boolean
+function tree.is_dense(tensor) return extent(tensor) == tensor:nElement() end
+
+--- Finds the tensors that view the same elements as an earlier one, as tied weights do.
+---@param tensors gpu.Tensor[]
+---@return table<integer, gpu.Tensor> # by position, that earlier one
+function tree.twins(tensors)
+  local twins, first_in, first_of = {}, {}, {}
+  local function earlier(tensor, storage)
+    local elements = ("%.0f %.0f %s"):format(storage, tensor:storageOffset(), extent(tensor))
+    local first = first_of[elements]
+    first_of[elements] = first or tensor
+    return first
+  end
+  for i, tensor in ipairs(tensors) do
+    local storage = tensor:storageId()
+    if first_in[storage] then
+      earlier(first_in[storage], storage)
+      twins[i] = earlier(tensor, storage)
+    else
+      first_in[storage] = tensor
+    end
+  end
+  return twins
+end
+
+--- The leaves, without twins.
 ---@param root table|gpu.Tensor
 ---@param wanted? fun(tensor: gpu.Tensor): boolean
 ---@return gpu.Tensor[] tensors, string[] names
 function tree.distinct(root, wanted)
-  local all, all_names = tree.leaves(root)
-  local tensors, names, extents_at = {}, {}, {}
+  local all, all_names = tree.leaves(root, wanted)
+  local tensors, names, twins = {}, {}, tree.twins(all)
   for i, tensor in ipairs(all) do
-    if not wanted or wanted(tensor) then
-      local storage, offset, size = tensor:storageId(), tensor:storageOffset(), tree.extent(tensor)
-      extents_at[storage] = extents_at[storage] or {}
-      if extents_at[storage][offset] ~= size then
-        extents_at[storage][offset] = size
-        tensors[#tensors + 1], names[#names + 1] = tensor, all_names[i]
-      end
+    if not twins[i] then
+      tensors[#tensors + 1], names[#names + 1] = tensor, all_names[i]
     end
   end
   return tensors, names
 end
 
---- Plain tables with the same keys, and what `convert` returns for each tensor.
+local function map(value, convert, results, depth, on_function)
+  if results[value] ~= nil then return results[value] end
+  results[value] = false -- a link back to a table on the path is passed over
+  if type(value) == "table" then
+    check_depth(depth)
+    local fields, metatable = tree.fields(value)
+    if metatable and on_function then on_function(metatable) end
+    local copy = false
+    for key, field in next, fields do
+      local kind = type(field)
+      local result = (kind == "table" or kind == "userdata")
+        and map(field, convert, results, depth + 1, on_function)
+      if result then
+        copy = copy or {}
+        copy[key] = result
+      end
+    end
+    results[value] = copy
+  elseif is_tensor(value) then
+    results[value] = convert(value) or false
+  end
+  return results[value]
+end
+
+--- Plain tables with the same keys, and what `convert` returns for each tensor, in no fixed order.
+--- Those for which it returns nothing are left out, and so are tables that stay empty.
 ---@param root table|gpu.Tensor
----@param convert fun(tensor: gpu.Tensor, name: string): any
+---@param convert fun(tensor: gpu.Tensor): any is called once for each
+---@param on_function? fun(metatable: table) is told of each `__index` that cannot be followed
 ---@return any
-function tree.map(root, convert)
-  if type(root) ~= "table" then return convert(root, "") end
-  local copies = {}
-  tree.walk(root, function(value, name, parent, key)
-    if type(value) == "table" then copies[value] = {} end
-    if parent and key then copies[parent][key] = copies[value] or convert(value, name) end
-  end)
-  return copies[root]
+function tree.map(root, convert, on_function)
+  local results = {}
+  return map(root, convert, results, 1, on_function) or nil
 end
 
 return tree

@@ -88,6 +88,92 @@ support.each_device("gpu.grad", function(device)
     assert.equal(TERMS, windows(gpu.ones(2 * TERMS, { dtype = "bfloat16" })):max())
   end)
 
+  it("follows __index tables, and refuses what only an __index function leads to", function()
+    local nn, optim = require "gpu.nn", require "gpu.optim"
+    local base = { w = gpu.tensor { 2 }, b = gpu.tensor { 7 }, training = true }
+    base.__index = base
+    local middle = setmetatable({}, base)
+    local model = { part = setmetatable({ b = gpu.tensor { 3 } }, { __index = middle }) }
+    local gradient = gpu.grad(function(m) return m.part.w * m.part.b end)
+    local grads = gradient(model)
+    support.same({ { 3 }, { 2 } }, { grads.part.w, grads.part.b })
+    optim.sgd(model, { learningRate = 1 }):step(grads)
+    support.same({ { -1 }, { 7 } }, { nn.state(model)["part.w"], base.b })
+    assert.is_false(nn.training(model, false).part.training)
+
+    local function index(_, key) return base[key] end
+    setmetatable(model.part, { __index = index })
+    support.fails(function() gradient(model) end, "'w' comes from an __index function")
+    assert.equal(index, getmetatable(model.part).__index)
+    nn.freeze(base.w)
+    support.same({ -1 }, gradient(model).part.b)
+  end)
+
+  it("refuses to compare with == what would have been a number, on LuaJIT", function()
+    if not jit then return pending "only LuaJIT shows its bytecode" end
+    local x, six = gpu.tensor { 1, 2, 3 }, 6
+    for _, test in ipairs {
+      function(w) return w:sum() == 6 end,
+      function(w) return w:dim() == 1 and gpu.mean(w) ~= six end,
+      function(w) return 2 == w[2] end,
+      function(w) return w:dot(x) + 1 == 15 end,
+      function(w) return w:argmax() == 3 end,
+      function(w)
+        local total = w:logSumExp()
+        if six > 7 then print(total) end
+        return total == 0
+      end,
+    } do
+      local function loss(w) return test(w) and w:max() or w:min() end
+      support.fails(function() gpu.grad(loss)(x) end, "grad_spec.lua:", "equals no number")
+      support.fails(function() gpu.compile(loss)(x) end, "equals no number")
+    end
+    for _, test in ipairs {
+      function(w) return w:sum():item() == 6 end,
+      function(w) return w:sum() ~= nil and x:sum() == 6 end,
+      function(w) return w[1] and w:size()[1] == 3 end,
+      function(w)
+        local total = w:sum()
+        total = total:item()
+        return total == 6
+      end,
+    } do
+      local found = gpu.grad(function(w) return test(w) and w:max() or w:min() end)(x)
+      support.same({ 0, 0, 1 }, found)
+    end
+  end)
+
+  it("gives products their gradients where they leave the dtype's range", function()
+    local prod = gpu.grad(function(w) return w:prod() end)
+    local last = gpu.grad(function(w) return w:cumprod(1)[-1] end)
+    for dtype, small in pairs { float32 = 2 ^ -100, float64 = 2 ^ -700, float16 = 2 ^ -13 } do
+      for _, gradient in ipairs { prod, last } do
+        for _, x in ipairs { small, 1 / small } do
+          local found = gradient(gpu.tensor({ x, -x }, { dtype = dtype })):double()
+          support.same({ -1, 1 }, found / x, 1e-12)
+        end
+        support.same(
+          { -2, -math.huge, math.huge },
+          (gradient(gpu.tensor({ math.huge, 2, -1 }, { dtype = dtype })))
+        )
+      end
+    end
+  end)
+
+  it("lets no optimizer or checkpoint change anything inside it", function()
+    local nn, optim = require "gpu.nn", require "gpu.optim"
+    local model = { a = gpu.ones(1), z = gpu.ones(1, { dtype = "float64" }) }
+    local optimizer, other = optim.sgd(model), { a = model.a * 5, z = model.z * 5 }
+    for _, change in ipairs {
+      function() optimizer:step(other) end,
+      function() optim.clipNorm(model, 0.1) end,
+      function() nn.load(model, other) end,
+    } do
+      support.fails(function() gpu.grad(change)(model.z) end, "inside gpu.grad")
+      support.same({ { 1 }, { 1 } }, { model.a, model.z })
+    end
+  end)
+
   it("ties the gradients of two views of the same elements", function()
     for _, views in ipairs {
       function(w) return w, w:t() end,

@@ -25,7 +25,8 @@ describe("every function of tensors", function()
   ]]
   local WITHOUT_ELEMENTS = [[
     count current device devices doctor use with buffer memory resetPeak trim free isFreed isTensor
-    capture event kernel stream synchronize time load tensor grad customGradient compile graphs autocast
+    capture event kernel stream synchronize time load tensor grad customGradient autocast
+    compile graphs
     getRNGState initialSeed manualSeed seed setRNGState __gc __close __tostring
   ]]
   local functions, known = require "gpu.autograd.functions", require("gpu.autograd.hooks").known

@@ -131,6 +131,13 @@ support.each_device("the layers", function(device)
     gradient, loss = gpu.grad(nn.crossEntropy)(logits, classes { 0, 0, 0 }, { ignore = 0 })
     same({ { 0 / 0 }, 0 }, { loss, gradient:abs():max() })
     same({ 500 }, nn.binaryCrossEntropy(gpu.tensor { 1000, -1000 }, gpu.ones(2)))
+    local sure, binary = gpu.tensor { math.huge, -math.huge }, gpu.grad(nn.binaryCrossEntropy)
+    same({ { 0, 0 }, { 0 } }, { binary(sure, gpu.tensor { 1, 0 }) })
+    same({ { 0.5, -0.5 }, { math.huge } }, { binary(sure, gpu.tensor { 0, 1 }) })
+    for _, label in ipairs { 2, -1, 0 / 0 } do
+      local y = gpu.tensor { 1, label }
+      support.fails(function() nn.binaryCrossEntropy(sure, y):item() end, "0 to 1, but number 2")
+    end
   end)
 
   it("keep the tiny cross-entropy of a sure row", function()

@@ -87,6 +87,14 @@ static int cross_entropy(lua_State *L) {
   return 1;
 }
 
+// (logits, targets) returns the loss of each.
+static int binary_entropy(lua_State *L) {
+  const Tensor *logits = check_tensor(L, 1), *targets = check_tensor(L, 2);
+  Tensor *losses = push_result(L, 0);
+  RUN(L, tensor_binary_entropy(losses, logits, targets));
+  return 1;
+}
+
 static Rule check_rule(lua_State *L, int index) {
   static const char *const names[] = {
       [RULE_SGD] = "sgd",   [RULE_MOMENTUM] = "momentum", [RULE_NESTEROV] = "nesterov",
@@ -155,6 +163,7 @@ void open_nn(lua_State *L) {
                                        {"channelNormBackward", channel_norm, BACKWARD},
                                        {"crossEntropy", cross_entropy, FORWARD},
                                        {"crossEntropyBackward", cross_entropy, BACKWARD},
+                                       {"binaryEntropy", binary_entropy},
                                        {"optimize", optimize},
                                        {"stateLength", state_length},
                                        {NULL}};

@@ -49,7 +49,7 @@ static int push_whole_as_tensor(lua_State *L, Reduction reduction) {
   Tensor *result = push_result(L, 0);
   RUN(L, tensor_reduce_whole(result, &reduction));
   if (entry) tape_after(L, entry, -1, 0);
-  return 1;
+  return return_for_number(L);
 }
 
 // The mean of a mask is the share of it that is set.
@@ -149,7 +149,8 @@ static int position_of_extreme(lua_State *L) {
   TAPE_BEFORE(L, input, .indices = given);
   Tensor *indices = push_result(L, given);
   RUN(L, find_extreme(indices, call_variant(L), input, dimension));
-  return whole && !stays_on_device(input) ? push_element(L, indices) : 1;
+  if (!whole) return 1;
+  return stays_on_device(input) ? return_for_number(L) : push_element(L, indices);
 }
 
 static int spread(lua_State *L) {

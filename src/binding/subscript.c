@@ -48,7 +48,7 @@ int push_number(lua_State *L, const Tensor *single) {
   if (!stays_on_device(single)) return push_element(L, single);
   push_view(L, 0, single);
   call_method(L, "clone", 1);
-  return 1;
+  return return_for_number(L);
 }
 
 int push_selected(lua_State *L, Tensor *view, int dimension, int position_index) {

@@ -40,6 +40,23 @@ void check_differentiable(lua_State *L, const Tensor *tensor) {
                 tensor_text(tensor).text);
 }
 
+static const char number_hook_key[] = "gpu.onTensorForNumber";
+
+static int set_number_hook(lua_State *L) {
+  lua_settop(L, 1);
+  lua_setfield(L, LUA_REGISTRYINDEX, number_hook_key);
+  return 0;
+}
+
+int return_for_number(lua_State *L) {
+  lua_getfield(L, LUA_REGISTRYINDEX, number_hook_key);
+  if (lua_isnil(L, -1))
+    lua_pop(L, 1);
+  else
+    lua_call(L, 0, 0);
+  return 1;
+}
+
 static void anchor_held(lua_State *L, const Tape *tape) {
   lua_getfield(L, LUA_REGISTRYINDEX, held_key);
   lua_pushvalue(L, -2);
@@ -235,12 +252,13 @@ static int autocast_dtype(lua_State *L) {
   return 1;
 }
 
-// Whether the tape or autocast acts on calls, and whether a tape is open.
+// Whether the tape or autocast acts on calls, whether a tape is open, and whether it records.
 static int state(lua_State *L) {
   const Autograd *current = autograd(L);
   lua_pushboolean(L, current->recording || current->promotes);
   lua_pushboolean(L, current->open != NULL);
-  return 2;
+  lua_pushboolean(L, current->recording != NULL);
+  return 3;
 }
 
 static int tracks(lua_State *L) {
@@ -394,6 +412,7 @@ void open_tape_functions(lua_State *L) {
                                        {"takeGradient", take_gradient},
                                        {"addGradient", add_gradient},
                                        {"claimGradient", claim_gradient},
+                                       {"onTensorForNumber", set_number_hook},
                                        {"isLastView", is_last_view},
                                        {"deliverGradient", deliver_gradient},
                                        {NULL}};

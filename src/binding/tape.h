@@ -42,6 +42,9 @@ static inline bool stays_on_device(const Tensor *tensor) {
   return (tape && tape_tracks(tape, tensor)) || (session->recording && !tensor->torch7_rules);
 }
 
+// Ends a call that has pushed such a tensor, and returns 1. See lua/gpu/equality.lua.
+int return_for_number(lua_State *L);
+
 // Refuses a tracked tensor, unless the function that is running knows about the tape.
 void check_differentiable(lua_State *L, const Tensor *tensor);
 // Has the tape release the tensor on top of the stack, once the running rule returns.

@@ -1,6 +1,7 @@
 -- gpu.grad and gpu.customGradient.
 local gpu = require "gpu"
 local hooks = require "gpu.autograd.hooks"
+local parameters = require "gpu.autograd.parameters"
 local tape = require "gpu.autograd.tape"
 local tree = require "gpu.tree"
 
@@ -9,8 +10,6 @@ local shape = require("gpu.ops.common").shape
 local unpack = table.unpack or unpack
 
 local autograd = {}
-
-local MOST_DEPTH = 100
 
 local function pack(...) return { n = select("#", ...), ... } end
 
@@ -32,84 +31,6 @@ end
 
 local function fail(format, ...) error("gpu.grad: " .. format:format(...), 0) end
 
---- Tables with the keys that lead to trainable tensors, and a region in the place of each.
----@param branch table
----@param seen table<table|gpu.Tensor, table|integer|false>
----@param found table[] receives the tables that are made
----@param depth integer
----@return table|false
-local function add_parameters(branch, seen, found, depth)
-  if depth > MOST_DEPTH then fail("the parameters' tables nest more than %d deep", MOST_DEPTH) end
-  local regions = {}
-  seen[branch] = false -- a link back to a table on the path is passed over
-  for key, value in next, branch do
-    local kind = type(value)
-    if kind == "table" and seen[value] == nil then
-      seen[value] = add_parameters(value, seen, found, depth + 1)
-    elseif kind == "userdata" and seen[value] == nil then
-      local tensor = value --[[@as gpu.Tensor]]
-      seen[value] = is_tensor(value) and tree.trainable(tensor) and internal.addParameter(value)
-    end
-    regions[key] = (kind == "table" or kind == "userdata") and seen[value] or nil
-  end
-  if next(regions) == nil then return false end
-  found[#found + 1] = regions
-  return regions
-end
-
---- Makes the gradients of parameters that view the same elements do so too, to be counted once.
----@param sharers gpu.Tensor[] the parameters of one storage
----@param gradient_of table<gpu.Tensor, gpu.Tensor>
-local function tie_gradients(sharers, gradient_of)
-  local first_of = {}
-  for _, parameter in ipairs(sharers) do
-    local elements = parameter:storageOffset() .. " " .. tree.extent(parameter)
-    local first = first_of[elements]
-    first_of[elements] = first or parameter
-    if first and parameter:isSetTo(first) then
-      gradient_of[parameter] = gradient_of[first]
-    elseif first and tree.extent(parameter) == parameter:nElement() then
-      local memory = gradient_of[first]
-      if memory:isContiguous() and not first:isContiguous() then
-        gradient_of[first] =
-          memory.new(memory, 1, first:size(), first:stride()):copy(memory:clone())
-      end
-      gradient_of[parameter] = memory.new(memory, 1, parameter:size(), parameter:stride())
-    end
-  end
-end
-
----@param seen table<table|gpu.Tensor, table|integer|false>
----@return table<integer, gpu.Tensor> gradients by region
-local function collect_gradients(seen)
-  local gradient_of, sharers_of, gradients = {}, {}, {}
-  for parameter, region in next, seen do
-    if type(region) == "number" then
-      gradient_of[parameter] = internal.deliverGradient(region)
-      local storage = parameter:storageId()
-      sharers_of[storage] = sharers_of[storage] or {}
-      table.insert(sharers_of[storage], parameter)
-    end
-  end
-  for _, sharers in next, sharers_of do
-    if #sharers > 1 then tie_gradients(sharers, gradient_of) end
-  end
-  for parameter, gradient in next, gradient_of do
-    gradients[seen[parameter]] = gradient
-  end
-  return gradients
-end
-
----@param tables table[] whose regions are replaced
----@param gradients table<integer, gpu.Tensor>
-local function deliver(tables, gradients)
-  for _, regions in ipairs(tables) do
-    for key, region in next, regions do
-      if type(region) == "number" then regions[key] = gradients[region] end
-    end
-  end
-end
-
 local function check_loss(loss)
   if type(loss) == "number" then
     fail(
@@ -130,30 +51,29 @@ local function run_backward(region, loss)
   tape.unwind()
 end
 
-local function differentiate(fn, parameters, ...)
-  local tables, seen = {}, {}
-  local root = add_parameters({ parameters }, seen, tables, 0)
-  if not root then
+local function differentiate(fn, root, ...)
+  local found = parameters.add(root)
+  if #found == 0 then
     fail(
       "the first argument must be or hold a floating tensor that is not frozen, but it is %s",
-      describe(parameters)
+      describe(root)
     )
   end
-  ---@cast root table
-  local results = pack(internal.record(fn, parameters, ...))
+  local results = pack(internal.record(fn, root, ...))
+  parameters.end_watch()
   check_loss(results[1])
   local region = internal.record(internal.addOperand, results[1])
   if region then internal.runRules(run_backward, region, results[1]) end
-  deliver(tables, collect_gradients(seen))
-  return root[1], unpack(results, 1, results.n)
+  return parameters.gradients(found), unpack(results, 1, results.n)
 end
 
 local function finish(succeeded, ...)
   tape.clear()
+  parameters.end_watch()
   if succeeded then return ... end
   local problem = ...
   if type(problem) ~= "string" then error(problem, 0) end
-  local own = problem:match "^gpu%.grad: (.*)" or problem:match "^[^\n]-: gpu%.addParameter: (.*)"
+  local own = problem:match "^gpu%.grad: (.*)"
   error(own and "gpu.grad: " .. own or problem, own and 2 or 0)
 end
 

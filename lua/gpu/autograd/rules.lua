@@ -249,12 +249,21 @@ local function among_ties(g, ties)
   )
 end
 
---- The product of the other elements, also where some are 0.
+--- The product of the other elements, also where some are 0 or infinite, and where that of all
+--- leaves the range of a float64.
 local function product_of_others(g, a)
-  local dimensions, is_zero = reduced(g, a), a:eq(0)
-  local factors = where(is_zero, 1, a)
-  local others_are_not = gpu.sum(is_zero, dimensions):eq(is_zero:long())
-  return where(others_are_not, div(gpu.prod(factors, dimensions):mul(g), factors), 0)
+  local dimensions, x = reduced(g, a), a:double()
+  local function among_others(marks) return gpu.sum(marks, dimensions):gt(marks:long()) end
+  local is_zero, is_infinite = x:eq(0), x:isinf()
+  local factors = where(is_zero, 1, where(is_infinite, gpu.sign(x), x))
+  local whole, logs = gpu.prod(factors, dimensions), gpu.abs(factors):log()
+  local signs = gpu.sign(factors)
+  local sizes = (gpu.sum(logs, dimensions) - logs):exp()
+  local has_infinite = among_others(is_infinite)
+  local by_logs = sizes:maskedFill(has_infinite, math.huge):mul(signs):mul(signs:prod(dimensions))
+  local is_normal = gpu.abs(whole):gt(1e-300):mul(whole:isfinite())
+  local others = where(has_infinite:lt(is_normal), div(whole, factors), by_logs)
+  return where(among_others(is_zero), 0, others):mul(g:double())
 end
 
 local function deviations(g, a) return a - gpu.mean(a, reduced(g, a)) end
@@ -284,14 +293,26 @@ local function sums_from_end(x, dimension)
   return x:flip(dimension):cumsum(dimension):flip(dimension)
 end
 
---- Past the first 0 of a line nothing counts, and at it the line is taken as if it were 1.
-local function running_product(g, a, _, _, y, dimension)
-  local is_zero = a:eq(0)
-  local zeros = is_zero:cumsum(dimension)
-  local is_first = zeros:eq(1):mul(is_zero)
-  local at_first = sums_from_end(where(is_first, 1, a):cumprod(dimension):mul(g), dimension)
-  local before = sums_from_end(mul(g, y), dimension):div(a)
-  return where(zeros:eq(0), before, where(is_first, at_first, 0))
+--- A product in which 0 outweighs an overflow.
+local function absorbing(a, b) return mul(a, b):maskedFill(a:eq(0):cmax(b:eq(0)), 0) end
+
+--- The product before each element times s[i] = g[i] + a[i + 1]·s[i + 1], which is found by
+--- doubling the reach of each term. Nothing is divided, so zeros and underflow need no care.
+local function running_product(g, a, _, _, _, dimension)
+  local length, x = a:size(dimension), a:double()
+  if length == 1 then return g end
+  local function part(tensor, first, count) return tensor:narrow(dimension, first, count) end
+  local sums, links, reach = g:double():clone(), part(x, 2, length - 1), 1
+  while true do
+    local count = length - reach
+    part(sums, 1, count):add(absorbing(links, part(sums, 1 + reach, count)))
+    if count <= reach then break end
+    links = absorbing(part(links, 1, count - reach), part(links, 1 + reach, count - reach))
+    reach = 2 * reach
+  end
+  local later = part(sums, 2, length - 1)
+  later:copy(absorbing(later, part(x, 1, length - 1):cumprod(dimension)))
+  return sums
 end
 
 rules.sum = { "", same }
@@ -313,7 +334,7 @@ rules.std = {
 rules.norm = { "ay", function(g, a, _, _, y, _, _, power) return norm(g, a, y, power) end }
 rules.renorm = { "a", renorm }
 rules.cumsum = { "", function(g, _, _, _, _, dimension) return sums_from_end(g, dimension) end }
-rules.cumprod = { "ay", running_product }
+rules.cumprod = { "a", running_product }
 rules.softmax = {
   "y",
   function(g, _, _, _, y, dimension)

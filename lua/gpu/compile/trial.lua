@@ -3,6 +3,7 @@ local gpu = require "gpu"
 local guards = require "gpu.compile.guards"
 local internal = require("gpu.native").internal
 local reach = require "gpu.compile.reach"
+local tree = require "gpu.tree"
 
 local layout = internal.layout
 local unpack = table.unpack or unpack
@@ -149,9 +150,7 @@ return function(fn, call, plan, ...)
   local function run()
     guards.start()
     for part in next, reached.name do
-      if type(part) == "table" and type(rawget(part, "training")) == "boolean" then
-        guards.add(part, "training")
-      end
+      if type(part) == "table" and tree.has_mode(part) then guards.add(part, "training") end
     end
     self.results = pack(pcall(fn, unpack(arguments, 1, count)))
     self.guards, self.reached = guards.finish(), reach.from(fn)

@@ -1,6 +1,7 @@
 -- The checks of gpu.nn and gpu.optim. They raise bare causes, and return the value that passed.
 local cause = require "gpu.cause"
 local gpu = require "gpu"
+local internal = require("gpu.native").internal
 local tree = require "gpu.tree"
 
 local check = {}
@@ -189,6 +190,12 @@ function check.options(options, names)
     end
   end
   return options
+end
+
+--- Refuses up front a change to many tensors, of which gpu.grad may need some as they are.
+function check.outside_grad()
+  if not select(2, internal.tapeState()) then return end
+  check.fail "cannot change tensors inside gpu.grad. Call it after the gradient has been returned"
 end
 
 --- Refuses a tensor whose elements share memory, before anything has been updated.

@@ -78,12 +78,21 @@ function nn.mse(x, y)
   return gpu.pow(x - y, 2):mean(1)
 end
 
+-- The slope is sigmoid(x) - y, in a form that does not cancel where the logit is sure and right.
+local binary_entropy = tape.operation(
+  function(x, y) return internal.binaryEntropy(x, y), x, y end,
+  function(g, needs, x, y)
+    return needs[1] and gpu.sigmoid(x):mul(1 - y):csub((-x):sigmoid():mul(y)):mul(g),
+      needs[2] and gpu.mul(x, g):neg()
+  end
+)
+
 ---@param logits gpu.Tensor
 ---@param y gpu.Tensor probabilities from 0 to 1
 ---@return gpu.Tensor
 function nn.binaryCrossEntropy(logits, y)
   logits, y = paired(logits, y, "the logits")
-  return (gpu.cmul(gpu.softplus(-logits), y) + gpu.cmul(gpu.softplus(logits), 1 - y)):mean(1)
+  return binary_entropy(logits, y):mean(1)
 end
 
 return nn

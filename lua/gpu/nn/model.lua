@@ -61,6 +61,7 @@ function nn.state(model) return checkpoint.named(check.tree(model, "the model"))
 function nn.load(model, state, options)
   local partial =
     check.boolean(check.options(options, { "partial" }).partial, "option 'partial'", false)
+  check.outside_grad()
   checkpoint.restore(nn.state(model), state, "the model", partial)
   return model
 end
@@ -73,9 +74,7 @@ end
 function nn.training(model, on)
   check.boolean(on, "the mode")
   tree.walk(check.tree(model, "the model"), function(part)
-    if type(part) == "table" and type(rawget(part, "training")) == "boolean" then
-      part.training = on
-    end
+    if type(part) == "table" and tree.has_mode(part) then part.training = on end
   end)
   return model
 end

@@ -75,6 +75,7 @@ function optim.adamw(model, options) return adam("adamw", 0.01, model, options) 
 function optim.clipNorm(grads, limit)
   local tensors, names = tree.distinct(check.tree(grads, "the gradients"))
   if limit ~= math.huge then check.number(limit, "the limit", 0) end
+  if limit ~= math.huge and select(3, internal.tapeState()) then check.outside_grad() end
   local lists, list_of, copies, originals = {}, {}, {}, {}
   for i, tensor in ipairs(tensors) do
     local dtype = tensor:dtype()

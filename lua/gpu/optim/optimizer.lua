@@ -136,8 +136,8 @@ local function adopt(inner, also)
   local tensors, names = tree.distinct(inner.model, wanted)
   refuse_overlaps(tensors, names)
   local slots, slot_of = {}, {}
-  for _, tensor in ipairs((tree.leaves(inner.model))) do
-    if wanted(tensor) then slot_of[tensor] = false end
+  for _, tensor in ipairs((tree.leaves(inner.model, wanted))) do
+    slot_of[tensor] = false
   end
   for i, tensor in ipairs(tensors) do
     local slot = earlier[identity(tensor)]
@@ -172,10 +172,9 @@ local function match(slot_of, part, gradient, found)
   if type(gradient) == "table" then
     if found[gradient] then return true end
     found[gradient] = true
+    local fields = type(part) == "table" and tree.fields(part)
     for key, value in next, gradient do
-      if not match(slot_of, type(part) == "table" and rawget(part, key), value, found) then
-        return false
-      end
+      if not match(slot_of, fields and rawget(fields, key), value, found) then return false end
     end
     return true
   end
@@ -224,6 +223,7 @@ local methods = {}
 ---@param inner gpu.optim.Inner
 ---@param grads any
 function methods.step(inner, grads)
+  check.outside_grad()
   local found = find_gradients(inner, check.tree(grads, "the gradients"))
   local lists, copies, originals = {}, {}, {}
   for _, slot in ipairs(inner.slots) do
@@ -306,6 +306,7 @@ end
 ---@param inner gpu.optim.Inner
 ---@param state any
 function methods.load(inner, state)
+  check.outside_grad()
   if type(state) ~= "table" then
     check.expected(state, "the state", "what optimizer:state() gave")
   end

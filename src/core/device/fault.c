@@ -18,6 +18,10 @@ Text fault_text(Fault fault) {
   case FAULT_CLASS:
     return format_text("class %" PRId64 " is out of range: there are %" PRId64 ", numbered from 1",
                        fault.index, fault.size);
+  case FAULT_CHANCE:
+    return format_text("binary cross-entropy's targets must be from 0 to 1, but number %" PRId64
+                       " is not. For the classes 1 and 2, subtract 1",
+                       fault.index);
   case FAULT_BOUNDS: return format_text("clamp's lower bound is above its upper bound");
   case FAULT_MARKS:
     return format_text("the mask marks %" PRId64 " elements, but the source has %s%" PRId64 "%s",

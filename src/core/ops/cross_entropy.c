@@ -2,6 +2,7 @@
 
 #include "core/ops/map.h"
 #include "core/ops/operands.h"
+#include "core/plans/binary_entropy.h"
 #include "core/plans/cross_entropy.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
@@ -88,4 +89,19 @@ Status tensor_cross_entropy_backward(Tensor *result, const Tensor *gradient,
   else
     TRY(tensor_create(result, tensor_place(logits), logits->dtype, &logits->shape));
   return submit(result, &scale, &saved, call, rows);
+}
+
+Status tensor_binary_entropy(Tensor *losses, const Tensor *logits, const Tensor *targets) {
+  TRY(check_same_kind(logits, targets));
+  int64_t count = tensor_count(logits);
+  Dtype dtype = compute_dtype(logits->dtype);
+  OWNED Tensor x = {0}, y = {0};
+  TRY(adapt_vector(&x, logits, "the logits", count, dtype, logits));
+  TRY(adapt_vector(&y, targets, "the targets", count, dtype, logits));
+  TRY(create_vector(losses, count, logits));
+  if (count == 0) return STATUS_OK;
+  BinaryEntropyPlan plan = {dtype, count, tensor_data(&x), tensor_data(&y), tensor_data(losses)};
+  Place *place = tensor_place(logits);
+  return SUBMIT(place, place->backend->binary_entropy, plan, writing(losses), reading(&x),
+                reading(&y));
 }

@@ -17,3 +17,6 @@ Status tensor_cross_entropy(Tensor *loss, Tensor *statistics, const CrossEntropy
 // `gradient` is the loss's.
 Status tensor_cross_entropy_backward(Tensor *result, const Tensor *gradient,
                                      const Tensor *statistics, const CrossEntropyCall *call);
+
+// The loss of each logit, in a vector of float32 or float64, against the probability beside it.
+Status tensor_binary_entropy(Tensor *losses, const Tensor *logits, const Tensor *targets);

@@ -13,6 +13,7 @@ typedef enum {
   FAULT_CLASS,    // a loss was given the class `index`, where there are `size`
   FAULT_BOUNDS,   // clamp's lower bound was above its upper
   FAULT_MARKS,    // a mask marks `index` elements, and their source has `size`
+  FAULT_CHANCE,   // target number `index` is no probability
 } FaultKind;
 
 // Work fills this in unless it is already raised. It skips a bad index.

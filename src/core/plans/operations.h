@@ -23,6 +23,7 @@
   X(row_norm) \
   X(channel_norm) \
   X(cross_entropy) \
+  X(binary_entropy) \
   X(optimizer) \
   X(attention) \
   X(rotary) \

@@ -28,6 +28,11 @@ static Status cross_entropy(const Launch *launch, const void *plan) {
                     "starting a cross-entropy");
 }
 
+static Status binary_entropy(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_binary_entropy(plan, launch->fault, launch->stream),
+                    "starting a cross-entropy");
+}
+
 static Status optimize(const Launch *launch, const void *plan) {
   return cuda_check(launch->device,
                     launch_optimizer(plan, launch->scratch, launch->fault, launch->stream),
@@ -37,5 +42,6 @@ static Status optimize(const Launch *launch, const void *plan) {
 const Operation cuda_row_norm = {row_norm, prepare_row_norm};
 const Operation cuda_channel_norm = {channel_norm, prepare_channel_norm};
 const Operation cuda_cross_entropy = {cross_entropy, .may_fault = cross_entropy_may_fault};
+const Operation cuda_binary_entropy = {binary_entropy, .may_fault = any_plan};
 // It raises no fault, but looks for one.
 const Operation cuda_optimizer = {optimize, prepare_optimizer, .may_fault = any_plan};
