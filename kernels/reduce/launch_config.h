@@ -36,7 +36,7 @@ __host__ __device__ constexpr int chained_run(size_t slot_size) {
 }
 
 constexpr bool can_fold_column_packs(Fold fold, size_t element_size) {
-  return element_size <= sizeof(float) && fold != FOLD_PRODUCT && fold != FOLD_POWERS;
+  return element_size <= sizeof(float) && fold != FOLD_PRODUCT && fold < FOLD_POWERS;
 }
 
 LaunchConfig divide_reduction(const ReducePlan &plan);

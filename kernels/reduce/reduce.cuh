@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "kernels/reduce/exponentials.cuh"
 #include "kernels/reduce/folds.cuh"
 #include "kernels/reduce/sweep.cuh"
 
@@ -45,7 +46,7 @@ __device__ void conclude(const Folder &folder, typename Folder::State state, con
   if (group.member > 0 || !part.exists) return;
   if (outlet.partials) {
     static_cast<State *>(outlet.partials)[(part.line + beside) * gridDim.y + blockIdx.y] = state;
-  } else if constexpr (!std::is_void_v<decltype(folder.value(state))>) {
+  } else {
     const int64_t *stride = work.starts.stride[work.starts.rank - 1];
     store_result(folder, state, work, outlet,
                  part.offset[LINE_RESULT] + beside * stride[LINE_RESULT],
@@ -234,6 +235,8 @@ cudaError_t launch_reduce_of(const ReducePlan &plan, void *scratch, cudaStream_t
     switch (plan.recipe.fold) {
     case FOLD_MOMENTS: return launch_fold<T, FOLD_MOMENTS, MomentsFold<V>>(plan, scratch, stream);
     case FOLD_SQUARES: return launch_fold<T, FOLD_SQUARES, SquaresFold<V>>(plan, scratch, stream);
+    case FOLD_EXPONENTIALS:
+      return launch_fold<T, FOLD_EXPONENTIALS, ExponentialsFold<V>>(plan, scratch, stream);
     default:
       return PlainPowersFold::suits(plan.recipe.power, sizeof(T))
                  ? launch_fold<T, FOLD_POWERS, PlainPowersFold>(plan, scratch, stream)

@@ -86,7 +86,7 @@ add(
   gpu.stack({ a, a:detach() * 0, a * 2 }, 2); a:repeatTensor(2, 1, 2); a:diag(1); a[1]:diag(-1)
   a:tril(1); a:triu(-1); a:view(2, 2, 6):tril(); a:t():flatten(); a:flip(2); a:flip { 1, 2 }
   a:pad { { 1, 2 }, { 0, 1 } }; a:pad({ [2] = { 2, 3 } }, "reflect")
-  a:pad({ { 5, 1 } }, "replicate")
+  a:pad({ { 5, 1 } }, "replicate"); a:pad({ { 1, 1 }, { 2, 0 } }, "reflect")
   set(t(a), 2, a[3] * 2); set(t(a), { {}, 2 }, 5); set(t(a), { 1, 2 }, a[{ 3, 4 }] * 3)
   gpu.copyEach({ t(a), t(a) }, { a * 2, a * 3 })[2]; a:unique()]]
 )

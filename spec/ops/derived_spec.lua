@@ -60,6 +60,16 @@ support.each_device("derived functions", function(device)
     same({ 1000 + math.log(2), -INF }, { x[1]:logSumExp(), gpu.empty(0):logSumExp() }, 1e-15)
     same({ { math.log(1e5) } }, gpu.zeros(1000, 100):half():logSumExp { 1, 2 }, 1e-3)
     same(1, gpu.tensor({ 0, -40 }):logSumExp() / math.exp(-40), 1e-6)
+    for _, dtype in ipairs(support.floats) do
+      for _, length in ipairs { 9, 700, 70000 } do
+        local lines = gpu.zeros(5, length, { dtype = dtype })
+        lines[2], lines[{ { 3, 4 }, { 2, 3 } }], lines[{ { 4, 5 }, -1 }] = -INF, INF, NAN
+        local expected = { math.log(length), -INF, INF, NAN, NAN }
+        for _, found in ipairs { lines:logSumExp(2), lines:t():clone():logSumExp(1) } do
+          same(expected, found:view(-1), 2 * support.epsilon[dtype])
+        end
+      end
+    end
     fails(function() x:long():logSumExp() end, "tensor:logSumExp", "floating")
   end)
 
@@ -105,6 +115,38 @@ support.each_device("derived functions", function(device)
     fails(function() x:pad({ { 1, 0 } }, "wrap") end, '"wrap"')
     fails(function() x:pad { 1, 1 } end, "{ before, after }")
     fails(function() x:pad { { -1, 1 } } end, "at least 0")
+  end)
+
+  it("flip and pad pick what indices would, in any layout", function()
+    local random = support.random(1)
+    local function positions(first, last, step)
+      return gpu.range(first, last, step, { dtype = "int64" })
+    end
+    for trial = 1, 30 do
+      local sizes = trial <= 3 and { 3, 130, 257 } or { random(1, 4), random(2, 9), random(1, 40) }
+      local x = gpu.empty(sizes, { dtype = support.dtypes[trial % 7 + 1] }):random(0, 100)
+      x = x:transpose(random(1, 3), random(1, 3))
+      local d, e = random(1, 2), 3
+      local reversed = x:index(d, positions(x:size(d), 1, -1))
+      same(reversed, x:flip(d))
+      same(reversed:index(e, positions(x:size(e), 1, -1)), x:flip { d, e })
+      local margins, reflected, replicated = {}, x, x
+      for i, size in ipairs(x:size()) do
+        local before = random(0, math.min(size - 1, 3))
+        margins[i] = { before, random() < 0.5 and before or random(0, math.min(size - 1, 3)) }
+        local from = positions(-before, size - 1 + margins[i][2], 1)
+        replicated = replicated:index(i, gpu.clamp(from, 0, size - 1) + 1)
+        reflected = reflected:index(i, size - from:abs():csub(size - 1):abs())
+      end
+      assert.is_true(reflected:equal(x:pad(margins, "reflect")))
+      assert.is_true(replicated:equal(x:pad(margins, "replicate")))
+    end
+  end)
+
+  it("pad fills only the margins of a large tensor", function()
+    local padded = gpu.ones(1500, 1501, { dtype = "uint8" }):pad({ { 2, 2 }, { 1, 3 } }, 3)
+    same(1500 * 1501, padded:sub(3, 1502, 2, 1502):sum())
+    same(3 * 1504 * 1505 - 2 * 1500 * 1501, padded:sum())
   end)
 
   it("isnan, isinf and isfinite give masks", function()
@@ -199,9 +241,9 @@ support.each_device("derived functions", function(device)
 
   it("einsum agrees with its definition", function()
     local random, sizes = support.random(1), { a = 2, b = 3, c = 1, d = 2, e = 4 }
-    for _ = 1, 80 do
+    for trial = 1, 160 do
       local inputs, operands, on_host, output = {}, {}, {}, ""
-      for i = 1, random(1, 3) do
+      for i = 1, random(1, trial % 8 == 0 and 7 or 3) do
         local shape = {}
         inputs[i] = ""
         for d = 1, random(1, 3) do
@@ -222,6 +264,26 @@ support.each_device("derived functions", function(device)
         equation
       )
     end
+  end)
+
+  it("einsum takes the order with the least work", function()
+    local order = require "gpu.ops.einsum.order"
+    -- The cheapest pair, the middle one, leads to 5,304 multiplications, and the first to 3,400.
+    local step, work = order({ "ab", "bc", "cd" }, "ad", { a = 100, b = 4, c = 2, d = 13 })
+    assert.same(
+      { 1, 2, 100 * 4 * 2 + 100 * 2 + 100 * 2 * 13 + 100 * 13 },
+      { step.first, step.second, work }
+    )
+    -- From left to right, this would make a tensor of 10^20 elements.
+    local v = gpu.ones(1e5)
+    same(gpu.full(1e15, 1e5), gpu.einsum("a,b,c,d,b,c,d->a", v, v, v, v, v, v, v), 1e-6)
+  end)
+
+  it("einsum expands a size of 1, and takes empty operands", function()
+    local x = matrix()
+    same({ { 10 }, { 12 } }, gpu.einsum("ij,jk->ik", x, gpu.ones(1, 1)))
+    same(gpu.zeros(2, 3), gpu.einsum("ij,jk->ik", gpu.ones(2, 0), gpu.ones(0, 3)))
+    same({ 0, 2 }, gpu.einsum("ij,kj->ik", gpu.ones(0, 3), x):size())
   end)
 
   it("einsum gives a total of 16-bit operands in a wider range, as dot does", function()

@@ -3,6 +3,7 @@
 
 #include "binding/compat.h"
 
+void open_arrange(lua_State *L);
 void open_attention(lua_State *L);
 void open_buffer(lua_State *L);
 void open_compile(lua_State *L);

@@ -2,6 +2,7 @@
 #include "core/ops/reduce.h"
 
 #include "binding/arguments.h"
+#include "binding/dimensions.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
 #include "binding/second_result.h"
@@ -22,7 +23,7 @@ static int record_reduction(lua_State *L, int result_index, int input_index,
   static const char *const rules[] = {
       [REDUCE_SUM] = "sum",       [REDUCE_PRODUCT] = "prod", [REDUCE_MIN] = "extreme",
       [REDUCE_MAX] = "extreme",   [REDUCE_MEAN] = "mean",    [REDUCE_VARIANCE] = "var",
-      [REDUCE_DEVIATION] = "std", [REDUCE_NORM] = "norm"};
+      [REDUCE_DEVIATION] = "std", [REDUCE_NORM] = "norm",    [REDUCE_LOG_SUM_EXP] = "logSumExp"};
   const Shape *shape = &reduction->input->shape;
   double count = 1;
   for (int d = 0; d < shape->rank; d++)
@@ -70,21 +71,6 @@ static int push_whole(lua_State *L, Reduction reduction) {
   else
     push_scalar(L, reduction.input->dtype, value);
   return 1;
-}
-
-static Dimensions check_dimensions(lua_State *L, int index, int rank) {
-  if (!lua_istable(L, index)) return 1U << check_dimension(L, index, rank);
-  Dimensions dimensions = 0;
-  int64_t count = check_array(L, index, "the list of dimensions");
-  if (count == 0) raise_error(L, "the list of dimensions is empty");
-  for (int i = 1; i <= count; i++) {
-    lua_rawgeti(L, index, i);
-    int dimension = check_dimension(L, -1, rank);
-    if (dimensions >> dimension & 1) raise_error(L, "dimension %d is given twice", dimension + 1);
-    dimensions |= 1U << dimension;
-    lua_pop(L, 1);
-  }
-  return dimensions;
 }
 
 static int push_along(lua_State *L, int result_index, int input_index, Reduction reduction,
@@ -305,6 +291,7 @@ void open_reduce(lua_State *L) {
   static const Function functions[] = {{"sum", reduce, REDUCE_SUM},
                                        {"prod", reduce, REDUCE_PRODUCT},
                                        {"mean", reduce, REDUCE_MEAN},
+                                       {"logSumExp", reduce, REDUCE_LOG_SUM_EXP},
                                        {"all", reduce, REDUCE_ALL},
                                        {"any", reduce, REDUCE_ANY},
                                        {"min", extreme, REDUCE_MIN},

@@ -26,15 +26,25 @@ VECTORIZED(take_magnitudes, (double *x, const double *y, int count), (x, y, coun
     SIMD for (int64_t i = 0; i < count; i++) x[i] = fabs(x[i]);
 }
 
-// `room` holds as many numbers: first their scales, and then the exponent.
-VECTORIZED(take_powers, (double *x, const Wide *scales, const Strip *strip, double p, double *room),
-           (x, scales, strip, p, room)) {
+// Gives each element of the strip its lane's pivot.
+VECTORIZED(spread_pivots, (double *room, const Wide *pivots, const Strip *strip),
+           (room, pivots, strip)) {
   const int lanes = strip->lanes, count = strip->rows * lanes;
-  SIMD for (int64_t i = 0; i < lanes; i++) room[i] = scales[i].real;
+  SIMD for (int64_t i = 0; i < lanes; i++) room[i] = pivots[i].real;
   if (lanes == 1)
-    SIMD for (int64_t i = 1; i < count; i++) room[i] = scales->real;
+    SIMD for (int64_t i = 1; i < count; i++) room[i] = pivots->real;
   else
     for (int i = lanes; i < count; i++) room[i] = room[i - lanes];
+}
+
+// An exponent far below 0 adds nothing that counts, and would be slow.
+VECTORIZED(take_exponentials, (double *x, const double *pivots, int count), (x, pivots, count)) {
+  SIMD for (int64_t i = 0; i < count; i++) x[i] = x[i] - pivots[i] > -700 ? x[i] - pivots[i] : -700;
+  vector_math(MATH_exp, DTYPE_FLOAT64, x, NULL, count);
+}
+
+// `room` holds as many numbers: first their scales, and then the exponent.
+VECTORIZED(take_powers, (double *x, double *room, int count, double p), (x, room, count, p)) {
   if (p == 3)
     SIMD for (int64_t i = 0; i < count; i++) x[i] = power_of_ratio(x[i], room[i], 3);
   else if (p == 4)
@@ -60,11 +70,13 @@ static void add_strip(const Args *args, const Bundle *bundle, const Strip *strip
       convert_block(inputs[i], block, strip->rows, strip->lanes);
     }
   }
-  if (args->terms != TERMS_ELEMENTS)
-    take_magnitudes(buffers[0].float64, pairs ? buffers[1].float64 : NULL,
-                    strip->rows * strip->lanes);
-  if (args->terms == TERMS_POWERS)
-    take_powers(buffers[0].float64, lanes->pivot, strip, plan->recipe.power, buffers[1].float64);
+  double *x = buffers[0].float64, *other = buffers[1].float64;
+  int count = strip->rows * strip->lanes;
+  if (args->terms == TERMS_MAGNITUDES || args->terms == TERMS_POWERS)
+    take_magnitudes(x, pairs ? other : NULL, count);
+  if (args->terms >= TERMS_POWERS) spread_pivots(other, lanes->pivot, strip);
+  if (args->terms == TERMS_POWERS) take_powers(x, other, count, plan->recipe.power);
+  if (args->terms == TERMS_EXPONENTIALS) take_exponentials(x, other, count);
   lanes_add(lanes, &inputs[0], pairs ? &inputs[1] : NULL, strip);
 }
 
@@ -80,7 +92,7 @@ static void fold_part(const Args *args, int64_t part, Lanes *lanes) {
   const ReducePlan *plan = subject->plan;
   int count = subject->results > 1 ? subject->results : subject->bundling->lanes;
   lanes_start(lanes, args->pass, dtype_is_float(plan->dtype), count);
-  if (args->pass == PASS_DEVIATIONS || args->pass == PASS_POSITION || args->terms == TERMS_POWERS)
+  if (args->pass == PASS_DEVIATIONS || args->pass == PASS_POSITION || args->terms >= TERMS_POWERS)
     for (int i = 0; i < count; i++) lanes->pivot[i] = args->pivots[subject->results > 1 ? i : 0];
 
   // A part is a range of the bundles, or else a stretch of all their lines.

@@ -14,11 +14,13 @@ typedef struct {
   int64_t each; // elements in one result
 } Subject;
 
-// What is folded. The last two are for floats, and of x - y where there are pairs.
+// What is folded. All but the first are for floats, and magnitudes are of x - y where there are
+// pairs.
 typedef enum {
   TERMS_ELEMENTS,
   TERMS_MAGNITUDES,
-  TERMS_POWERS, // of magnitudes over the pivot
+  TERMS_POWERS,       // of magnitudes over the pivot
+  TERMS_EXPONENTIALS, // of the elements less the pivot
 } Terms;
 
 // With fewer bundles than this, each pass is shared; otherwise the bundles are.

@@ -91,6 +91,32 @@ static void find_norms(const Subject *subject, Lanes *lanes) {
     lanes->first[i].real = powers_value((Powers){lanes->pivot[i].real, lanes->first[i].real}, p);
 }
 
+typedef struct {
+  double largest, rest;
+} Exponentials;
+
+static bool add_lesser_term(double x, void *state) {
+  Exponentials *sum = state;
+  if (x < sum->largest) sum->rest += exp(x - sum->largest);
+  return true;
+}
+
+static void find_log_sums(const Subject *subject, Lanes *lanes) {
+  run_pass(subject, PASS_LARGEST, TERMS_ELEMENTS, lanes);
+  for (int i = 0; i < subject->results; i++)
+    lanes->pivot[i].real = subject->each > 0 ? lanes->first[i].real : -INFINITY;
+  run_pass(subject, PASS_SUM, TERMS_EXPONENTIALS, lanes);
+  for (int i = 0; i < subject->results; i++) {
+    Exponentials sum = {lanes->pivot[i].real};
+    // The largest element's 1 swamps small terms, which may be all that the result consists of.
+    if (lanes->first[i].real < 1.125 && fabs(sum.largest) < 0.125)
+      each_element(subject, i, add_lesser_term, &sum);
+    else if (isfinite(sum.largest))
+      sum.rest = lanes->first[i].real - 1;
+    lanes->first[i].real = sum.largest + log1p(sum.rest);
+  }
+}
+
 static bool match_extreme(double x, void *extreme) {
   if (x != *(double *)extreme && !isnan(x)) return true;
   return take_first(x, extreme);
@@ -130,9 +156,13 @@ static void find_sums(const Subject *subject, Lanes *lanes) {
 }
 
 static void reduce_subject(const Subject *subject) {
-  static void (*const find[])(const Subject *, Lanes *) = {
-      [FOLD_SUM] = find_sums,        [FOLD_PRODUCT] = find_products, [FOLD_EXTREME] = find_extremes,
-      [FOLD_MOMENTS] = find_spreads, [FOLD_SQUARES] = find_lengths,  [FOLD_POWERS] = find_norms};
+  static void (*const find[])(const Subject *, Lanes *) = {[FOLD_SUM] = find_sums,
+                                                           [FOLD_PRODUCT] = find_products,
+                                                           [FOLD_EXTREME] = find_extremes,
+                                                           [FOLD_MOMENTS] = find_spreads,
+                                                           [FOLD_SQUARES] = find_lengths,
+                                                           [FOLD_POWERS] = find_norms,
+                                                           [FOLD_EXPONENTIALS] = find_log_sums};
   const Recipe *recipe = &subject->plan->recipe;
   Lanes lanes;
   find[recipe->fold](subject, &lanes);
@@ -157,7 +187,7 @@ static bool reads_in_place(const ReducePlan *plan) {
   bool pairs = reduces_pairs(plan);
   return dtype_size(plan->dtype) != 2 && plan->lines.step[LINE_INPUT] == 1 &&
          (!pairs || plan->lines.step[LINE_EXTRA] == 1) && recipe->term != TERM_MAGNITUDE &&
-         recipe->fold != FOLD_POWERS && !(pairs && recipe->fold == FOLD_SQUARES);
+         recipe->fold < FOLD_POWERS && !(pairs && recipe->fold == FOLD_SQUARES);
 }
 
 static Status reduce(const Launch *launch, const void *untyped) {

@@ -332,6 +332,13 @@ rules.std = {
   end,
 }
 rules.norm = { "ay", function(g, a, _, _, y, _, _, power) return norm(g, a, y, power) end }
+rules.logSumExp = {
+  "ay",
+  function(g, a, _, _, y)
+    local weights = (a - y):exp() -- which sum to 1, but for the rounding of y
+    return weights:mul(div(g, weights:sum(reduced(g, a))))
+  end,
+}
 rules.renorm = { "a", renorm }
 rules.cumsum = { "", function(g, _, _, _, _, dimension) return sums_from_end(g, dimension) end }
 rules.cumprod = { "a", running_product }
@@ -346,6 +353,50 @@ rules.logSoftmax = {
   "y",
   function(g, _, _, _, y, dimension) return gpu.addcmul(g, -1, gpu.exp(y), g:sum(dimension)) end,
 }
+
+--------------------------------------------------------------------------------- arranging
+
+---@param set integer with bit d - 1 for dimension d
+local function flip(g, _, _, _, _, set)
+  local dimensions = {}
+  for d = 1, g:dim() do
+    if set % 2 ^ d >= 2 ^ (d - 1) then dimensions[#dimensions + 1] = d end
+  end
+  return g:flip(dimensions)
+end
+
+--- Adds a margin's gradient to the elements that it repeats, next to the edge or at it.
+local function fold_margin(inner, margin, d, mode, is_after)
+  local width, size = margin:size(d), inner:size(d)
+  if width == 0 then return end
+  if mode == "reflect" then
+    inner:narrow(d, is_after and size - width or 2, width):add(margin:flip(d))
+  else
+    inner:narrow(d, is_after and size or 1, 1):add(margin:sum(d))
+  end
+end
+
+local function padded_source(g, sizes, mode, before)
+  for d, size in ipairs(sizes) do
+    local inner, after = g:narrow(d, before[d] + 1, size), g:size(d) - before[d] - size
+    if type(mode) == "string" and size < g:size(d) then
+      inner = inner:clone()
+      fold_margin(inner, g:narrow(d, 1, before[d]), d, mode, false)
+      fold_margin(inner, g:narrow(d, before[d] + size + 1, after), d, mode, true)
+    end
+    g = inner
+  end
+  return g
+end
+
+local function padding_value(g, sizes, _, before)
+  local margins = g:clone()
+  padded_source(margins, sizes, nil, before):zero()
+  return margins:view(-1):sum(1)
+end
+
+rules.flip = { "", flip }
+rules.pad = { "A", padded_source, "A", padding_value }
 
 ---------------------------------------------------------------------------------- indexing
 

@@ -22,21 +22,6 @@ function common.shape(tensor)
   return tensor:dim() == 0 and "0-dimensional" or table.concat(tensor:size(), "x")
 end
 
----@param given any a dimension, or a list of them
----@param rank integer
----@return integer[] dimensions counted from the front
-function common.dimensions(given, rank)
-  if type(given) ~= "table" then return { common.dimension(given, rank) } end
-  if #given == 0 then common.fail "the list of dimensions is empty" end
-  local dimensions, seen = {}, {}
-  for i = 1, #given do
-    dimensions[i] = common.dimension(given[i], rank)
-    if seen[dimensions[i]] then common.fail("dimension %d is given twice", dimensions[i]) end
-    seen[dimensions[i]] = true
-  end
-  return dimensions
-end
-
 --- A view of the tensor's storage that starts `skip` elements after the tensor does.
 ---@param tensor gpu.Tensor
 ---@param skip integer

@@ -5,8 +5,8 @@ local native = require "gpu.native"
 local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
   ["gpu.ops.matrices"] = { "diag" },
-  ["gpu.ops.arranging"] = { "flatten", "flip", "pad", "full", "zerosLike", "onesLike" },
-  ["gpu.ops.values"] = { "logSumExp", "unique" },
+  ["gpu.ops.arranging"] = { "flatten", "full", "zerosLike", "onesLike" },
+  ["gpu.ops.values"] = { "unique" },
   ["gpu.ops.einsum"] = { "einsum" },
 }
 local not_methods = { full = true, einsum = true }

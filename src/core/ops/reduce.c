@@ -47,6 +47,7 @@ static Status choose_recipe(Recipe *recipe, const Reduction *reduction, int64_t 
                        .finish = op == REDUCE_VARIANCE ? FINISH_QUOTIENT : FINISH_ROOT_OF_QUOTIENT,
                        .bound = (double)(reduction->biased || count == 0 ? count : count - 1)};
     break;
+  case REDUCE_LOG_SUM_EXP: *recipe = (Recipe){FOLD_EXPONENTIALS}; break;
   case REDUCE_NORM: return norm_recipe(recipe, reduction->power);
   }
   return STATUS_OK;

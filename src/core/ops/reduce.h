@@ -15,6 +15,7 @@ typedef enum {
   REDUCE_VARIANCE,
   REDUCE_DEVIATION,
   REDUCE_NORM,
+  REDUCE_LOG_SUM_EXP,
 } ReduceOp;
 
 typedef struct {

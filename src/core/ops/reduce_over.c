@@ -30,6 +30,7 @@ static int merge_finest(Tensor *view, Dimensions *dimensions) {
 static bool works_in_stages(const Reduction *reduction) {
   switch (reduction->op) {
   case REDUCE_SUM:
+  case REDUCE_LOG_SUM_EXP:
   case REDUCE_MEAN: return dtype_size(reduction->input->dtype) != 2;
   case REDUCE_MIN:
   case REDUCE_MAX:

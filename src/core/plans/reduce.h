@@ -6,7 +6,7 @@
 #include "core/plans/folds.h"
 #include "core/plans/lines.h"
 
-// The last three are for floats only. All but the first and third are in core/plans/folds.h.
+// The last four are for floats only. Those that both backends merge alike are in folds.h.
 typedef enum {
   FOLD_SUM,
   FOLD_PRODUCT,
@@ -14,6 +14,7 @@ typedef enum {
   FOLD_MOMENTS,
   FOLD_SQUARES,
   FOLD_POWERS,
+  FOLD_EXPONENTIALS, // log Σ exp(x)
 } Fold;
 
 // What a sum adds up: for an element x, and for a pair x, y. Norms of pairs are those of x - y.
