@@ -53,4 +53,65 @@ torch7.describe(simulator.describe, "cutorch's devices", function()
     end)
     assert.same({ 10, 20, 20 }, seeds)
   end)
+
+  it("start a worker thread on the selected GPU, and keep a shared tensor on its own", function()
+    if not package.searchpath("libthreads", package.cpath) then return pending "needs threads" end
+    local seen = simulator.machine({}):call(function(gpu)
+      require "gpu.torch"
+      gpu.use(2)
+      local threads, seen = require "threads", nil
+      threads.Threads.serialization "threads.sharedserialize"
+      local pool = threads.Threads(1)
+      pool:addjob(function()
+        local cutorch, torch = require "cutorch", require "torch"
+        local first = cutorch.getDevice()
+        cutorch.setDevice(3)
+        return first, torch.CudaTensor(4)
+      end, function(first, made) seen = { first, made:getDevice(), gpu.current().index } end)
+      pool:terminate()
+      return seen
+    end)
+    assert.same({ 2, 3, 2 }, seen)
+  end)
+
+  it("each get a copy and a share from nn.DataParallelTable, and the first the results", function()
+    local seen = simulator.machine({}):call(function()
+      require "gpu.torch"
+      require "cunn"
+      local cutorch, nn, torch = require "cutorch", require "nn", require "torch"
+      local function placement(model)
+        return model.impl:exec(function(copy, i)
+          local share = model.inputGpu[i]
+          return {
+            copy.weight:getDevice(),
+            copy.output:getDevice(),
+            share:getDevice(),
+            #share:totable(),
+          }
+        end)
+      end
+      local model = nn.DataParallelTable(1):add(nn.CMul(3), { 3, 2, 4 }):cuda()
+      local input = torch.CudaTensor(7, 3)
+      local weights = model:getParameters()
+      local gradient = model:backward(input, model:forward(input))
+      nn.DataParallelTable.deserializeNGPUs = 2
+      local loaded = model:clone()
+      loaded:forward(input)
+      return {
+        placement(model),
+        {
+          weights:getDevice(),
+          model.output:getDevice(),
+          gradient:getDevice(),
+          cutorch.getDevice(),
+        },
+        placement(loaded),
+      }
+    end)
+    assert.same({
+      { { 3, 3, 3, 3 }, { 2, 2, 2, 2 }, { 4, 4, 4, 2 } },
+      { 3, 3, 3, 1 },
+      { { 1, 1, 1, 4 }, { 2, 2, 2, 3 } },
+    }, seen)
+  end)
 end)

@@ -74,6 +74,31 @@ torch7.each_device("CUDA tensors", function()
     function() assert.near(1 / 0.8, torch.CudaTensor(1e4):geometric(0.8):mean(), 0.05) end
   )
 
+  it("set every bit where an integer is divided by an element of 0, as cutorch does", function()
+    for class, ones in pairs { CudaLongTensor = -1, CudaIntTensor = -1, CudaByteTensor = 255 } do
+      local dividend, divisor = torch[class] { 7, 7 }, torch[class] { 0, 2 }
+      assert.same({ ones, 3 }, torch.cdiv(dividend, divisor):totable())
+      assert.same({ ones, 1 }, dividend:clone():cfmod(divisor):totable())
+      assert.same({ ones, 1 }, torch.cremainder(dividend, divisor):totable())
+      assert.same({ 0, 4 }, torch[class]({ 1, 1 }):addcdiv(dividend, divisor):totable())
+      assert.same({ 0, 2 }, divisor:totable())
+      support.fails(function() dividend:div(0.5) end, "by 0")
+    end
+  end)
+
+  it("draw by the alias method, each class as often as asked", function()
+    local chances = { 0.55, 0, 0.05, 0.4 }
+    local state = torch.multinomialAliasSetup(torch.CudaTensor(chances))
+    local drawn = torch.multinomialAlias(torch.CudaLongTensor(200, 100), state)
+    for class, chance in ipairs(chances) do
+      assert.near(chance, drawn:eq(class):sum() / 2e4, chance == 0 and 0 or 0.02)
+    end
+    support.fails(
+      function() torch.multinomialAliasSetup(torch.CudaTensor { 2, -1 }) end,
+      "negative"
+    )
+  end)
+
   it("compute in half precision what only the CPU has", function()
     local inverse = torch.inverse(torch.CudaHalfTensor { { 2, 0 }, { 0, 4 } })
     assert.equal("torch.CudaHalfTensor", inverse:type())

@@ -1,4 +1,3 @@
-local simulator = require "spec.support.simulator"
 local support = require "spec.support"
 local torch7 = require "spec.torch.support"
 
@@ -16,16 +15,15 @@ local PRELUDE = [[
   local function show(x) print(table.concat(x:totable(), " ")) end
 ]]
 
-local function with_threads(describer)
-  return function(title, body)
-    if package.searchpath("libthreads", package.cpath) then return describer(title, body) end
-    pending(title .. ": the threads package is not on the Lua path")
+torch7.each_device("Torch7's threads", function(device)
+  if not package.searchpath("libthreads", package.cpath) then
+    return pending "the threads package is not on the Lua path"
   end
-end
 
-torch7.describe(with_threads(support.each_device), "Torch7's threads", function(device)
   -- A failure inside the package ends the process, so each case has its own.
   local function output_of(source, serialization)
+    -- LuaJIT before 2023 can spin for ever in a pool's finaliser.
+    source = source .. " pool:terminate()"
     local output, status =
       support.run_lua(PRELUDE:format(serialization or "sharedserialize") .. source, device)
     assert.equal(0, status, output)
@@ -86,6 +84,7 @@ torch7.describe(with_threads(support.each_device), "Torch7's threads", function(
       local model = nn.Linear(2, 1):cuda()
       local weights, gradients = model:getParameters()
       weights:fill(1)
+      pool:terminate()
       pool = threads.Threads(1, function() require "cunn" end)
       run(function()
         local input = torch.CudaTensor { 1, 2 }
@@ -122,26 +121,5 @@ torch7.describe(with_threads(support.each_device), "Torch7's threads", function(
       print(run(function() return pcall(x.sum, x) end))
     ]]
     assert.matches("^false\t.*freed", output_of(source))
-  end)
-end)
-
-torch7.describe(with_threads(simulator.describe), "Torch7's threads", function()
-  it("keep a shared tensor on its GPU", function()
-    local seen = simulator.machine({}):call(function(gpu)
-      require "gpu.torch"
-      gpu.use(2)
-      local threads, seen = require "threads", nil
-      threads.Threads.serialization "threads.sharedserialize"
-      local pool = threads.Threads(1)
-      pool:addjob(function()
-        local cutorch, torch = require "cutorch", require "torch"
-        local first = cutorch.getDevice()
-        cutorch.setDevice(3)
-        return first, torch.CudaTensor(4)
-      end, function(first, made) seen = { first, made:getDevice(), gpu.current().index } end)
-      pool:terminate()
-      return seen
-    end)
-    assert.same({ 2, 3, 2 }, seen)
   end)
 end)

@@ -6,6 +6,8 @@ local THNN = require "nn.THNN"
 local handle = require "gpu.torch.handle"
 local kernels = require "gpu.torch.layers"
 local torch = require "torch" ---@type any
+require "gpu.torch.data_parallel"
+require "gpu.torch.glimpse"
 require "gpu.torch.half_layers"
 require "gpu.torch.overrides"
 
@@ -33,8 +35,6 @@ if nn.Bottle then
     return update_output(self, input)
   end
 end
-
-function nn.DataParallelTable() error "nn.DataParallelTable is not supported" end
 
 -- Torch7 finds a layer's methods through a C function for each of its ancestors, which costs a
 -- small network a tenth of its time on the host. That function only adds the `__index__` hook.

@@ -5,6 +5,8 @@ local kinds = require "gpu.torch.kinds"
 local pinned = require "gpu.torch.pinned"
 local streams = require "gpu.torch.streams"
 local torch = require "torch" ---@type any
+require "gpu.torch.alias_sampling"
+require "gpu.torch.half_optim"
 require "gpu.torch.storage"
 require "gpu.torch.tensor"
 

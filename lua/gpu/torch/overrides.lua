@@ -1,22 +1,11 @@
--- Methods that nn writes in Lua and that need another form on CUDA tensors. Each returns nothing
--- when it does not apply, and nn's own then runs.
+-- Methods that nn writes in Lua and that need another form on CUDA tensors.
 
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local nn = require "nn" ---@type any
+local override = require "gpu.torch.override"
 
 local inner = handle.inner
-
----@param class? table nil in an nn that is too old to have it
----@param name string
----@param method fun(self: table, input: any, gradOutput: any, scale: number?): any
-local function override(class, name, method)
-  if not class then return end
-  local own = class[name]
-  class[name] = function(self, input, gradOutput, scale)
-    return method(self, input, gradOutput, scale) or own(self, input, gradOutput, scale)
-  end
-end
 
 -- A recurrent cell's time goes in starting kernels, and nn copies an operand before it combines
 -- the other with it. These do both in one.

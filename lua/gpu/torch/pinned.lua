@@ -12,15 +12,23 @@ local pinned = {}
 ---@type table<number, { storage: any, memory: gpu.Tensor }> by the storage's pointer
 local borrowed = {}
 
-local watching = false
+local watching, has_collected = false, false
 
--- Runs after each collection for as long as any storage borrows memory.
 local function reclaim()
   for pointer, entry in pairs(borrowed) do
-    if entry.storage:cdata().refcount == 1 then borrowed[pointer] = nil end
+    if entry.storage:cdata().refcount == 1 then
+      borrowed[pointer] = nil
+      entry.memory:free()
+    end
   end
-  watching = next(borrowed) ~= nil
-  if watching then ffi.gc(ffi.new "char[1]", reclaim) end
+end
+if jit then jit.off(reclaim) end -- as in sharing.lua
+
+-- Runs in each collection for as long as any storage borrows memory.
+local function watch()
+  reclaim()
+  watching, has_collected = next(borrowed) ~= nil, true
+  if watching then ffi.gc(ffi.new "char[1]", watch) end
 end
 
 ---@param tensor any a Torch7 CPU tensor
@@ -84,7 +92,7 @@ end
 local growable = {}
 
 ---@param kind gpu.torch.Kind
----@param ... any sizes, as numbers or a LongStorage
+---@param ... any sizes, as numbers, a table or a LongStorage
 ---@return any
 function pinned.create(kind, ...)
   local class = torch.getmetatable(kind.hostTensor)
@@ -92,11 +100,14 @@ function pinned.create(kind, ...)
     growable[class] = true
     allow_growth(class)
   end
+  if has_collected then reclaim() end -- what was finalised after `watch`
+  has_collected = false
   local entry = { storage = torch.getmetatable(kind.hostStorage).new(0, 0) }
   lend(entry, kind.dtype, 0)
   local tensor = class.new(entry.storage)
   borrowed[torch.pointer(entry.storage)] = entry
-  if not watching then reclaim() end
+  if not watching then watch() end
+  if type((...)) == "table" then return tensor:resize(torch.LongStorage(...)) end
   return ... and tensor:resize(...) or tensor
 end
 

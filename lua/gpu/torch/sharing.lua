@@ -34,6 +34,9 @@ function sharing.exchange()
   end
 end
 
+-- LuaJIT before 2023 can spin for ever where a finaliser enters a compiled loop over `pairs`.
+if jit then jit.off(sharing.exchange) end
+
 local is_ours = {}
 for _, kind in ipairs(kinds.all) do
   is_ours[kind.tensor], is_ours[kind.storage] = true, true

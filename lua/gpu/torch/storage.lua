@@ -2,6 +2,7 @@
 
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
+local integers = require "gpu.torch.integers"
 local kinds = require "gpu.torch.kinds"
 local sharing = require "gpu.torch.sharing"
 local torch = require "torch" ---@type any
@@ -45,7 +46,7 @@ function Storage:resize(count)
 end
 
 function Storage:fill(value)
-  elements(self):fill(value)
+  as_tensor(self):fill(value)
   return self
 end
 
@@ -66,7 +67,7 @@ end
 
 function Storage:__newindex__(key, value)
   if type(key) ~= "number" then return false end
-  elements(self):narrow(1, key, 1):fill(value)
+  as_tensor(self):narrow(1, key, 1):fill(value)
   return true
 end
 
@@ -87,7 +88,9 @@ end
 for _, kind in ipairs(kinds.all) do
   local function new(contents, more)
     local options = { dtype = kind.dtype }
-    if type(contents) == "table" then return handle.wrapStorage(gpu.tensor(contents, options)) end
+    if type(contents) == "table" then
+      return handle.wrapStorage(gpu.tensor(integers.cast(contents, kind.dtype), options))
+    end
     if more ~= nil or (contents ~= nil and type(contents) ~= "number") then
       error(
         kind.storage .. ": expected a size or a table of numbers; to share memory, use a tensor",

@@ -4,6 +4,7 @@ local arithmetic = require "gpu.torch.arithmetic"
 local ffi = require "ffi"
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
+local integers = require "gpu.torch.integers"
 local kinds = require "gpu.torch.kinds"
 local shape = require "gpu.torch.shape"
 local sharing = require "gpu.torch.sharing"
@@ -84,7 +85,8 @@ local function set(self, key, value)
   if is_mask(key) then
     self[type(value) == "number" and "maskedFill" or "maskedCopy"](self, key, value)
   elseif type(value) == "number" then
-    inner[self][torch.isStorage(key) and key:totable() or truncate(key)] = value
+    local element = integers.cast(value, handle.tensorKinds[getmetatable(self)].dtype)
+    inner[self][torch.isStorage(key) and key:totable() or truncate(key)] = element
   else
     get(self, type(key) == "number" and { { key } } or key):copy(value)
   end
@@ -95,7 +97,9 @@ end
 local function constructor(kind)
   local options = { dtype = kind.dtype }
   return function(first, ...)
-    if type(first) == "table" and first[1] then return wrap(gpu.tensor(first, options)) end
+    if type(first) == "table" and first[1] then
+      return wrap(gpu.tensor(integers.cast(first, kind.dtype), options))
+    end
     local self = wrap(gpu.empty({}, options))
     if first == nil or type(first) == "table" then return self end
     if torch.typename(first) == "torch.LongStorage" and ... then

@@ -71,4 +71,14 @@ local s = S{1, 2, 3} return s:resize(5):size(), s:resize(2):totable(), T(s), S()
 return S(2):copy(torch.LongStorage{4, 5}), torch.IntStorage(3):copy(v:storage()), S(3):copy(v:storage())
 return (tostring(a):gsub("Cuda", "Float")), (tostring(T()):gsub("Cuda", "Float"))
 return (tostring(v:storage()):gsub("Cuda", "Float"))
+return T{0/0, -2, 0, 3}:sign(), torch.sign(T{0/0}), T():sign(T{0/0, 1})
+return T{1, 2, 0/0}:median()
+return torch.median(T{{0/0, 1, 2}, {3, 0/0, 1}, {5, 4, 6}}, 2)
+return B{7, 254}:fmod(-3), B{7, 254}:remainder(-3), B{7, 254}:div(-3), B{7}:add(-1.5), B{7}:mul(258.9)
+return L{7, -7}:add(1.9), L{7, -7}:csub(-1.9), L{7, -7}:div(2.5), L{7}:add(2.9, L{2}), L{7} * 2.5, 9.5 - L{7}, L{7} - 2.5
+return L{1, 2}:eq(1.5), L{2, 3}:lt(2.5), B{0, 1}:eq(256), torch.ge(L{-2, -3}, -2.5), B{1, 9}:clamp(2.5, 260), L{1, 9}:cmax(2.5)
+return B(2):fill(-1), L(2):fill(-2.7), B{300, 2.5, -1}, L{{1.9}, {-1.9}}, B(1):fill(0/0), B{1}:apply(function() return 257.5 end)
+local x, s = B{1, 2, 3}, B(2):storage() x[1] = 257.5 x[x:eq(2)] = -2 x:indexFill(1, L{3}, 4.5) s:fill(-1)[2] = 2.5 return x, s
+return L{1, 2}:addcmul(2.5, L{3, 4}, L{5, 6}), L{1, 2}:addcdiv(2.5, L{6, 8}, L{3, 2}), L{1, 2}:scatter(1, L{2}, 7.5), L{6, 9}:cdiv(L{2, -4})
+return a:indexAdd(1, L{1}, v:view(1, 3)), b:indexCopy(1, L{1}, v:view(1, 3)), m:indexFill(1, L{2}, 7), a, b, m
 ]==]
