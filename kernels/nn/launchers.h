@@ -14,6 +14,7 @@
 extern "C" {
 #endif
 
+bool row_norm_has_kernel(const RowNormPlan *plan);
 size_t row_norm_scratch_bytes(const RowNormPlan *plan);
 cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t stream);
 

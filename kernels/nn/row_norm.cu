@@ -10,6 +10,7 @@ constexpr int TILE = 4, MOST_THREADS = 512, SUMMING_THREADS = 1024;
 // Past the last row, a tile repeats that row.
 template <typename T, int Lanes> struct Tile {
   using V = Compute<T>;
+  static constexpr bool HAS_NEIGHBOURS = std::is_same_v<T, float> && Lanes == 4;
   const RowNormPlan &plan;
   int64_t first;
   int rows;
@@ -29,19 +30,50 @@ template <typename T, int Lanes> struct Tile {
       visit(column);
   }
 
-  __device__ void read(const void *tensor, int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
+  template <typename Element>
+  __device__ void read(const void *tensor, int64_t column,
+                       Loaded<Element, Lanes> (&packs)[TILE]) const {
 #pragma unroll
     for (int nth = 0; nth < TILE; nth++)
-      packs[nth] = load<Lanes>(static_cast<const T *>(tensor) + row(nth) * plan.columns + column);
+      packs[nth] =
+          load<Lanes>(static_cast<const Element *>(tensor) + row(nth) * plan.columns + column);
+  }
+
+  template <typename Narrow>
+  __device__ void read_widened(int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
+    Loaded<Narrow, Lanes> narrow[TILE];
+    read(plan.gradient, column, narrow);
+#pragma unroll
+    for (int nth = 0; nth < TILE; nth++)
+      store<Lanes>(reinterpret_cast<T *>(&packs[nth]), [&](int lane) { return narrow[nth][lane]; });
+  }
+
+  __device__ void read_gradient(int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
+    if constexpr (HAS_NEIGHBOURS)
+      if (plan.gradient_is_narrow)
+        return plan.narrow_dtype == DTYPE_FLOAT16 ? read_widened<half>(column, packs)
+                                                  : read_widened<nv_bfloat16>(column, packs);
+    read(plan.gradient, column, packs);
   }
 
   // Writes `value(nth, lane)`.
   template <typename Value> __device__ void write(int64_t column, Value value) const {
 #pragma unroll
-    for (int nth = 0; nth < TILE; nth++)
-      if (nth < rows)
-        store<Lanes>(static_cast<T *>(plan.result) + (first + nth) * plan.columns + column,
-                     [&](int lane) { return value(nth, lane); });
+    for (int nth = 0; nth < TILE; nth++) {
+      V values[Lanes];
+      for (int lane = 0; lane < Lanes; lane++) values[lane] = value(nth, lane);
+      auto put = [&](auto *tensor) {
+        if (tensor && nth < rows)
+          store<Lanes>(tensor + (first + nth) * plan.columns + column,
+                       [&](int lane) { return values[lane]; });
+      };
+      put(static_cast<T *>(plan.result));
+      if (!HAS_NEIGHBOURS) continue;
+      if (plan.narrow_dtype == DTYPE_FLOAT16)
+        put(static_cast<half *>(plan.narrow_result));
+      else
+        put(static_cast<nv_bfloat16 *>(plan.narrow_result));
+    }
   }
 
   __device__ void read_parameter(const void *vector, int64_t column, V absent,
@@ -62,10 +94,9 @@ template <typename T, int Lanes> struct Tile {
 
   // Gives each row the mean of `term(nth, x)`.
   template <typename Term>
-  __device__ void average(V (&means)[TILE], Loaded<T, Lanes> (&x)[TILE], bool is_first_pass,
-                          Term term) const {
+  __device__ void average(V (&means)[TILE], Loaded<T, Lanes> (&x)[TILE], Term term) const {
     each_column([&](int64_t column) {
-      if (is_first_pass || !is_held()) read(plan.input, column, x);
+      if (!is_held()) read(plan.input, column, x);
 #pragma unroll
       for (int nth = 0; nth < TILE; nth++)
         for (int lane = 0; lane < Lanes; lane++) means[nth] += term(nth, x[nth][lane]);
@@ -83,9 +114,18 @@ __global__ void __launch_bounds__(MOST_THREADS)
   Tile<T, Lanes> tile(plan, blockIdx.x);
   V mean[TILE] = {}, inverse[TILE] = {};
   Loaded<T, Lanes> x[TILE];
-  if (plan.centered) tile.average(mean, x, true, [](int, V x) { return x; });
-  tile.average(inverse, x, !plan.centered,
-               [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
+  V weight[Lanes], bias[Lanes];
+  auto read_parameters = [&](int64_t column) {
+    tile.read_parameter(plan.weight, column, 1, weight);
+    tile.read_parameter(plan.bias, column, 0, bias);
+  };
+  if (tile.is_held())
+    tile.each_column([&](int64_t column) {
+      tile.read(plan.input, column, x);
+      read_parameters(column);
+    });
+  if (plan.centered) tile.average(mean, x, [](int, V x) { return x; });
+  tile.average(inverse, x, [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
 #pragma unroll
   for (int nth = 0; nth < TILE; nth++) {
     inverse[nth] = INVERSE_DEVIATION(inverse[nth], static_cast<V>(plan.epsilon));
@@ -94,10 +134,10 @@ __global__ void __launch_bounds__(MOST_THREADS)
     tile.statistics(nth)[NORM_INVERSE] = inverse[nth];
   }
   tile.each_column([&](int64_t column) {
-    V weight[Lanes], bias[Lanes];
-    if (!tile.is_held()) tile.read(plan.input, column, x);
-    tile.read_parameter(plan.weight, column, 1, weight);
-    tile.read_parameter(plan.bias, column, 0, bias);
+    if (!tile.is_held()) {
+      tile.read(plan.input, column, x);
+      read_parameters(column);
+    }
     tile.write(column, [&](int nth, int lane) {
       return NORMALIZED(x[nth][lane], mean[nth], inverse[nth]) * weight[lane] + bias[lane];
     });
@@ -110,10 +150,12 @@ __global__ void __launch_bounds__(MOST_THREADS, Lanes == 1 && sizeof(T) < 8 ? 2 
     differentiate_rows(const __grid_constant__ RowNormPlan plan, Compute<T> *partials) {
   grid_dependency_wait();
   using V = Compute<T>;
+  bool adds = Tile<T, Lanes>::HAS_NEIGHBOURS && plan.addend;
+  V of_weight[Lanes] = {}, of_bias[Lanes] = {}; // kept from tile to tile, if the rows are held
   for (int64_t index = blockIdx.x; index * TILE < plan.rows; index += gridDim.x) {
     Tile<T, Lanes> tile(plan, index);
     V mean[TILE], inverse[TILE], sums[2 * TILE] = {}, weight[Lanes];
-    Loaded<T, Lanes> x[TILE], gradient[TILE];
+    Loaded<T, Lanes> x[TILE], gradient[TILE], addend[TILE] = {};
 #pragma unroll
     for (int nth = 0; nth < TILE; nth++) {
       mean[nth] = tile.statistics(nth)[NORM_MEAN];
@@ -121,7 +163,8 @@ __global__ void __launch_bounds__(MOST_THREADS, Lanes == 1 && sizeof(T) < 8 ? 2 
     }
     auto read = [&](int64_t column) {
       tile.read(plan.input, column, x);
-      tile.read(plan.gradient, column, gradient);
+      if (adds) tile.read(plan.addend, column, addend);
+      tile.read_gradient(column, gradient);
       tile.read_parameter(plan.weight, column, 1, weight);
     };
     auto normalized = [&](int nth, int lane) {
@@ -144,29 +187,32 @@ __global__ void __launch_bounds__(MOST_THREADS, Lanes == 1 && sizeof(T) < 8 ? 2 
 
     tile.each_column([&](int64_t column) {
       if (!tile.is_held()) read(column);
-      if (partials) {
-        V *of_weight = partials + 2 * plan.columns * blockIdx.x + column,
-          *of_bias = of_weight + plan.columns;
-        Loaded<V, Lanes> weight_so_far = {}, bias_so_far = {};
-        if (index != blockIdx.x) {
-          weight_so_far = load<Lanes>(of_weight);
-          bias_so_far = load<Lanes>(of_bias);
+      auto add = [&](V *target, V(&so_far)[Lanes], auto factor) {
+        if (!tile.is_held()) {
+          Loaded<V, Lanes> earlier = index == blockIdx.x ? Loaded<V, Lanes>{} : load<Lanes>(target);
+          for (int lane = 0; lane < Lanes; lane++) so_far[lane] = earlier[lane];
         }
-        auto add = [&](V *target, Loaded<V, Lanes> so_far, auto factor) {
-          store<Lanes>(target, [&](int lane) {
-            V sum = 0;
+        for (int lane = 0; lane < Lanes; lane++) {
+          V sum = 0;
 #pragma unroll
-            for (int nth = 0; nth < TILE; nth++)
-              if (nth < tile.rows) sum += gradient[nth][lane] * factor(nth, lane);
-            return so_far[lane] + sum;
-          });
-        };
-        add(of_weight, weight_so_far, normalized);
-        add(of_bias, bias_so_far, [](int, int) { return V{1}; });
+          for (int nth = 0; nth < TILE; nth++)
+            if (nth < tile.rows) sum += gradient[nth][lane] * factor(nth, lane);
+          so_far[lane] += sum;
+        }
+        if (!tile.is_held() || (index + gridDim.x) * TILE >= plan.rows)
+          store<Lanes>(target, [&](int lane) { return so_far[lane]; });
+      };
+      if (partials) {
+        V *own = partials + 2 * plan.columns * blockIdx.x + column;
+        add(own, of_weight, normalized);
+        add(own + plan.columns, of_bias, [](int, int) { return V{1}; });
       }
       tile.write(column, [&](int nth, int lane) {
-        return NORM_GRADIENT(gradient[nth][lane] * weight[lane], normalized(nth, lane),
-                             inverse[nth], plan.centered ? sums[nth] : 0, sums[TILE + nth]);
+        V slope = NORM_GRADIENT(gradient[nth][lane] * weight[lane], normalized(nth, lane),
+                                inverse[nth], plan.centered ? sums[nth] : 0, sums[TILE + nth]);
+        if constexpr (Tile<T, Lanes>::HAS_NEIGHBOURS)
+          if (adds) return __fadd_rn(addend[nth][lane], slope);
+        return slope;
       });
     });
   }
@@ -188,8 +234,9 @@ __global__ void __launch_bounds__(SUMMING_THREADS)
 
 // 16-bit rows go 8 at a time, if they still keep a warp busy.
 int lanes_of(const RowNormPlan &plan) {
-  std::initializer_list<const void *> tensors = {plan.input, plan.weight, plan.bias, plan.gradient,
-                                                 plan.result};
+  std::initializer_list<const void *> tensors = {plan.input,        plan.weight, plan.bias,
+                                                 plan.gradient,     plan.result, plan.addend,
+                                                 plan.narrow_result};
   if (dtype_size(plan.dtype) == 2 && plan.columns > int64_t{4} * WARP &&
       fits_lanes(8, plan.columns, tensors))
     return 8;
@@ -212,6 +259,10 @@ Grid grid_of(const RowNormPlan &plan) {
 }
 
 } // namespace
+
+bool row_norm_has_kernel(const RowNormPlan *plan) {
+  return !row_norm_has_neighbours(plan) || (plan->dtype == DTYPE_FLOAT32 && lanes_of(*plan) == 4);
+}
 
 size_t row_norm_scratch_bytes(const RowNormPlan *plan) {
   if (!plan->weight_gradient) return 0;

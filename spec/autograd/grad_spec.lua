@@ -130,7 +130,7 @@ support.each_device("gpu.grad", function(device)
     end
     for _, test in ipairs {
       function(w) return w:sum():item() == 6 end,
-      function(w) return w:sum() ~= nil and x:sum() == 6 end,
+      function(w) return w:sum() ~= nil and gpu.ones(6):sum() == 6 end,
       function(w) return w[1] and w:size()[1] == 3 end,
       function(w)
         local total = w:sum()

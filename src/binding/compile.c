@@ -90,6 +90,35 @@ static int is_stale(lua_State *L) {
   return 1;
 }
 
+// (graph, recorded [, actual]) returns whether a replay can use the second's memory for the
+// first's. If so it also returns the bytes of the first's, all of which the second must have.
+static int can_substitute(lua_State *L) {
+  const Graph *graph = check_open(L, 1, TYPE_GRAPH);
+  const Tensor *recorded = check_tensor(L, 2), *actual = test_tensor(L, 3);
+  const Memory *memory = recorded->storage->memory,
+               *other = actual ? actual->storage->memory : NULL;
+  bool can = actual
+                 ? other && !other->external.release && memory && other->place == memory->place &&
+                       (tensor_byte_offset(actual) - tensor_byte_offset(recorded)) % 256 == 0
+                 : memory && graph_can_substitute(graph, memory);
+  lua_pushboolean(L, can);
+  push_integer(L, (int64_t)storage_bytes(recorded->storage));
+  return 2;
+}
+
+// (graph, recorded, actual, recorded, actual, ...)
+static int replay_on(lua_State *L) {
+  int count = lua_gettop(L) / 2;
+  Substitute *substitutes = lua_newuserdata(L, count * sizeof *substitutes);
+  for (int i = 0; i < count; i++) {
+    const Tensor *recorded = check_tensor(L, 2 * i + 2), *actual = check_tensor(L, 2 * i + 3);
+    substitutes[i] = (Substitute){recorded->storage->memory, actual->storage->memory,
+                                  tensor_byte_offset(actual) - tensor_byte_offset(recorded)};
+  }
+  check_status(L, graph_replay_on(check_open(L, 1, TYPE_GRAPH), substitutes, count));
+  return 0;
+}
+
 void open_compile(lua_State *L) {
   static const Function internals[] = {{"layout", layout},
                                        {"viewLike", view_like},
@@ -97,6 +126,8 @@ void open_compile(lua_State *L) {
                                        {"swapViews", swap_views},
                                        {"changes", changes},
                                        {"graphWrites", writes},
+                                       {"canSubstitute", can_substitute},
+                                       {"replayOn", replay_on},
                                        {"graphIsStale", is_stale},
                                        {NULL}};
   define_internals(L, internals);

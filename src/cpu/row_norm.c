@@ -90,6 +90,7 @@ VECTORIZED(run_bands, (const void *context, int64_t first, int64_t end), (contex
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   (void)device;
   const RowNormPlan *plan = untyped;
+  if (row_norm_has_neighbours(plan)) return STATUS_DECLINED;
   preparation->scratch_bytes = band_count(plan) * ROWS_IN_SET * plan->columns * sizeof(double);
   return STATUS_OK;
 }

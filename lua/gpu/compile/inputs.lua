@@ -16,9 +16,10 @@ local LARGE_BYTES = 4 * 2 ^ 20
 ---@class gpu.Inputs
 ---@field bound table<integer, number> by position among the call's tensors, a hash of the view
 ---@field same table<integer, gpu.Tensor> those that fn can tell from another view of their memory
----@field staged integer[] positions
+---@field spans gpu.Span[] of the staged ones
+---@field staged integer[] their positions
 ---@field stand_ins table<integer, gpu.Tensor>
----@field targets gpu.Tensor[] the stand-ins as they are copied to, in the order of `staged`
+---@field late? true the stand-ins are made while recording, so that a replay can do without them
 ---@field writes table<integer, boolean?> by position; nil if it is not even read
 
 local function view_hash(tensor) return (select(2, layout(tensor))) end
@@ -39,13 +40,13 @@ local function storages_in(reached)
   return storages
 end
 
---- Chooses between the two, and allocates the stand-ins.
+--- Chooses between the two.
 ---@param call gpu.Call
 ---@param reached gpu.Reach what fn may also know by name
 ---@param earlier? gpu.Recording for such arguments, but with other tensors
 ---@return gpu.Inputs
 function inputs.plan(call, reached, earlier)
-  local self = { bound = {}, same = {}, staged = {}, stand_ins = {}, targets = {}, writes = {} }
+  local self = { bound = {}, same = {}, spans = {}, staged = {}, stand_ins = {}, writes = {} }
   local tensors, device, named = call.tensors, call[1], storages_in(reached)
   local function may_stage(span, i)
     local tensor = tensors[i]
@@ -64,26 +65,32 @@ function inputs.plan(call, reached, earlier)
   end
   for _, span in ipairs(all) do
     local stages = not is_bound[span.storage]
-    if stages then
-      local home = tensors[span[1]]:device()
-      local pinned = home.kind == "cpu" and device.kind ~= "cpu"
-      spans.allocate(
-        span,
-        tensors,
-        { dtype = "uint8", device = home, pinned = pinned },
-        self.stand_ins
-      )
-    end
+    if stages then self.spans[#self.spans + 1] = span end
     for _, i in ipairs(span) do
       if stages then
         self.staged[#self.staged + 1] = i
-        self.targets[#self.staged] = writable_view(self.stand_ins[i])
       else
         self.bound[i], self.same[i] = view_hash(tensors[i]), reached.keys[tensors[i]] and tensors[i]
       end
     end
   end
+  self.late = earlier and true
   return self
+end
+
+---@param self gpu.Inputs
+---@param call gpu.Call
+function inputs.make_stand_ins(self, call)
+  for _, span in ipairs(self.spans) do
+    local home = call.tensors[span[1]]:device()
+    local pinned = home.kind == "cpu" and call[1].kind ~= "cpu"
+    spans.allocate(
+      span,
+      call.tensors,
+      { dtype = "uint8", device = home, pinned = pinned },
+      self.stand_ins
+    )
+  end
 end
 
 ---@param self gpu.Inputs
@@ -120,30 +127,53 @@ function inputs.are_bound_to(self, tensors)
   return true
 end
 
---- Copies the call's tensors to their stand-ins.
+--- Copies the call's tensors to their stand-ins, but for those that a replay uses in place.
 ---@param self gpu.Inputs
+---@param graph? gpu.Graph
 ---@param tensors gpu.Tensor[]
-function inputs.load(self, tensors)
-  local staged, sources = self.staged, {}
-  for at = 1, #staged do
-    sources[at] = writable_view(tensors[staged[at]])
+---@param substitutes? gpu.Tensor[] gains each stand-in, and what takes its place
+---@return gpu.Tensor[] to, gpu.Tensor[] from what is to be copied back after the replay
+function inputs.load(self, graph, tensors, substitutes)
+  local copies, originals, to, from = {}, {}, {}, {}
+  for _, span in ipairs(self.spans) do
+    local stand_in, tensor = self.stand_ins[span[1]], tensors[span[1]]
+    if
+      substitutes
+      and span.is_substitutable
+      and internal.canSubstitute(graph, stand_in, tensor)
+    then
+      table.insert(substitutes, stand_in)
+      table.insert(substitutes, tensor)
+    else
+      for _, i in ipairs(span) do
+        local copy, original = writable_view(self.stand_ins[i]), writable_view(tensors[i])
+        copies[#copies + 1], originals[#originals + 1] = copy, original
+        if self.writes[i] then
+          to[#to + 1], from[#from + 1] = original, copy
+        end
+      end
+    end
   end
-  if #staged > 0 then gpu.copyEach(self.targets, sources) end
+  if #copies > 0 then gpu.copyEach(copies, originals) end
+  return to, from
 end
 
---- Replays the graph, and copies back what it has written.
+--- For a graph that runs only once. The stand-ins that fn has freed were loaded before it ran.
 ---@param self gpu.Inputs
 ---@param graph gpu.Graph
 ---@param tensors gpu.Tensor[]
-function inputs.replay(self, graph, tensors)
-  graph()
-  local to, from = {}, {}
-  for at, i in ipairs(self.staged) do
-    if self.writes[i] then
-      to[#to + 1], from[#from + 1] = writable_view(tensors[i]), self.targets[at]
+function inputs.replay_once(self, graph, tensors)
+  for at = #self.spans, 1, -1 do
+    if self.stand_ins[self.spans[at][1]]:isFreed() then
+      if self.late then
+        error("gpu.compile: the function frees an argument in some calls only", 0)
+      end
+      table.remove(self.spans, at)
     end
   end
-  if #to > 0 then gpu.copyEach(to, from) end
+  local to, from = inputs.load(self, graph, tensors)
+  graph()
+  gpu.copyEach(to, from)
 end
 
 return inputs

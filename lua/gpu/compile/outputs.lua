@@ -96,23 +96,33 @@ end
 --- The memory for one call's results. It comes before the replay, so that a call which runs out of
 --- memory has no effect.
 ---@param self gpu.Outputs
----@return gpu.Tensor[]
-function outputs.allocate(self)
+---@param substitutes? gpu.Tensor[] gains each pattern that the replay need not write, and its copy
+---@return gpu.Tensor[] copies
+function outputs.allocate(self, substitutes)
   local copies = {}
   for _, span in ipairs(self.spans) do
     spans.allocate(span, self.made, span.options, copies)
+    if substitutes and span.is_substitutable then
+      table.insert(substitutes, self.made[span[1]])
+      table.insert(substitutes, copies[span[1]])
+    end
   end
   return copies
 end
 
+--- Adds the copies that must follow a replay to two lists.
 ---@param self gpu.Outputs
 ---@param copies gpu.Tensor[]
-local function fill(self, copies)
-  local to, from = {}, {}
-  for i, tensor in ipairs(self.made) do
-    to[i], from[i] = internal.writableView(copies[i]), internal.writableView(tensor)
+---@param substitutes? gpu.Tensor[]
+---@param to gpu.Tensor[]
+---@param from gpu.Tensor[]
+function outputs.list_copies(self, copies, substitutes, to, from)
+  for _, span in ipairs(self.spans) do
+    for at = 1, substitutes and span.is_substitutable and 0 or #span do
+      to[#to + 1] = internal.writableView(copies[span[at]])
+      from[#from + 1] = internal.writableView(self.made[span[at]])
+    end
   end
-  gpu.copyEach(to, from)
 end
 
 --- After a replay, makes the assignments and returns the results.
@@ -122,7 +132,6 @@ end
 ---@return any ...
 function outputs.deliver(self, call, copies)
   local new = {}
-  if copies ~= self.made and #copies > 0 then fill(self, copies) end
   for i, tensor in ipairs(self.made) do
     new[tensor] = copies[i]
   end

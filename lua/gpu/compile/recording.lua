@@ -1,13 +1,15 @@
 -- One recording of a function: the calls that it may serve, and how it serves them.
 local call_of = require "gpu.compile.call"
+local gpu = require "gpu"
 local guards = require "gpu.compile.guards"
 local inputs = require "gpu.compile.inputs"
 local internal = require("gpu.native").internal
 local outputs = require "gpu.compile.outputs"
+local spans = require "gpu.compile.spans"
 local tree = require "gpu.tree"
 local try = require "gpu.compile.trial"
 
-local layout = internal.layout
+local layout, unpack = internal.layout, table.unpack or unpack
 
 local recording = {}
 
@@ -24,6 +26,22 @@ local recording = {}
 ---@field conversions integer
 ---@field kept? string why it can serve only the call that made it
 ---@field rearranged table<integer, gpu.Tensor>
+---@field is_direct? boolean it runs its steps on the call's own memory, and is no CUDA graph
+
+-- Launching a step by itself costs about as much as copying so many bytes.
+local BYTES_FOR_A_LAUNCH, MOST_SUBSTITUTES = 4 * 2 ^ 20, 1000
+
+---@param self gpu.Recording
+---@param device gpu.Device
+---@return boolean
+local function prefers_direct(self, device)
+  local graph, planned, made = self.graph, self.inputs, self.outputs
+  local bytes_in, count_in = spans.mark_substitutable(planned.spans, planned.stand_ins, graph)
+  local bytes_out, count_out = spans.mark_substitutable(made.spans, made.made, graph)
+  if count_in + count_out == 0 or count_in + count_out > MOST_SUBSTITUTES then return false end
+  return device.kind == "cpu"
+    or graph:info().launches <= 2 + (bytes_in + bytes_out) / BYTES_FOR_A_LAUNCH
+end
 
 ---@param self gpu.Recording
 ---@param reached gpu.Reach
@@ -51,14 +69,13 @@ function recording.new(fn, call, earlier, release, ...)
   local trial, planned = try(fn, call, function(reached)
     local plan = inputs.plan(call, reached, earlier)
     release(plan)
-    inputs.load(plan, call.tensors) -- now, since fn may free them
     return plan
   end, ...)
   local graph = trial.graph
   inputs.learn_writes(planned, graph, call)
   local apart = inputs.are_apart(planned, graph, call.tensors)
   if trial.problem or not apart then
-    if trial.keeps_tensor and apart then inputs.replay(planned, graph, call.tensors) end
+    if trial.keeps_tensor and apart then inputs.replay_once(planned, graph, call.tensors) end
     graph:free()
     if trial.problem then error(trial.problem[1], 0) end
     error(
@@ -84,6 +101,7 @@ function recording.new(fn, call, earlier, release, ...)
     self.kept = self.kept or "it calls nn.freeze or nn.to"
   end
   watch(self, trial.reached)
+  self.is_direct = not self.kept and prefers_direct(self, call[1])
   return self
 end
 
@@ -127,9 +145,16 @@ end
 ---@param call gpu.Call
 ---@return any ...
 function recording.serve(self, call)
-  local copies = outputs.allocate(self.outputs)
-  inputs.load(self.inputs, call.tensors)
-  inputs.replay(self.inputs, self.graph, call.tensors)
+  local substitutes = self.is_direct and {} or nil
+  local copies = outputs.allocate(self.outputs, substitutes)
+  local to, from = inputs.load(self.inputs, self.graph, call.tensors, substitutes)
+  outputs.list_copies(self.outputs, copies, substitutes, to, from)
+  if substitutes then
+    internal.replayOn(self.graph, unpack(substitutes))
+  else
+    self.graph()
+  end
+  if #to > 0 then gpu.copyEach(to, from) end
   guards.apply(self.guards)
   return outputs.deliver(self.outputs, call, copies)
 end
@@ -155,7 +180,7 @@ end
 ---@param call gpu.Call
 ---@return any ...
 function recording.serve_once(self, call)
-  inputs.replay(self.inputs, self.graph, call.tensors)
+  inputs.replay_once(self.inputs, self.graph, call.tensors)
   return finish(self, call, outputs.deliver(self.outputs, call, self.outputs.made))
 end
 

@@ -12,6 +12,7 @@ local spans = {}
 ---@field storage integer
 ---@field first integer
 ---@field last integer
+---@field is_substitutable? boolean a replay can use other memory in place of this
 
 local function precedes(a, b)
   if a.storage ~= b.storage then return a.storage < b.storage end
@@ -57,6 +58,23 @@ function spans.allocate(span, tensors, options, copies)
   for _, i in ipairs(span) do
     copies[i] = view_like(tensors[i], bytes, spans.start(tensors[i]) - span.first)
   end
+end
+
+--- Marks the spans that a replay can do without.
+---@param list gpu.Span[]
+---@param tensors gpu.Tensor[] as the graph knows them
+---@param graph gpu.Graph
+---@return integer bytes, integer count
+function spans.mark_substitutable(list, tensors, graph)
+  local total, count = 0, 0
+  for _, span in ipairs(list) do
+    local can, bytes = internal.canSubstitute(graph, tensors[span[1]])
+    span.is_substitutable = can and bytes == span.last - span.first
+    if span.is_substitutable then
+      total, count = total + bytes, count + 1
+    end
+  end
+  return total, count
 end
 
 return spans

@@ -1,6 +1,7 @@
 -- Runs a function inside gpu.capture, on the stand-ins, and sees what else it does.
 local gpu = require "gpu"
 local guards = require "gpu.compile.guards"
+local inputs = require "gpu.compile.inputs"
 local internal = require("gpu.native").internal
 local reach = require "gpu.compile.reach"
 local tree = require "gpu.tree"
@@ -104,9 +105,13 @@ local function view_hashes(tensors, hashes)
   return hashes
 end
 
+--- Finds what fn has done that a replay would not.
 ---@param self gpu.Trial
+---@param fn function
 ---@param hashes table<gpu.Tensor, number|false> of what fn could reach before it ran
-local function find_kept(self, hashes)
+---@param spares table<integer, gpu.Tensor>
+local function look_around(self, fn, hashes, spares)
+  self.reached = reach.from(fn)
   for _, tensor in ipairs(self.reached.tensors) do
     local _, _, storage = layout(tensor)
     if storage and storage > self.newest and not hashes[tensor] then
@@ -119,6 +124,23 @@ local function find_kept(self, hashes)
       self.kept = self.kept or "it frees, sets or resizes a tensor that it did not make"
     end
   end
+  for i, stand_in in pairs(self.stand_ins) do
+    local _, hash = layout(self.given.tensors[i])
+    if not hash or hash ~= select(2, layout(stand_in)) then
+      self.rearranged[i] = spares[i] or self.given.tensors[i]
+      self.kept = self.kept or "it frees, sets or resizes an argument"
+    end
+  end
+end
+
+---@param fn function
+---@param reached gpu.Reach
+local function call_guarded(fn, reached, ...)
+  guards.start()
+  for part in next, reached.name do
+    if type(part) == "table" and tree.has_mode(part) then guards.add(part, "training") end
+  end
+  return fn(...)
 end
 
 ---@param fn function
@@ -128,49 +150,39 @@ end
 ---@return gpu.Trial, gpu.Inputs
 return function(fn, call, plan, ...)
   local reached, newest = reach.from(fn), gpu.empty(0, { device = "cpu" }):storageId()
-  local inputs = plan(reached)
-  local replacements, spares = prepare(call, inputs.stand_ins, reached)
-  local given = {
-    tensors = shallow_copy(call.tensors, replacements),
-    tables = shallow_copy(call.tables, replacements),
-  }
-  local arguments, snapshots = shallow_copy({ ... }, replacements), {}
-  for i, fields in ipairs(given.tables) do
-    snapshots[i] = shallow_copy(fields, {})
-  end
+  local planned = plan(reached)
   local hashes = view_hashes(reached.tensors, {})
-  for i, hash in pairs(inputs.bound) do
+  for i, hash in pairs(planned.bound) do
     hashes[call.tensors[i]] = hash
+  end
+  if not planned.late then
+    inputs.make_stand_ins(planned, call)
+    inputs.load(planned, nil, call.tensors) -- now, since fn may free them
   end
   ---@type gpu.Trial
   ---@diagnostic disable-next-line: missing-fields
-  local self = { given = given, stand_ins = inputs.stand_ins, newest = newest, rearranged = {} }
+  local self = { stand_ins = planned.stand_ins, newest = newest, rearranged = {} }
 
-  local count = select("#", ...)
-  local function run()
-    guards.start()
-    for part in next, reached.name do
-      if type(part) == "table" and tree.has_mode(part) then guards.add(part, "training") end
+  local function run(...)
+    if planned.late then inputs.make_stand_ins(planned, call) end
+    local replacements, spares = prepare(call, planned.stand_ins, reached)
+    local given, snapshots = { tensors = shallow_copy(call.tensors, replacements) }, {}
+    given.tables = shallow_copy(call.tables, replacements)
+    for i, fields in ipairs(given.tables) do
+      snapshots[i] = shallow_copy(fields, {})
     end
-    self.results = pack(pcall(fn, unpack(arguments, 1, count)))
-    self.guards, self.reached = guards.finish(), reach.from(fn)
-    find_kept(self, hashes)
-    for i, stand_in in pairs(inputs.stand_ins) do
-      local _, hash = layout(given.tensors[i])
-      if not hash or hash ~= select(2, layout(stand_in)) then
-        self.rearranged[i] = spares[i] or given.tensors[i]
-        self.kept = self.kept or "it frees, sets or resizes an argument"
-      end
-    end
+    local arguments = shallow_copy({ ... }, replacements)
+    swap(call, spares)
+    self.results = pack(pcall(call_guarded, fn, reached, unpack(arguments, 1, select("#", ...))))
+    self.given, self.guards = given, guards.finish()
+    local looked, problem = pcall(look_around, self, fn, hashes, spares)
+    swap(call, spares)
+    self.assignments = undo_assignments(given.tables, snapshots)
+    if not looked then error(problem, 0) end
   end
-  swap(call, spares)
-  local captured, graph = pcall(gpu.capture, run)
-  swap(call, spares)
-  guards.finish()
-  self.assignments = undo_assignments(given.tables, snapshots)
-  if not captured then error(graph, 0) end
+  self.graph = gpu.capture(run, ...)
   local results = self.results
-  self.graph, self.problem = graph, not results[1] and { results[2] } or nil
+  self.problem = not results[1] and { results[2] } or nil
   self.results = results[1] and pack(unpack(results, 2, results.n)) or pack()
-  return self, inputs
+  return self, planned
 end

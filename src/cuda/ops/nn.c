@@ -9,9 +9,14 @@
     preparation->scratch_bytes = name##_scratch_bytes(plan);                                       \
     return STATUS_OK;                                                                              \
   }
-DEFINE_PREPARE(row_norm)
 DEFINE_PREPARE(channel_norm)
 DEFINE_PREPARE(optimizer)
+
+static Status prepare_row_norm(const Device *device, const void *plan, Preparation *preparation) {
+  (void)device;
+  preparation->scratch_bytes = row_norm_scratch_bytes(plan);
+  return row_norm_has_kernel(plan) ? STATUS_OK : STATUS_DECLINED;
+}
 
 static Status row_norm(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_row_norm(plan, launch->scratch, launch->stream),
