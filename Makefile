@@ -85,6 +85,7 @@ $(OBJECTS_DIR)/%.c.o: %.c
 # Products are fused only where the source says so, as on the CPU, so that a graph's fused kernels
 # give the same bits.
 $(KERNELS_DIR)/kernels/map/%.cu.o: NVCC_OPTIONS += --fmad=false
+$(KERNELS_DIR)/kernels/matmul/%.cu.o: NVCC_OPTIONS += --fmad=false
 
 $(KERNELS_DIR)/%.cu.o: %.cu
 	@mkdir -p $(@D)

@@ -8,6 +8,9 @@ template <typename Element> struct Strided {
   Element *data;
   int64_t batch_stride, row_stride, column_stride;
 
+  static Strided of(const Matrix &matrix) {
+    return {static_cast<Element *>(matrix.data), matrix.batch_stride, matrix.leading, 1};
+  }
   __device__ Element &operator()(int64_t matrix, int64_t row, int64_t column) const {
     return data[matrix * batch_stride + row * row_stride + column * column_stride];
   }
@@ -30,15 +33,13 @@ template <typename Result> struct Epilogue {
   Value alpha, beta;
 
   static Epilogue of(const MatmulPlan &plan) {
-    Strided<Result> c = {static_cast<Result *>(plan.c.data), plan.c.batch_stride, plan.c.leading,
-                         1};
+    auto c = Strided<Result>::of(plan.c);
     Strided<const Result> addend = {c.data, c.batch_stride, c.row_stride, 1};
     if (plan.bias) addend = {static_cast<const Result *>(plan.bias), 0, 0, 1};
     return {c, addend, static_cast<Value>(plan.alpha), static_cast<Value>(plan.beta)};
   }
   Epilogue transposed() const { return {c.transposed(), addend.transposed(), alpha, beta}; }
 
-  // These two are all that a kernel knows of it, and so where an activation belongs.
   __device__ bool is_identity() const { return alpha == 1 && beta == 0; }
   __device__ Value combine(Value sum, Value added) const {
     return beta == 0 ? alpha * sum : fma(beta, added, alpha * sum);

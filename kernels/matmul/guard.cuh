@@ -35,7 +35,7 @@ struct alignas(16) LineFacts {
 
 // No partial sum exceeds |a|·|b|, so an entry is proved as soon as one reaches this.
 __device__ inline float doubt_threshold(const LineFacts &row, const LineFacts &column) {
-  return row.loss * column.norm + row.norm * column.loss;
+  return fmaf(row.loss, column.norm, row.norm * column.loss);
 }
 
 // Of a whole operand. Lines of zeros do not count, since every method multiplies them exactly.

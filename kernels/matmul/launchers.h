@@ -27,6 +27,10 @@ cudaError_t matmul_sliced(const MatmulPlan *plan, const MatmulQueue *queue);
 cudaError_t matmul_tiled(const MatmulPlan *plan, const MatmulQueue *queue);
 cudaError_t matmul_general(const MatmulPlan *plan, const MatmulQueue *queue);
 
+// From aligned operands, with k split only within a cluster.
+cudaError_t matmul_gemv(const MatmulPlan *plan, const MatmulQueue *queue); // float32 and 16-bit
+cudaError_t matmul_lean(const MatmulPlan *plan, const MatmulQueue *queue); // float32
+
 cudaError_t matmul_thin(const MatmulPlan *plan, const MatmulQueue *queue); // float32
 
 // Finishes `plan` from the contiguous partial sums of its splits.

@@ -37,6 +37,11 @@ template <typename Stored> Operand<Stored> columns_of_b(const MatmulPlan &plan) 
   return make_operand<Stored>(plan.b, plan.dtype, plan.n, plan.b.transposed);
 }
 
+// This may come before `grid_dependency_wait`, since all writes pass through L2.
+__device__ inline void prefetch_to_l2(const void *global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 // A kernel gets more than 48 KiB of shared memory only on request, once on each device.
 template <auto kernel> cudaError_t allow_shared_bytes(int ordinal, int bytes) {
   static std::atomic<uint64_t> allowed{0};

@@ -3,21 +3,21 @@
 
 #include "kernels/matmul/dmma.cuh"
 #include "kernels/matmul/guard.cuh"
-#include "kernels/matmul/sm90_epilogue.cuh"
+#include "kernels/matmul/sm90_step.cuh"
 
 struct FloatProduct {
   Operand<float> a, b;
-  TileEpilogue<float> epilogue;
+  SteppedEpilogue epilogue;
   int k;
 
   static FloatProduct of(const MatmulPlan &plan) {
-    return {rows_of_a<float>(plan), columns_of_b<float>(plan), TileEpilogue<float>::of(plan),
+    return {rows_of_a<float>(plan), columns_of_b<float>(plan), SteppedEpilogue::of(plan),
             static_cast<int>(plan.k)};
   }
 
   __device__ void store(int matrix, int row, int column, double sum) const {
     if (row < epilogue.m && column < epilogue.n)
-      epilogue.store(matrix, row, column, static_cast<float>(sum));
+      epilogue.store_entry(matrix, row, column, static_cast<float>(sum));
   }
 };
 
@@ -61,10 +61,10 @@ __device__ inline void redo_accumulators(const FloatProduct &p, Stretch stretch,
       for (int i = 0; i < 4; i++) is_final &= !(wanted >> i & 1) || isnan(sums[i]);
       if (__all_sync(ALL_LANES, is_final)) break;
     }
-#pragma unroll
-    for (int i = 0; i < 4; i++)
+#pragma unroll 1
+    for (int i = 0; i < 4; i++, sums[0] = sums[1], sums[1] = sums[2], sums[2] = sums[3])
       if (wanted >> i & 1)
-        p.store(at.matrix, at.row + accumulator_row(i), column + accumulator_column(i), sums[i]);
+        p.store(at.matrix, at.row + accumulator_row(i), column + accumulator_column(i), sums[0]);
   }
 }
 

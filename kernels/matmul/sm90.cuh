@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <type_traits>
 
+#include "kernels/matmul/registers.cuh"
+
 // Only sm_90a code has bodies for the kernels that use this.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) || !defined(__CUDA_ARCH__)
 #define SM90_CODE 1
@@ -29,14 +31,19 @@ __device__ inline void synchronize_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-// Stores to the same place in another block of the cluster.
-__device__ inline void store_in(int block, float4 &place, float4 value) {
-  asm volatile(
-      "{ .reg .b32 twin;\n"
-      "mapa.shared::cluster.u32 twin, %0, %1;\n"
-      "st.shared::cluster.v4.f32 [twin], {%2, %3, %4, %5}; }" ::"r"(shared_address(&place)),
-      "r"(block), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
-      : "memory");
+// The two halves of that, without the fence for global memory, which takes half a microsecond.
+__device__ inline void arrive_in_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// The same place in another block of the cluster.
+__device__ inline uint32_t twin_address(int block, const void *pointer) {
+  uint32_t twin = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(twin)
+      : "r"(shared_address(pointer)), "r"(block));
+  return twin;
 }
 
 // Stores to shared memory need this before a barrier, if TMA or wgmma is to see them after it.
@@ -74,10 +81,7 @@ struct Barrier {
 
   // Arrives at this barrier's twin in the given block of the cluster.
   __device__ void arrive_in(int block) {
-    asm volatile("{ .reg .b32 twin;\n"
-                 "mapa.shared::cluster.u32 twin, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
-                 "r"(block)
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin_address(block, this))
                  : "memory");
   }
 
@@ -93,6 +97,22 @@ struct Barrier {
     } while (!done);
   }
 };
+
+// Stores to that place's twin in another block, and counts the bytes at the barrier's twin.
+__device__ inline void send_to(int block, float4 &place, float4 value, Barrier &barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+               " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(twin_address(block, &place)),
+               "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w),
+               "r"(twin_address(block, &barrier))
+               : "memory");
+}
+
+__device__ inline void send_to(int block, float &place, float value, Barrier &barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+                   twin_address(block, &place)),
+               "f"(value), "r"(twin_address(block, &barrier))
+               : "memory");
+}
 
 __device__ inline void bulk_copy(void *to, const void *from, int bytes, Barrier &barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -173,17 +193,6 @@ __device__ inline uint64_t describe_cells(uint32_t first, uint32_t cell_stride) 
 __device__ inline uint64_t describe_boxes(const void *first) {
   constexpr uint64_t eight_rows = 8 * 128, box = 64 * 128, swizzled_by_128 = 1;
   return cell_number(first) | box / 16 << 16 | eight_rows / 16 << 32 | swizzled_by_128 << 62;
-}
-
-// Keeps the compiler from moving uses of the sums across the asynchronous instructions.
-template <int Count> __device__ void pin(float (&sums)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; i++) asm volatile("" : "+f"(sums[i])::"memory");
-}
-
-template <int Count> __device__ void pin(uint32_t (&words)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; i++) asm volatile("" : "+r"(words[i])::"memory");
 }
 
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

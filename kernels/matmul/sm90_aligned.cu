@@ -52,7 +52,7 @@ __device__ void consume(const AlignedProduct<Result> &p, Shared &shared) {
       shared.stages[state.index].template multiply<Stored>(total, warp / 4, 0, 0, true);
       wgmma_commit();
     });
-    Corner at = {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * COLUMNS};
+    Corner at = corner_of<COLUMNS>(work, warp);
     if constexpr (sizeof(Result) == 2)
       p.epilogue.store_tile(total, at, shared.staging[warp].narrow);
     else
@@ -87,8 +87,8 @@ static __global__ void __launch_bounds__(1)
 #endif
 
 static PackedOperands lay_out(const MatmulPlan &plan, Arena &arena) {
-  return {arena.take_packed(plan, plan.a, plan.m, MATMUL_TILE),
-          arena.take_packed(plan, plan.b, plan.n, COLUMNS)};
+  return {arena.take_packed(matmul_lines(&plan, 0), MATMUL_TILE, 1),
+          arena.take_packed(matmul_lines(&plan, 1), COLUMNS, 1)};
 }
 
 template <typename Stored, typename Result>

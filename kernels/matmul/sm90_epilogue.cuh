@@ -4,7 +4,7 @@
 
 #include "kernels/matmul/epilogue.cuh"
 #include "kernels/matmul/operand.cuh"
-#include "kernels/matmul/sm90.cuh"
+#include "kernels/matmul/sm90_scheduler.cuh"
 
 __device__ inline int accumulator_row(int i) { return threadIdx.x % WARP / 4 + i / 2 % 2 * 8; }
 __device__ inline int accumulator_column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
@@ -15,6 +15,10 @@ struct Corner {
   __device__ Corner(int matrix_, int row_, int column_)
       : matrix(matrix_), row(row_), column(column_) {}
 };
+
+template <int Columns> __device__ Corner corner_of(const Work &work, int warp) {
+  return {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * Columns};
+}
 
 // Where a warp turns 8 rows of accumulators round, so as to store along them: whole 16-bit rows, or
 // 32 floats of each. The margins keep the rows in different banks.
@@ -56,13 +60,6 @@ template <typename Result> struct Rows {
     return (skip(0) | skip(1) | columns % (16 / sizeof(Result))) == 0;
   }
 };
-
-// Makes the compiler work out a global address here, and not again in a branch around each use.
-template <typename Element> __device__ Element *opaque(Element *pointer) {
-  asm volatile("" : "+l"(pointer));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
-}
 
 // Where a thread's pairs fill sectors they go straight to c. Otherwise runs of 32 do.
 template <int Count>
@@ -161,37 +158,107 @@ __device__ void store_ragged(const float (&total)[Count], const Rows<Result> &ou
   }
 }
 
+// A thread's entries of a float32 matrix whose rows are whole, aligned pairs.
+struct Pairs {
+  int matrix, row, column, rows_left, columns_left;
+
+  __device__ Pairs(Corner at, int m, int n)
+      : matrix(at.matrix), row(at.row + accumulator_row(0)),
+        column(at.column + accumulator_column(0)), rows_left(m - row), columns_left(n - column) {}
+
+  __device__ void move_right(int columns) { column += columns, columns_left -= columns; }
+
+  template <int Count, typename Element>
+  __device__ void load(float (&values)[Count], const Strided<Element> &from) const {
+    for_each<Count>(from, [&](int i, const float *pair, bool exists) {
+      float2 loaded = exists ? *reinterpret_cast<const float2 *>(pair) : float2{};
+      values[i] = loaded.x, values[i + 1] = loaded.y;
+    });
+  }
+
+  template <int Count>
+  __device__ void store(const float (&values)[Count], const Strided<float> &to,
+                        uint32_t skipped) const {
+    if (!__any_sync(ALL_LANES, skipped << (32 - Count) != 0))
+      return for_each<Count>(to, [&](int i, float *pair, bool exists) {
+        if (exists) *reinterpret_cast<float2 *>(pair) = {values[i], values[i + 1]};
+      });
+    for_each<Count>(to, [&](int i, float *pair, bool exists) {
+      if (exists && !(skipped >> i & 1)) pair[0] = values[i];
+      if (exists && !(skipped >> i & 2)) pair[1] = values[i + 1];
+    });
+  }
+
+private:
+  template <int Count, typename Element, typename Use>
+  __device__ void for_each(const Strided<Element> &strides, Use use) const {
+    Element *upper = opaque(&strides(matrix, row, 0) + column),
+            *lower = opaque(upper + 8 * strides.row_stride);
+#pragma unroll
+    for (int i = 0; i < Count; i += 2)
+      use(i, (i % 4 ? lower : upper) + i / 4 * 8,
+          i % 4 * 4 < rows_left && i / 4 * 8 < columns_left);
+  }
+};
+
 template <typename Result> struct TileEpilogue : Epilogue<Result> {
   int m, n;
+  bool adds_pairs; // the addend is float32, in whole and aligned pairs
 
   static TileEpilogue of(const MatmulPlan &plan) {
-    return {Epilogue<Result>::of(plan), static_cast<int>(plan.m), static_cast<int>(plan.n)};
+    Matrix addend = plan.bias ? Matrix{plan.bias} : plan.c;
+    return {Epilogue<Result>::of(plan), static_cast<int>(plan.m), static_cast<int>(plan.n),
+            sizeof(Result) == 4 && plan.n % 2 == 0 &&
+                matrix_alignment(&addend, DTYPE_FLOAT32) >= 8};
   }
-  TileEpilogue transposed() const { return {Epilogue<Result>::transposed(), n, m}; }
+  TileEpilogue transposed() const { return {Epilogue<Result>::transposed(), n, m, false}; }
 
-  // Stores all but the entries whose bits are set in `skipped`.
-  template <int Count, typename Tile>
-  __device__ void store_tile(float (&total)[Count], Corner at, Tile &staging,
-                             uint64_t skipped = 0) const {
-    const Strided<Result> &c = this->c;
-    Rows<Result> out = {&c(at.matrix, at.row, at.column), c.row_stride, m - at.row,
-                        min(n - at.column, 2 * Count)};
-    if (out.count <= 0 || out.columns <= 0) return;
+  // Applies alpha and beta.
+  template <int Count> __device__ void combine_tile(float (&total)[Count], Corner at) const {
     if (this->beta == 0) {
       if (!this->is_identity())
 #pragma unroll
         for (float &sum : total) sum = this->combine(sum, 0);
-    } else {
-      const Result *addend = &this->addend(at.matrix, at.row, at.column);
-      for_each_entry<Count>(
-          out, addend, this->addend, [&](int i, const Result *added, bool exists) {
-            total[i] = this->combine(total[i], static_cast<float>(exists ? *added : Result{}));
-          });
+      return;
     }
+    if constexpr (sizeof(Result) == 4 && Count <= 64) {
+      if (adds_pairs) {
+        constexpr int piece = Count == 64 ? 32 : Count;
+        Pairs pairs(at, m, n);
+#pragma unroll
+        for (int first = 0; first < Count; first += piece, pairs.move_right(2 * piece)) {
+          float added[piece];
+          pairs.load(added, this->addend);
+#pragma unroll
+          for (int i = 0; i < piece; i++)
+            total[first + i] = this->combine(total[first + i], added[i]);
+        }
+        return;
+      }
+    }
+    for_each_entry<Count>(at, this->addend, [&](int i, const Result *added, bool exists) {
+      total[i] = this->combine(total[i], static_cast<float>(exists ? *added : Result{}));
+    });
+  }
+
+  template <int Count, typename Tile>
+  __device__ void store_tile(float (&total)[Count], Corner at, Tile &staging) const {
+    if (at.row >= m || at.column >= n) return;
+    combine_tile(total, at);
+    store_combined(total, at, staging, 0);
+  }
+
+  // Stores all but the entries whose bits are set in `skipped`.
+  template <int Count, typename Tile>
+  __device__ void store_combined(const float (&total)[Count], Corner at, Tile &staging,
+                                 uint64_t skipped) const {
+    const Strided<Result> &c = this->c;
+    Rows<Result> out = {&c(at.matrix, at.row, at.column), c.row_stride, m - at.row,
+                        min(n - at.column, 2 * Count)};
     if constexpr (sizeof(Result) == 2) {
       out.are_vectors() ? store_vectors(total, out, staging) : store_ragged(total, out, staging);
     } else if (c.column_stride != 1 || __any_sync(ALL_LANES, skipped != 0)) {
-      for_each_entry<Count>(out, out.corner, c, [&](int i, Result *entry, bool exists) {
+      for_each_entry<Count>(at, c, [&](int i, Result *entry, bool exists) {
         if (exists && !(i < 64 && skipped >> i % 64 & 1)) *entry = total[i];
       });
     } else {
@@ -201,13 +268,11 @@ template <typename Result> struct TileEpilogue : Epilogue<Result> {
 
 private:
   template <int Count, typename Element, typename Use>
-  __device__ static void for_each_entry(const Rows<Result> &out, Element *corner,
-                                        const Strided<Element> &strides, Use use) {
-    Element *own = corner + accumulator_row(0) * strides.row_stride +
-                   accumulator_column(0) * strides.column_stride;
+  __device__ void for_each_entry(Corner at, const Strided<Element> &strides, Use use) const {
+    int row = at.row + accumulator_row(0), column = at.column + accumulator_column(0);
+    Element *own = &strides(at.matrix, row, column);
     int64_t down = 8 * strides.row_stride, across = strides.column_stride;
-    int rows_left = out.count - accumulator_row(0),
-        columns_left = out.columns - accumulator_column(0);
+    int rows_left = m - row, columns_left = n - column;
 #pragma unroll
     for (int i = 0; i < Count; i += 4, own += 8 * across) {
       Element *entries[] = {opaque(own), opaque(own + across), opaque(own + down),

@@ -8,23 +8,53 @@
 constexpr int LINES = 16, MEMBERS = 16, THREADS = LINES * MEMBERS; // MEMBERS threads share a line
 constexpr int SURVEYORS = 8;                                       // threads for each line
 
+// An operand is cut into squares of a chunk each way. Where it is packed both ways, the blocks for
+// one square run together, and so the second reads it from L2.
+constexpr int SQUARE_GROUPS = CHUNK / LINES;
+
 template <typename Stored> struct Packing {
-  Operand<Stored> operands[2];
-  Packed packed[2];
-  int k;
+  struct Job {
+    Operand<Stored> operand;
+    Packed packed;
+    int k;
+    __host__ __device__ unsigned groups() const {
+      return packed.strips * (packed.strip_lines / LINES);
+    }
+  };
+  Job jobs[2][2]; // for a and b: as they are, and turned if that has cells
+  unsigned blocks[2];
   Tallies *tallies;
   int zeroed_words;
+};
 
-  unsigned strips() const {
-    return packed[0].all_strips() +
-           (packed[1].cells == packed[0].cells ? 0 : packed[1].all_strips());
+// Which chunk of which 16 lines a block packs.
+template <typename Stored> struct Assignment {
+  const typename Packing<Stored>::Job *job;
+  unsigned matrix, group, chunk;
+
+  __device__ explicit Assignment(const Packing<Stored> &all) {
+    int side = blockIdx.x >= all.blocks[0];
+    unsigned rest = blockIdx.x - side * all.blocks[0];
+    auto take = [&](unsigned count) {
+      unsigned taken = rest % count;
+      rest /= count;
+      return taken;
+    };
+    job = all.jobs[side];
+    if (!job[1].packed.cells) {
+      group = take(job->groups()), matrix = take(job->packed.matrices), chunk = rest;
+      return;
+    }
+    unsigned within = take(SQUARE_GROUPS), turned = take(2);
+    unsigned down = take(job[1].packed.chunks), across = take(job[0].packed.chunks);
+    job += turned, matrix = rest;
+    group = (turned ? across : down) * SQUARE_GROUPS + within, chunk = turned ? down : across;
   }
-  __host__ __device__ unsigned blocks(int side) const {
-    return packed[side].all_strips() * (packed[side].strip_lines / LINES) * packed[side].chunks;
-  }
-  unsigned blocks() const {
-    return blocks(0) + (packed[1].cells == packed[0].cells ? 0 : blocks(1));
-  }
+};
+
+struct Survey {
+  Packed packed[2];
+  Tallies *tallies;
 };
 
 #if SM90_CODE
@@ -66,27 +96,23 @@ __device__ void read_vectors(uint4 (&to)[Count], const void *from, bool exist) {
 
 // One thread's share of a line's chunk: every MEMBERSth cell.
 template <typename Stored> struct Share {
-  int side;
   const Packed &packed;
   int line, member; // within the block
   int strip, strip_line, chunk;
   Entries<Stored> held[HELD];
 
-  __device__ explicit Share(const Packing<Stored> &job)
-      : side(blockIdx.x >= job.blocks(0)), packed(job.packed[side]) {
-    const Operand<Stored> &operand = job.operands[side];
+  __device__ explicit Share(const Assignment<Stored> &own)
+      : packed(own.job->packed), chunk(own.chunk) {
+    const Operand<Stored> &operand = own.job->operand;
     // A warp takes 4 cells of 8 lines, or 2 cells of 16, to read memory in long runs.
     int t = threadIdx.x;
     line = operand.along_k ? t / 4 % LINES : t % LINES;
     member = operand.along_k ? t % 4 + t / (4 * LINES) * 4 : t / LINES;
-    unsigned block = blockIdx.x - side * job.blocks(0), per_strip = packed.strip_lines / LINES;
-    unsigned per_chunk = packed.all_strips() * per_strip;
-    chunk = block / per_chunk, strip = block % per_chunk / per_strip;
-    strip_line = block % per_strip * LINES + line;
-    int index = strip % packed.strips * packed.strip_lines + strip_line;
-    source = operand.at(strip / packed.strips, index, 0);
+    unsigned index = own.group * LINES + line, strip_lines = packed.strip_lines;
+    strip = own.matrix * packed.strips + index / strip_lines, strip_line = index % strip_lines;
+    source = operand.at(own.matrix, index, 0);
     step = operand.k_stride();
-    k = index < operand.lines ? job.k : 0;
+    k = index < operand.lines ? own.job->k : 0;
     aligned = operand.aligned;
 #pragma unroll
     for (int i = 0; i < HELD; i += IN_FLIGHT) read(cell_at(i), held + i);
@@ -158,7 +184,7 @@ static __global__ void __launch_bounds__(THREADS)
     align_chunks(const __grid_constant__ Packing<uint16_t> job) {
 #if SM90_CODE
   grid_dependency_wait();
-  Share<uint16_t> share(job);
+  Share<uint16_t> share{Assignment<uint16_t>(job)};
 #pragma unroll
   for (int i = 0; i < HELD; i++) share.write(i, 0, share.held[i].vectors[0]);
 #endif
@@ -173,7 +199,10 @@ static __global__ void __launch_bounds__(THREADS, 4)
   for (int64_t i = int64_t{blockIdx.x} * THREADS + threadIdx.x; i < job.zeroed_words;
        i += int64_t{gridDim.x} * THREADS)
     reinterpret_cast<uint32_t *>(job.tallies)[i] = 0;
-  Share<float> share(job);
+  if (blockIdx.x >= job.blocks[0] + job.blocks[1]) return;
+  Assignment<float> own(job);
+  if (own.group >= own.job->groups()) return;
+  Share<float> share(own);
 
   float peak = 0;
 #pragma unroll
@@ -217,9 +246,9 @@ static __global__ void __launch_bounds__(THREADS, 4)
   Seen all = {};
 #pragma unroll
   for (const auto &member : seen) {
-    Seen own = member[share.line];
-    all = {all.squares + own.squares, all.nonzero + own.nonzero, all.sound + own.sound,
-           all.traits | own.traits};
+    Seen part = member[share.line];
+    all = {all.squares + part.squares, all.nonzero + part.nonzero, all.sound + part.sound,
+           all.traits | part.traits};
   }
   share.packed.chunk_facts[share.packed.chunk_start(share.strip, share.chunk) + share.strip_line] =
       {exponent, sqrtf(all.squares), static_cast<uint16_t>(all.nonzero),
@@ -229,7 +258,7 @@ static __global__ void __launch_bounds__(THREADS, 4)
 
 // A block surveys a strip. It brings each line's chunks to one scale, and adds to the census.
 static __global__ void __launch_bounds__(MATMUL_TILE *SURVEYORS)
-    survey_lines(const __grid_constant__ Packing<float> job) {
+    survey_lines(const __grid_constant__ Survey job) {
 #if SM90_CODE
   // A chunk this far below its line's largest is dropped, and counts as lost.
   constexpr int LEAST_EXPONENT = -40;
@@ -301,21 +330,40 @@ static __global__ void __launch_bounds__(MATMUL_TILE *SURVEYORS)
 
 template <typename Stored>
 static Packing<Stored> packing(const MatmulPlan &plan, const PackedOperands &packed) {
-  return {{rows_of_a<Stored>(plan), columns_of_b<Stored>(plan)},
-          {packed.a, packed.b},
-          static_cast<int>(plan.k)};
+  Packing<Stored> all = {};
+  int k = plan.k;
+  all.jobs[0][0] = {rows_of_a<Stored>(plan), packed.a, k};
+  all.jobs[1][0] = {columns_of_b<Stored>(plan), packed.b, k};
+  for (int side = 0; side < (packed.b.cells == packed.a.cells ? 1 : 2); side++) {
+    const MatmulPacking &shared = plan.packings[side];
+    auto &[own, turned] = all.jobs[side];
+    if (shared.is_filled) continue;
+    all.blocks[side] = own.packed.matrices * own.packed.chunks * own.groups();
+    if (!shared.turned) continue;
+    turned = {own.operand, shared_packing(shared.turned, turned_lines(matmul_lines(&plan, side))),
+              static_cast<int>(own.operand.lines)};
+    turned.operand.lines = k, turned.operand.along_k = !own.operand.along_k;
+    all.blocks[side] =
+        own.packed.matrices * own.packed.chunks * turned.packed.chunks * 2 * SQUARE_GROUPS;
+  }
+  return all;
 }
 
 cudaError_t pack_aligned(const MatmulPlan &plan, const PackedOperands &packed,
                          const MatmulQueue &queue) {
   Packing<uint16_t> job = packing<uint16_t>(plan, packed);
-  return launch_dependent(align_chunks, {job.blocks(), THREADS}, queue.stream, job);
+  return launch_dependent(align_chunks, {job.blocks[0] + job.blocks[1], THREADS}, queue.stream,
+                          job);
 }
 
 cudaError_t pack_split(const MatmulPlan &plan, const PackedOperands &packed, Tallies *tallies,
                        int words, const MatmulQueue &queue) {
   Packing<float> job = packing<float>(plan, packed);
   job.tallies = tallies, job.zeroed_words = words;
-  TRY_CUDA(launch_dependent(split_chunks, {job.blocks(), THREADS}, queue.stream, job));
-  return launch_dependent(survey_lines, {job.strips(), MATMUL_TILE * SURVEYORS}, queue.stream, job);
+  unsigned blocks = std::max<unsigned>(job.blocks[0] + job.blocks[1], ceil_div(words, THREADS));
+  TRY_CUDA(launch_dependent(split_chunks, {blocks, THREADS}, queue.stream, job));
+  unsigned strips =
+      packed.a.all_strips() + (packed.b.cells == packed.a.cells ? 0 : packed.b.all_strips());
+  return launch_dependent(survey_lines, {strips, MATMUL_TILE * SURVEYORS}, queue.stream,
+                          {{packed.a, packed.b}, tallies});
 }

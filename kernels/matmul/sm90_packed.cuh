@@ -25,6 +25,7 @@ struct Packed {
   LineFacts *line_facts;
 
   __host__ __device__ int all_strips() const { return matrices * strips; }
+  int64_t all_lines() const { return int64_t{all_strips()} * strip_lines; }
   __device__ int strip_number(int matrix, int strip) const {
     return (matrices == 1 ? 0 : matrix * strips) + strip;
   }
@@ -46,22 +47,25 @@ struct Arena {
     taken += ceil_div(count * sizeof(T), 256) * 256;
   }
 
-  Packed take_packed(const MatmulPlan &plan, const Matrix &matrix, int64_t lines, int strip_lines) {
-    bool is_split = plan.dtype == DTYPE_FLOAT32;
-    Packed packed = {nullptr, strip_lines, is_split ? 2 : 1};
-    packed.strips = ceil_div(lines, strip_lines);
-    packed.matrices = matrix.batch_stride == 0 ? 1 : plan.batch;
-    packed.stages = ceil_div(plan.k, MATMUL_PACKED_DEPTH);
-    packed.chunks = ceil_div(plan.k, CHUNK);
-    int64_t all_lines = int64_t{packed.all_strips()} * strip_lines;
-    take(packed.cells, all_lines * packed.stages * packed.parts * STAGE_CELLS);
-    if (!is_split) return packed;
-    take(packed.chunk_facts, all_lines * packed.chunks);
-    take(packed.scales, all_lines * packed.chunks);
-    take(packed.line_facts, all_lines);
+  // Takes room for the cells and their chunks' facts.
+  Packed take_packed(const MatmulLines &lines, int strip_lines, int parts) {
+    Packed packed = {nullptr, strip_lines, parts};
+    packed.strips = ceil_div(lines.count, strip_lines);
+    packed.matrices = lines.matrices;
+    packed.stages = ceil_div(lines.length, MATMUL_PACKED_DEPTH);
+    packed.chunks = ceil_div(lines.length, CHUNK);
+    take(packed.cells, packed.all_lines() * packed.stages * parts * STAGE_CELLS);
+    if (parts > 1) take(packed.chunk_facts, packed.all_lines() * packed.chunks);
     return packed;
   }
 };
+
+// In memory of the plan's own, of `packing_bytes`.
+inline Packed shared_packing(void *memory, const MatmulLines &lines) {
+  static_assert(MATMUL_TILE == 128 && MATMUL_PACKED_DEPTH == 64 && CHUNK == 512 &&
+                sizeof(ChunkFacts) == 16);
+  return Arena{memory}.take_packed(lines, MATMUL_TILE, 2);
+}
 
 // A cluster of two blocks makes two neighbouring tiles, and so shares the loading of one operand.
 struct PackedOperands {

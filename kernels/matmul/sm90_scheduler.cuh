@@ -2,9 +2,7 @@
 #pragma once
 
 #include "kernels/common/walk.cuh"
-#include "kernels/common/warp.cuh"
-#include "kernels/matmul/sm90.cuh"
-#include "kernels/matmul/tiling.h"
+#include "kernels/matmul/sm90_gathering.cuh"
 
 constexpr int CONSUMER_WARPS = MATMUL_TILE / 16;
 
@@ -65,41 +63,6 @@ private:
     return quotient;
   }
 };
-
-__device__ inline void add_vector(float *sums, float4 vector) {
-  sums[0] += vector.x, sums[1] += vector.y, sums[2] += vector.z, sums[3] += vector.w;
-}
-
-#if SM90_CODE
-// Split-k within a cluster, which is a column of the grid. Each warp's sums go to one of its
-// blocks, where that warp gets true. `slots` is shared memory that no block needs any more.
-template <int Count>
-__device__ bool gather_in_cluster(float (&total)[Count], int warp,
-                                  float4 (*slots)[Count / 4][WARP]) {
-  int lane = threadIdx.x % WARP, splits = gridDim.y, split = blockIdx.y, owner = warp % splits;
-  slots += warp - owner;
-  synchronize_cluster();
-  if (split != owner)
-#pragma unroll
-    for (int i = 0; i < Count; i += 4)
-      store_in(owner, slots[split][i / 4][lane],
-               {total[i], total[i + 1], total[i + 2], total[i + 3]});
-  synchronize_cluster();
-  if (split != owner) return false;
-#pragma unroll 1
-  for (int other = 0; other < splits; other++)
-    if (other != split)
-#pragma unroll
-      for (int i = 0; i < Count; i += 4) add_vector(total + i, slots[other][i / 4][lane]);
-  return true;
-}
-
-// What the block's other warps do meanwhile, so that all their writes precede the slots' reuse.
-__device__ inline void attend_gathering() {
-  synchronize_cluster();
-  synchronize_cluster();
-}
-#endif
 
 // Where the splits of 128×128 tiles meet, without waiting for each other.
 struct TailSums {

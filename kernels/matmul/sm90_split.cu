@@ -5,15 +5,15 @@
 // kernel, in sm90_wide.cu.
 #include "kernels/common/retry.h"
 #include "kernels/matmul/long_sum.cuh"
-#include "kernels/matmul/sm90_epilogue.cuh"
 #include "kernels/matmul/sm90_packed.cuh"
+#include "kernels/matmul/sm90_step.cuh"
 #include "kernels/matmul/sm90_wide.cuh"
 
 constexpr int THREADS = 3 * WARPGROUP, STAGES = 3, FACT_STAGES = 2;
 
 struct SplitProduct {
   PackedOperands packed;
-  TileEpilogue<float> epilogue;
+  SteppedEpilogue epilogue;
   Doubts doubts;
   TailSums tails;
   int k;
@@ -188,6 +188,8 @@ __device__ void consume(const SplitProduct &p, const Verdict &verdict, Shared &s
     for (int stage = span.first_stage, end = stage + span.stages;; facts_state.advance()) {
       Sums chunk = {};
       int stop = end_of_chunk(stage, end);
+      if (stop == end)
+        p.epilogue.prefetch<MATMUL_TILE / 2>(corner_of<MATMUL_TILE>(p.packed.work(number), warp));
       sum_chunk(chunk, terms, stop - stage, turn, shared, state);
       stage = stop;
       long_sum.before_addition(total);
@@ -214,7 +216,7 @@ __device__ void consume(const SplitProduct &p, const Verdict &verdict, Shared &s
     release_facts();
     facts_state.advance();
     if (!finishes) continue;
-    Corner at = {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * MATMUL_TILE};
+    Corner at = corner_of<MATMUL_TILE>(work, warp);
     report(p.doubts, doubts, work, warp, at);
     p.epilogue.store_tile(total, at, shared.staging[warp], doubts);
   }
@@ -256,6 +258,15 @@ float entry_time(const MatmulPlan &plan) {
 
 constexpr int MOST_LISTED = 128; // entries for each tile; no more could be redone in time
 
+Packed take_operand(Arena &arena, const MatmulPlan &plan, int side) {
+  MatmulLines lines = matmul_lines(&plan, side);
+  void *shared = plan.packings[side].data;
+  Packed packed = shared ? shared_packing(shared, lines) : arena.take_packed(lines, MATMUL_TILE, 2);
+  arena.take(packed.scales, packed.all_lines() * packed.chunks);
+  arena.take(packed.line_facts, packed.all_lines());
+  return packed;
+}
+
 struct Scratch {
   SplitProduct product;
   Scheduler repairs;
@@ -264,7 +275,7 @@ struct Scratch {
   size_t bytes;
 
   Scratch(const MatmulPlan &plan, void *start, int multiprocessors)
-      : product{{}, TileEpilogue<float>::of(plan), {}, {}, static_cast<int>(plan.k)},
+      : product{{}, SteppedEpilogue::of(plan), {}, {}, static_cast<int>(plan.k)},
         repairs(repair_scheduler(plan, multiprocessors)) {
     Arena arena = {start};
     Doubts &doubts = product.doubts;
@@ -278,8 +289,8 @@ struct Scratch {
 
     PackedOperands &packed = product.packed;
     doubts.b_census = !matmul_is_gram(&plan);
-    packed.a = arena.take_packed(plan, plan.a, plan.m, MATMUL_TILE);
-    packed.b = doubts.b_census ? arena.take_packed(plan, plan.b, plan.n, MATMUL_TILE) : packed.a;
+    packed.a = take_operand(arena, plan, 0);
+    packed.b = doubts.b_census ? take_operand(arena, plan, 1) : packed.a;
     packed.schedule(plan.batch, multiprocessors, true);
     arena.take(product.tails.partials,
                std::max({2 * (packed.scheduler.works - packed.scheduler.whole),

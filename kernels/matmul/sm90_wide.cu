@@ -41,7 +41,13 @@ namespace {
 template <int Columns> struct Shared : Stages<Columns> {
   Pipeline<Stages<Columns>::raw_count> raw_pipeline;
   Pipeline<Stages<Columns>::split_count> split_pipeline;
+  Gathering<CONSUMER_WARPS, Columns / 2> gathering;
 };
+
+// The splits' sums will reuse the stages, so every warp says when it has done with those.
+__device__ void leave_stages() {
+  if (gridDim.y > 1) arrive_in_cluster(), wait_for_cluster();
+}
 
 // What the grid does: the scheduler's works, or the tiles with doubts. One part holds a one-hot
 // operand.
@@ -156,7 +162,7 @@ __device__ void split_columns(const WideProduct &p, Duty duty, Shared<Columns> &
 
 // Tensor cores truncate as they add, so the least products go first, and they sum one stage only.
 // The three products below those lie below float32's precision.
-template <int AParts, int BParts, int Columns>
+template <int AParts, int BParts, int Cells = CELLS, int Columns>
 __device__ void multiply_stage(float (&sums)[Columns / 2], Parts (&rows)[2],
                                const Cell (&columns)[PARTS][CELLS][Columns]) {
   uint64_t b = describe_cells(cell_number(columns), Columns);
@@ -167,7 +173,7 @@ __device__ void multiply_stage(float (&sums)[Columns / 2], Parts (&rows)[2],
 #pragma unroll
     for (int part = 0; part <= order; part++)
 #pragma unroll
-      for (int cell = 0; cell < CELLS && part < AParts && order - part < BParts;
+      for (int cell = 0; cell < Cells && part < AParts && order - part < BParts;
            cell += 2, adds = true)
         wgmma_bf16(sums, &rows[0][part][cell], &rows[1][part][cell],
                    b + ((order - part) * CELLS + cell) * Columns, adds);
@@ -177,7 +183,7 @@ __device__ void multiply_stage(float (&sums)[Columns / 2], Parts (&rows)[2],
 template <bool Repairs, int Count>
 __device__ void finish(float (&total)[Count], const WideProduct &p, Duty duty, const Work &work,
                        int warp, Shared<2 * Count> &shared) {
-  Corner at = {work.matrix, work.row * MATMUL_TILE + 16 * warp, work.column * 2 * Count};
+  Corner at = corner_of<2 * Count>(work, warp);
   Stretch stretch = {work.matrix, 0, p.product.k};
   uint64_t proved = 0;
   if constexpr (Repairs) {
@@ -189,8 +195,10 @@ __device__ void finish(float (&total)[Count], const WideProduct &p, Duty duty, c
       proved = ~p.doubts.masks[tile][warp][threadIdx.x % WARP];
     }
   } else if (gridDim.y > 1) {
-    if (!gather_in_cluster(total, warp, reinterpret_cast<float4(*)[Count / 4][WARP]>(&shared)))
-      return;
+    using Slots = typename Gathering<CONSUMER_WARPS, Count>::Slots;
+    static_assert(sizeof(Slots) <= offsetof(Stages<2 * Count>, staging));
+    leave_stages();
+    if (!shared.gathering.gather(total, warp, reinterpret_cast<Slots &>(shared))) return;
   } else {
     at.matrix = work.matrix * p.scheduler.splits + work.split;
     stretch.start = work.first_stage * DEPTH;
@@ -231,13 +239,16 @@ template <int Columns> struct Consumer {
     while (number < duty.works) {
       const Work work = next;
       number += Duty::stride();
+      p.product.epilogue.template prefetch<Columns / 2>(corner_of<Columns>(work, warp));
       Sums total = {};
       if (Repairs && duty.a_is_one_hot)
         sum_stages<1, PARTS>(total, carried, work.stages);
       else if (Repairs && duty.b_is_one_hot)
         sum_stages<PARTS, 1>(total, carried, work.stages);
       else
-        sum_stages<PARTS, PARTS>(total, carried, work.stages);
+        sum_stages<PARTS, PARTS>(
+            total, carried, work.stages,
+            !Repairs && (work.first_stage + work.stages) * DEPTH - p.product.k >= DEPTH / 2);
       finish<Repairs>(total, p, duty, work, warp, shared);
     }
   }
@@ -248,7 +259,7 @@ template <int Columns> struct Consumer {
   }
 
   template <int AParts, int BParts>
-  __device__ void sum_stages(Sums &total, Sums &carried, int stages) {
+  __device__ void sum_stages(Sums &total, Sums &carried, int stages, bool ends_in_half = false) {
     // A bit for each stage that goes on with the turn before it. Where short tiles follow each
     // other, a turn lasts as many stages as the pipeline holds, and these hide the other's
     // epilogue.
@@ -260,9 +271,9 @@ template <int Columns> struct Consumer {
       long_sum.before_addition(total);
 #pragma unroll 1
       for (int count = min(left, RUN - 1); count > 0; count--, goes_on >>= 1)
-        add_stage<AParts, BParts>(total, goes_on, [&] { read_rows(); });
+        add_stage<AParts, BParts>(total, goes_on, false, [&] { read_rows(); });
     }
-    add_stage<AParts, BParts>(total, goes_on & 1, [&] {
+    add_stage<AParts, BParts>(total, goes_on & 1, ends_in_half, [&] {
       if (number >= duty.works) return;
       next = duty.work(p, number);
       splitter = {p.product.a, next.matrix, 16 * warp};
@@ -272,7 +283,7 @@ template <int Columns> struct Consumer {
   }
 
   template <int AParts, int BParts, typename Meanwhile>
-  __device__ void add_stage(Sums &total, unsigned goes_on, Meanwhile meanwhile) {
+  __device__ void add_stage(Sums &total, unsigned goes_on, bool is_half, Meanwhile meanwhile) {
     Sums latest;
     Parts rows[2];
 #pragma unroll
@@ -284,7 +295,10 @@ template <int Columns> struct Consumer {
     shared.split_pipeline.wait(state);
     if (!(goes_on & 1)) turn.wait();
     pin(latest);
-    multiply_stage<AParts, BParts>(latest, rows, shared.split[state.index]);
+    if (is_half)
+      multiply_stage<AParts, BParts, CELLS / 2>(latest, rows, shared.split[state.index]);
+    else
+      multiply_stage<AParts, BParts>(latest, rows, shared.split[state.index]);
     if (!(goes_on & 2)) turn.pass();
     // An arrival can overtake reads of shared memory, which TMA would then overwrite. By now wgmma
     // has taken their values.
@@ -316,6 +330,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x == THREADS - 1 && p.product.b.aligned) prefetch(p.b_map);
   shared.raw_pipeline.initialize(copies(p) ? WARPGROUP + 1 : 1, 3 * WARPGROUP);
   shared.split_pipeline.initialize(WARPGROUP, CONSUMER_WARPS);
+  if (gridDim.y > 1) shared.gathering.initialize();
   __syncthreads();
   grid_dependency_wait();
 
@@ -343,11 +358,11 @@ static __global__ void __launch_bounds__(THREADS, 1)
   } else if (group == 2) {
     decrease_registers<64>();
     split_columns(p, duty, shared);
-    if (gridDim.y > 1) attend_gathering();
+    leave_stages();
   } else {
     decrease_registers<64>();
     load_operands(p, duty, shared);
-    if (gridDim.y > 1) attend_gathering();
+    leave_stages();
   }
 #endif
 }

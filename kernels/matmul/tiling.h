@@ -13,6 +13,7 @@ enum {
   MATMUL_MOST_TAIL_SPLITS = 16, // they are added in float32, so the error bound counts them
   MATMUL_MOST_TAIL_WAVES = 3,
   MATMUL_LARGEST_CLUSTER = 8,
+  MATMUL_LEAN_SIDE = 32, // of a tile of `lean`, and the columns of `gemv`, or twice them along k
   MATMUL_THIN_ROWS = 8,
   MATMUL_THIN_COLUMNS = 32,
   MATMUL_THIN_DEPTH = 256,

@@ -102,15 +102,29 @@ describe("The choice of product kernel", function()
   )
 
   it("takes small and thin float32 products itself", function()
-    takes("sliced", {
-      { 1, 1, 1 },
-      { 32, 32, 32 },
-      { 128, 128, 128 },
-      { 32, 32, 32, tf32 = true },
-      { 16, 4096, 4096 },
+    takes(
+      "lean",
+      { { 32, 32, 32 }, { 32, 32, 32, tf32 = true }, { 768, 384, 128 }, { 128, 128, 768 } }
+    )
+    takes(
+      "sliced",
+      { { 1, 1, 1 }, { 128, 128, 127 }, { 32, 32, 32, offset = 4 }, { 16, 4096, 4096 } }
+    )
+    takes("tiled", { { 400, 501, 60 } })
+    takes("thin", { { 4, 1801, 2000 }, { 1200, 3, 4000 }, { 4, 4096, 4097, gpu = "A100" } })
+  end)
+
+  it("takes a few aligned rows itself, until cuBLAS keeps memory as busy", function()
+    takes("gemv", {
+      { 1, 768, 768, dtype = "bfloat16" },
+      { 8, 3072, 768, dtype = "float16" },
+      { 4, 1800, 2000 },
+      { 4, 1800, 2000, gpu = "A100" },
     })
-    takes("tiled", { { 400, 500, 60 } })
-    takes("thin", { { 4, 1800, 2000 }, { 1200, 3, 4000 }, { 4, 4096, 4096, gpu = "A100" } })
+    takes("cublas", {
+      { 1, 32000, 4096, dtype = "bfloat16" },
+      { 1, 768, 768, dtype = "bfloat16", gpu = "H100 without sm_90a code" },
+    })
   end)
 
   it(
@@ -126,7 +140,7 @@ describe("The choice of product kernel", function()
 
   it("reads aligned 16-bit operands in place while calling cuBLAS would take longer", function()
     takes("direct", {
-      { 8, 8, 8, dtype = "float16" },
+      { 16, 16, 8, dtype = "float16" },
       { 700, 704, 1096, dtype = "bfloat16" },
       { 1000, 1024, 1088, dtype = "bfloat16" },
     })
@@ -134,7 +148,7 @@ describe("The choice of product kernel", function()
       { 700, 704, 1104, dtype = "bfloat16" },
       { 1000, 1000, 1096, dtype = "bfloat16" },
       { 1200, 1024, 1024, dtype = "bfloat16" },
-      { 8, 16384, 1088, dtype = "bfloat16" },
+      { 16, 16384, 1088, dtype = "bfloat16" },
       { 64, 64, 263, dtype = "float16" },
       { 64, 64, 264, dtype = "float16", gpu = "H100 without sm_90a code" },
     })
@@ -178,7 +192,7 @@ describe("The choice of product kernel", function()
   end)
 
   it("takes only products bound by their launch on other GPUs", function()
-    takes("sliced", { { 64, 64, 64, gpu = "A100" }, { 64, 64, 64, gpu = "B200" } })
+    takes("lean", { { 64, 64, 64, gpu = "A100" }, { 64, 64, 64, gpu = "B200" } })
     takes("cublas", {
       { 512, 512, 512, gpu = "A100" },
       { 16, 4096, 4096, gpu = "B200" },
@@ -259,11 +273,12 @@ describe("The choice of product kernel", function()
       else
         assert.equal(k, choice.split_length, what)
       end
+      assert.is_true(splits == 1 or choice.clustered or not ("gemv lean"):find(choice.kernel), what)
       assert.is_true(choice.kernel ~= "thin" or choice.split_length <= 1536, what)
       seen[choice.kernel] = true
       seen[in_panels and "panels" or splits > 1 and "splits" or choice.kernel] = true
     end
-    for case in ("panels splits split wide thin aligned sliced cublas"):gmatch "%a+" do
+    for case in ("panels splits split wide thin aligned sliced gemv lean cublas"):gmatch "%a+" do
       assert.is_true(seen[case], case)
     end
   end)

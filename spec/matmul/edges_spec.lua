@@ -80,7 +80,8 @@ support.each_gpu("The product's kernels", function(device)
     local function size(most)
       return math.max(2, 64 * random(0, most) + random(-9, 9) * random(0, 1))
     end
-    local is_hopper = gpu.matmulKernel(gpu.empty(8, 8):half(), gpu.empty(8, 8):half()) == "direct"
+    local is_hopper = gpu.matmulKernel(gpu.empty(16, 16):half(), gpu.empty(16, 16):half())
+      == "direct"
     local function near(multiple) return multiple - random(0, 20) * random(0, 1) end
     -- Each gives a batch size, m, n and k.
     local kinds = {
@@ -107,10 +108,32 @@ support.each_gpu("The product's kernels", function(device)
     assert.equal(is_hopper, seen.direct == true and seen.tf32 == true)
   end)
 
+  it("are exact on small and thin operands in whole vectors, with a bias", function()
+    local random = support.random(9)
+    for round = 0, 239 do
+      local dtype = round % 2 == 0 and "float32" or support.floats[random(3, 4)]
+      local m, n, k = random(1, 8), 8 * random(1, 130), 8 * random(1, 2 ^ random(2, 10))
+      if round % 4 == 2 then
+        m, n, k = 4 * random(1, 60), 4 * random(1, 60), 4 * random(1, 200)
+      end
+      local a = laid_out(integers(m, k, 7):to(dtype), m > 8 and random(0, 1) == 1, 8)
+      local b = laid_out(integers(k, n, 7):to(dtype), random(0, 1) == 1, 8)
+      if round % 3 == 0 then
+        a, b = b:t(), a:t()
+      end
+      local bias = integers(1, b:size(2), 7):to(dtype)
+      assert_identical(exactly(a, b), multiply(a, b), label(a, b))
+      local biased = gpu.addmm(bias:double(), a:double(), b:double()):to(dtype)
+      assert_identical(biased, gpu.addmm(bias, a, b), label(a, b))
+    end
+  end)
+
   it("multiply batches, in which one matrix may serve all", function()
     for _, shape in ipairs {
       { 17, 33, 70, 5 },
       { 9, 40, 9000, 3 },
+      { 4, 200, 1600, 3 },
+      { 36, 72, 264, 5 },
       { 515, 770, 1100, 5 },
       { 512, 512, 6000, 2 },
       { 2, 3, 4, 70000 },
@@ -136,6 +159,7 @@ support.each_gpu("The product's kernels", function(device)
       { 128, 128 },
       { 500, 500 },
       { 3000, 8 },
+      { 768, 1, "bfloat16" },
       { 800, 800 },
       { 1700, 1700 },
       { 1024, 1024, "float16" },

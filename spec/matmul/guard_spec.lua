@@ -121,7 +121,7 @@ end)
 -- all that is left of the small ones.
 support.each_gpu("The tensor cores", function()
   local function sum_of(dtype, left, right)
-    local a, b = gpu.zeros(8, 64), gpu.zeros(64, 8)
+    local a, b = gpu.zeros(16, 64), gpu.zeros(64, 16)
     for k, value in pairs(left) do
       a[1][k], b[k][1] = value, right[k]
     end

@@ -170,6 +170,41 @@ support.each_device("the matrix product", function(device)
     end
   end)
 
+  it("takes alpha and beta from tensors, at each replay", function()
+    for _, dtype in ipairs(support.floats) do
+      local a, bias = gpu.tensor({ { 1, 2 }, { 3, 4 } }):to(dtype), gpu.tensor({ 1, -1 }):to(dtype)
+      local alpha, beta, out = gpu.tensor { 2 }, gpu.tensor { 0 }, a:clone():fill(0 / 0)
+      local replay = gpu.capture(
+        function() gpu.matmul(a, a, { out = out, alpha = alpha, beta = beta }) end
+      )
+      replay()
+      same({ { 14, 20 }, { 30, 44 } }, out)
+      alpha:fill(-1)
+      beta:fill(3)
+      replay()
+      same({ { 35, 50 }, { 75, 110 } }, out)
+      same({ { -4, -13 }, { -12, -25 } }, gpu.addmm(beta, bias, alpha, a, a))
+      same({ { 5, 4 }, { 7, 14 } }, out:addr(beta, a, 2, bias, bias))
+      assert.equal(dtype, gpu.matmul(bias, bias, { alpha = alpha:double() }):dtype())
+      fails(function() gpu.matmul(a, a, { alpha = bias }) end, "'alpha'", "one element")
+      fails(function() gpu.matmul(a, a, { out = bias, beta = beta }) end, "cannot be added to 2")
+    end
+    local large = gpu.full(256, { 1, 4 }):half()
+    same({ { 256 } }, gpu.matmul(large, large:t(), { alpha = gpu.tensor { 2 ^ -10 } }))
+  end)
+
+  it("differentiates by alpha and beta, also at 0", function()
+    local a = gpu.tensor { { 1, 2 }, { 3, 4 } }
+    local grads = gpu.grad(function(p) return gpu.addmm(p.beta, a, p.alpha, a, p.b):sum() end) {
+      alpha = gpu.tensor { 0 },
+      beta = gpu.tensor { 0 },
+      b = a:clone(),
+    }
+    same({ 54 }, grads.alpha)
+    same({ 10 }, grads.beta)
+    same(gpu.zeros(2, 2), grads.b)
+  end)
+
   it("refuses any other change of dtype", function()
     local a = gpu.ones(2, 2)
     same(a * a, gpu.matmul(a, a, { dtype = "float32" }))

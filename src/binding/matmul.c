@@ -16,6 +16,7 @@
 // Places on the stack; 0 for none.
 typedef struct {
   int result, a, b, addend;
+  int alpha, beta; // only where they are tensors
 } Places;
 
 // Under autocast, converts the operands where they are on the stack. A caller's result sets the
@@ -46,11 +47,75 @@ static int record_product(lua_State *L, const char *rule, Places places, const P
                                   b->shape.rank, lies_transposed(a) + 2 * lies_transposed(b)}});
 }
 
-static int push_product(lua_State *L, const char *rule, Places places, const Product *product) {
+static int push_plain_product(lua_State *L, const char *rule, Places places,
+                              const Product *product) {
   int entry = autograd_of(product->a)->recording ? record_product(L, rule, places, product) : 0;
   Tensor *result = push_result(L, places.result);
   RUN(L, tensor_matmul(result, product));
   if (entry) tape_after(L, entry, -1, 0);
+  return 1;
+}
+
+// Scales the tensor on top of the stack. A factor of 0 leaves no infinity or NaN, as in a product.
+static void scale_top(lua_State *L, int factor, double number) {
+  int x = lua_gettop(L);
+  if (factor) {
+    lua_pushvalue(L, x);
+    call_function(L, "isfinite", 1);
+    lua_pushvalue(L, factor);
+    lua_pushnumber(L, 0);
+    call_function(L, "ne", 2);
+    call_function(L, "cmax", 2);
+    lua_insert(L, x);
+    lua_pushnumber(L, 0);
+    call_function(L, "where", 3);
+    lua_pushvalue(L, factor);
+  } else {
+    lua_pushnumber(L, number);
+  }
+  call_function(L, "mul", 2);
+}
+
+// With tensors for alpha or beta, which have gradients too, the product is scaled afterwards.
+static int push_scaled_product(lua_State *L, const char *rule, Places places,
+                               const Product *product) {
+  Dtype dtype = product->widens ? DTYPE_FLOAT32 : product->a->dtype;
+  RUN(L,
+      tensor_matmul_check(places.result ? check_tensor(L, places.result) : &(Tensor){0}, product));
+  Product plain = {product->a, product->b, .alpha = places.alpha ? 1 : product->alpha,
+                   .precision = product->precision, .widens = dtype_size(product->a->dtype) == 2};
+  push_plain_product(L, rule, (Places){0, places.a, places.b}, &plain);
+  if (places.alpha) scale_top(L, places.alpha, 1);
+  if (product->beta != 0) {
+    lua_pushvalue(L, places.addend);
+    convert_argument(L, lua_gettop(L), compute_dtype(dtype));
+    scale_top(L, places.beta, product->beta);
+    lua_pushvalue(L, -2);
+    call_method(L, "expandAs", 2);
+    call_function(L, "add", 2);
+  }
+  convert_argument(L, lua_gettop(L), dtype);
+  if (!places.result) return 1;
+  lua_pushvalue(L, places.result);
+  lua_insert(L, -2);
+  lua_pushnumber(L, 1);
+  call_function(L, "mul", 3);
+  return 1;
+}
+
+static int push_product(lua_State *L, const char *rule, Places places, const Product *product) {
+  return (places.alpha || places.beta ? push_scaled_product : push_plain_product)(L, rule, places,
+                                                                                  product);
+}
+
+// Returns alpha or beta; or 1 for a tensor, whose place it notes.
+static double check_factor(lua_State *L, int index, const char *what, int *place) {
+  const Tensor *tensor = test_tensor(L, index);
+  if (!tensor) return check_number(L, index, what);
+  if (tensor_count(tensor) != 1)
+    raise_error(L, "%s must be a number or a tensor of one element, not %s", what,
+                tensor_text(tensor).text);
+  *place = index;
   return 1;
 }
 
@@ -89,22 +154,24 @@ static Precision check_precision(lua_State *L, int index) {
   return PRECISION_FULL;
 }
 
-// Returns the place on the stack of `out`, or 0.
-static int check_options_of(lua_State *L, Product *product) {
+static Places check_options_of(lua_State *L, Product *product) {
   static const char *const options[] = {"out", "alpha", "beta", "precision", "dtype", NULL};
+  Places places = {0, 1, 2};
   check_options(L, 3, options);
-  if (push_option(L, 3, "alpha")) product->alpha = check_number(L, -1, "option 'alpha'");
-  if (push_option(L, 3, "beta")) product->beta = check_number(L, -1, "option 'beta'");
+  if (push_option(L, 3, "alpha"))
+    product->alpha = check_factor(L, lua_gettop(L), "option 'alpha'", &places.alpha);
+  if (push_option(L, 3, "beta"))
+    product->beta = check_factor(L, lua_gettop(L), "option 'beta'", &places.beta);
   if (push_option(L, 3, "precision")) product->precision = check_precision(L, -1);
   if (push_option(L, 3, "out")) {
     const Tensor *out = test_tensor(L, lua_gettop(L));
     if (!out) raise_expected(L, -1, "option 'out'", "a tensor");
     if (product->beta != 0) product->addend = out;
-    return lua_gettop(L);
-  }
-  if (product->beta != 0)
+    places.result = places.addend = lua_gettop(L);
+  } else if (product->beta != 0) {
     raise_error(L, "option 'beta' scales what is in option 'out', which is not given");
-  return 0;
+  }
+  return places;
 }
 
 static bool check_widens(lua_State *L, int index, Dtype operands) {
@@ -123,15 +190,16 @@ static Places check_product(lua_State *L, Product *product, bool may_cast) {
   product->b = check_tensor(L, 2);
   check_no_more(L, 3);
   lua_settop(L, 3);
-  int out = check_options_of(L, product), dtype = push_option(L, 3, "dtype") ? lua_gettop(L) : 0;
+  Places places = check_options_of(L, product);
+  int dtype = push_option(L, 3, "dtype") ? lua_gettop(L) : 0;
   if (may_cast && autograd_of(product->a)->casts) {
-    cast_operands(L, product->a, (Places){dtype ? 0 : out, 1, 2});
+    cast_operands(L, product->a, (Places){dtype ? 0 : places.result, 1, 2});
     product->a = check_tensor(L, 1);
     product->b = check_tensor(L, 2);
   }
   if (product->a->dtype != DTYPE_FLOAT32) product->precision = PRECISION_FULL;
   product->widens = dtype && check_widens(L, dtype, product->a->dtype);
-  return (Places){out, 1, 2, out};
+  return places;
 }
 
 static int matmul(lua_State *L) {
@@ -199,7 +267,9 @@ static int add_product(lua_State *L) {
   enum { RESULT, BETA, ADDEND, ALPHA, A, B };
   Match match;
   bool is_method = called_as_method(L);
-  if (!match_arguments(L, is_method ? "TntnTT" : "tnTnTT", &match))
+  // Tensors can be told from the addend only where all three are given.
+  if (!match_arguments(L, is_method ? "TntnTT" : "tnTnTT", &match) &&
+      !match_arguments(L, is_method ? "TVTVTT" : "tVTVTT", &match))
     raise_overload(L, is_method ? "(result, [beta,] [addend,] [alpha,] a, b)"
                                 : "([result,] [beta,] addend, [alpha,] a, b)");
   if (!match.at[ADDEND] && !match.at[ALPHA]) { // in x:addmm(2, a, b), the number is alpha
@@ -211,9 +281,9 @@ static int add_product(lua_State *L) {
                    match.at[ADDEND] ? match.at[ADDEND] : 1};
   check_factors(L, &match, places, &a, &b);
   if (call_variant(L) == BATCH_SUM) join_batch(L, &a, &b);
-  Product product = {&a, &b, check_tensor(L, places.addend),
-                     .alpha = match.at[ALPHA] ? lua_tonumber(L, match.at[ALPHA]) : 1,
-                     .beta = match.at[BETA] ? lua_tonumber(L, match.at[BETA]) : 1};
+  Product product = {&a, &b, check_tensor(L, places.addend), .alpha = 1, .beta = 1};
+  if (match.at[ALPHA]) product.alpha = check_factor(L, match.at[ALPHA], "alpha", &places.alpha);
+  if (match.at[BETA]) product.beta = check_factor(L, match.at[BETA], "beta", &places.beta);
   return push_product(L, rule_of_form(L), places, &product);
 }
 

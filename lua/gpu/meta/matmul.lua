@@ -3,8 +3,8 @@
 
 ---@class gpu.MatmulOptions
 ---@field out? gpu.Tensor
----@field alpha? number scales the product
----@field beta? number scales what `out` held
+---@field alpha? number|gpu.Tensor scales the product
+---@field beta? number|gpu.Tensor scales what `out` held
 ---@field precision? "full"|"tf32"
 ---@field dtype? gpu.Dtype the result's; "float32" widens that of 16-bit operands
 

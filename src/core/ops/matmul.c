@@ -125,6 +125,9 @@ static void simplify(MatmulPlan *plan) {
     plan->b = transposed(given.a);
     plan->c = transposed(given.c);
   }
+  // A contiguous column is also a line that runs along k.
+  if (plan->n == 1 && !plan->b.transposed && plan->b.leading == 1)
+    plan->b.transposed = true, plan->b.leading = plan->k;
   // Matrices that lie one under another and share `b` are one tall matrix.
   if (plan->batch > 1 && plan->b.batch_stride == 0 && !plan->a.transposed &&
       plan->a.batch_stride == plan->m * plan->a.leading &&
@@ -158,6 +161,22 @@ static bool is_bias(const Tensor *addend, const MatmulPlan *plan) {
          !plan->c.transposed;
 }
 
+// With k = 1 there is no sum, and an elementwise operation passes over the memory once.
+static bool is_elementwise(const Product *product, const Sizes *sizes) {
+  return sizes->k == 1 && !product->widens && product->a->shape.rank > 1 &&
+         product->b->shape.rank > 1 &&
+         (product->beta == 1 || (product->beta == 0 && product->alpha == 1));
+}
+
+static Status multiply_elementwise(Tensor *out, const Product *product, const Tensor *addend) {
+  Tensor a = *product->a, b = *product->b;
+  view_expand(&a, &out->shape);
+  view_expand(&b, &out->shape);
+  if (product->beta == 0) return tensor_map(out, &(MapCall){MAP_mul, {{&a}, {&b}}, UNIT_SCALE});
+  return tensor_map(
+      out, &(MapCall){MAP_addcmul, {{addend}, {&a}, {&b}}, scalar_from_real(product->alpha)});
+}
+
 static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
                        const Tensor *addend) {
   OWNED Tensor a = {0};
@@ -186,36 +205,49 @@ static Status multiply(Tensor *out, const Product *product, const Sizes *sizes,
   return SUBMIT(place, place->backend->matmul, plan, writing(out), reading(&a), reading(&b));
 }
 
+static Dtype result_dtype(const Product *product) {
+  return product->widens ? DTYPE_FLOAT32 : product->a->dtype;
+}
+
+// `addend` receives the product's, expanded.
+static Status check(const Tensor *result, const Product *product, Sizes *sizes, Tensor *addend) {
+  TRY(measure(product->a, product->b, sizes));
+  *addend = product->addend ? *product->addend : (Tensor){0};
+  if (!product->addend) return STATUS_OK;
+  // Only the result itself is added to a widened product, and opening it checks that.
+  if (!product->widens) TRY(check_same_kind(product->a, addend));
+  // Growing a tensor that is added to in place would overwrite its neighbours in the storage.
+  bool fits = product->addend == result ? shape_equal(&addend->shape, &sizes->result)
+                                        : view_expand(addend, &sizes->result);
+  // With a beta of 0 Torch7's scripts pass an empty tensor.
+  if (fits || (product->beta == 0 && tensor_count(addend) == 0)) return STATUS_OK;
+  return INVALID("the product is %s, and cannot be added to %s", shape_text(&sizes->result).text,
+                 shape_text(&addend->shape).text);
+}
+
+Status tensor_matmul_check(const Tensor *result, const Product *product) {
+  Sizes sizes;
+  Tensor addend;
+  return check(result, product, &sizes, &addend);
+}
+
 Status tensor_matmul(Tensor *result, const Product *product) {
   Sizes sizes;
-  TRY(measure(product->a, product->b, &sizes));
-  Tensor addend = {0};
-  if (product->addend) {
-    // Only the result itself is added to a widened product, and opening it checks that.
-    if (!product->widens) TRY(check_same_kind(product->a, product->addend));
-    addend = *product->addend;
-    // Growing a tensor that is added to in place would overwrite its neighbours in the storage.
-    bool fits = product->addend == result ? shape_equal(&addend.shape, &sizes.result)
-                                          : view_expand(&addend, &sizes.result);
-    // With a beta of 0 Torch7's scripts pass an empty tensor.
-    if (!fits && (product->beta != 0 || tensor_count(&addend) > 0))
-      return INVALID("the product is %s, and cannot be added to %s", shape_text(&sizes.result).text,
-                     shape_text(&addend.shape).text);
-  }
-
+  Tensor addend;
+  TRY(check(result, product, &sizes, &addend));
   OWNED Tensor out = {0};
-  Dtype dtype = product->widens ? DTYPE_FLOAT32 : product->a->dtype;
-  TRY(result_open(&out, result, tensor_place(product->a), dtype, &sizes.result));
-  TRY(is_trivial(product, &sizes) ? tensor_scale(&out, &addend, product->beta)
-                                  : multiply(&out, product, &sizes, &addend));
+  TRY(result_open(&out, result, tensor_place(product->a), result_dtype(product), &sizes.result));
+  TRY(is_trivial(product, &sizes)       ? tensor_scale(&out, &addend, product->beta)
+      : is_elementwise(product, &sizes) ? multiply_elementwise(&out, product, &addend)
+                                        : multiply(&out, product, &sizes, &addend));
   return result_close(result, &out);
 }
 
 Status tensor_matmul_kernel(const Product *product, const char **name) {
   Sizes sizes;
   TRY(measure(product->a, product->b, &sizes));
-  *name = "none";
-  if (is_trivial(product, &sizes)) return STATUS_OK;
+  *name = is_trivial(product, &sizes) ? "none" : "elementwise";
+  if (is_trivial(product, &sizes) || is_elementwise(product, &sizes)) return STATUS_OK;
   OWNED Tensor a = {0};
   OWNED Tensor b = {0};
   MatmulPlan plan;

@@ -19,5 +19,7 @@ typedef struct {
 
 // `result` is as in core/tensor/result.h.
 Status tensor_matmul(Tensor *result, const Product *product);
+// Checks the operands and the addend, and does nothing.
+Status tensor_matmul_check(const Tensor *result, const Product *product);
 // The name of the kernel that would compute the product into a new tensor.
 Status tensor_matmul_kernel(const Product *product, const char **name);

@@ -7,6 +7,7 @@
 // Packed operands may take this much scratch, which leaves room under 2 GiB for partial sums.
 #define PACKING_LIMIT (0x1p31 - 0x1p26)
 #define MOST_PARTIAL_MEGABYTES 64
+#define MOST_GRID_LAYERS 65535
 // A product that takes no longer than this is bound by its launch.
 #define LAUNCH_TIME 6
 
@@ -45,6 +46,10 @@ static bool is_aligned(const MatmulPlan *plan, const Matrix *matrix, uint32_t by
   return matrix_alignment(matrix, plan->dtype) >= bytes;
 }
 
+static bool runs_along_k(const MatmulPlan *plan, int side) {
+  return side ? plan->b.transposed : !plan->a.transposed;
+}
+
 static double megabytes(const MatmulPlan *plan, int64_t rows, int64_t columns) {
   return 4e-6 * (double)plan->batch * (double)rows * (double)columns;
 }
@@ -63,8 +68,11 @@ typedef struct {
   double per_megabyte; // read
   double in_cluster;   // to add up splits there; 0 if it cannot
   int64_t longest;     // split of k; 0 for any
+  bool needs_cluster;  // to split k
 } Speed;
 
+static const Speed LEAN = {
+    KERNEL_LEAN, MATMUL_LEAN_SIDE, MATMUL_LEAN_SIDE, 64, 2.7, 0.15, 0.45, 0, 0.37, 0.5, 0, true};
 static const Speed SLICED = {KERNEL_SLICED, 16, 32, 128, 3.9, 0.45, 0.58, 0.11, 0.37};
 static const Speed TILED = {KERNEL_TILED, 32, 64, 64, 1.9, 2.4, 0.88, 0.05, 0.45};
 static const Speed GENERAL = {KERNEL_GENERAL, 16, 32, 128, 0, 2, 2.5};
@@ -98,13 +106,14 @@ static Estimate estimate(const Speed *speed, bool transposed, const MatmulPlan *
                               (!is_aligned(plan, &plan->a, 16) + !is_aligned(plan, &plan->b, 16)));
   double fewest = speed->longest ? pieces(plan->k, speed->longest) : 1;
   int largest_cluster = speed->in_cluster > 0 && gpu->runs_sm90_code ? MATMUL_LARGEST_CLUSTER : 1;
+  bool may_have_partials = gpu->has_scratch && stages > 2 && !speed->needs_cluster;
 
   // Negative numbers count waves to fill, and positive ones the blocks of a cluster.
-  for (int way = gpu->has_scratch && stages > 2 ? -2 : 1; way <= largest_cluster && way <= stages;
-       way++) {
+  for (int way = may_have_partials ? -2 : 1; way <= largest_cluster && way <= stages; way++) {
     double wanted = way < 0 ? fmax(floor(-way * gpu->multiprocessors / count), fewest) : way;
     if (wanted < fewest || (way < 0 && wanted < 2)) continue;
     if (way > 1 && speed->kernel == KERNEL_WIDE && count > gpu->clusters[way]) break;
+    if (way > 2 && speed->needs_cluster && count > gpu->clusters[way]) break;
     double length = ceil(stages / wanted), splits = ceil(stages / length);
     double time = speed->start + fmax(memory, ceil(count * splits / gpu->multiprocessors) *
                                                   (speed->per_tile + per_stage * length));
@@ -112,7 +121,7 @@ static Estimate estimate(const Speed *speed, bool transposed, const MatmulPlan *
     if (splits > 1)
       time += way > 0 ? speed->in_cluster : 3.5 + 0.3 * splits * megabytes(plan, plan->m, plan->n);
     bool fits = way > 0 || (splits * megabytes(plan, plan->m, plan->n) <= MOST_PARTIAL_MEGABYTES &&
-                            splits <= 65535);
+                            splits <= MOST_GRID_LAYERS);
     if (time >= best.time || !fits) continue;
     best.time = time;
     best.choice.tiling = (MatmulTiling){splits > 1 ? (int64_t)length * speed->depth : plan->k,
@@ -206,10 +215,52 @@ static bool is_batch_of_tiles(const MatmulPlan *plan, const MatmulResources *gpu
 // cache lines.
 static bool suits_tf32(const MatmulPlan *plan, const MatmulResources *gpu) {
   MatmulChoice all = whole(KERNEL_TF32, plan);
-  bool runs_along_k = !plan->a.transposed || plan->b.transposed;
   return plan->m > 1 && plan->n > 1 && multiply_adds(plan) > 0x1p24 && gpu->runs_sm90_code &&
-         operands_are_aligned(plan, 128) && runs_along_k && is_brief(plan, gpu) &&
-         2 * tiles(&all, 128, 128) <= gpu->multiprocessors;
+         operands_are_aligned(plan, 128) && (runs_along_k(plan, 0) || runs_along_k(plan, 1)) &&
+         is_brief(plan, gpu) && 2 * tiles(&all, 128, 128) <= gpu->multiprocessors;
+}
+
+// Whether all of the rows of a, or of the columns of b, come in aligned vectors.
+static bool is_in_vectors(const MatmulPlan *plan, int side) {
+  const Matrix *matrix = side ? &plan->b : &plan->a;
+  return is_aligned(plan, matrix, 16) &&
+         (runs_along_k(plan, side) ? plan->k * (int64_t)dtype_size(plan->dtype) % 16
+                                   : (side ? plan->n : plan->m) % 4) == 0;
+}
+
+// It keeps too few loads in flight to stream from DRAM.
+static Estimate estimate_lean(const MatmulPlan *plan, const MatmulResources *gpu) {
+  bool fits = is_in_vectors(plan, 0) && is_in_vectors(plan, 1) &&
+              megabytes(plan, plan->m + plan->n, plan->k) <= 8 &&
+              (double)plan->batch * pieces(plan->m, MATMUL_LEAN_SIDE) <= MOST_GRID_LAYERS;
+  return fits ? estimate(&LEAN, false, plan, gpu) : (Estimate){.time = INFINITY};
+}
+
+// A few rows or columns. Past some tens of megabytes, cuBLAS keeps memory as busy.
+static bool choose_gemv(const MatmulPlan *plan, const MatmulResources *gpu, MatmulChoice *choice) {
+  const double most_bytes = 80e6, most_blocks = 1.5 * gpu->multiprocessors, most_turns = 24;
+  int few = plan->n < plan->m;
+  if ((few ? plan->n : plan->m) > MATMUL_THIN_ROWS || plan->widens ||
+      plan->batch > MOST_GRID_LAYERS || !runs_along_k(plan, few) || !is_in_vectors(plan, 0) ||
+      !is_in_vectors(plan, 1))
+    return false;
+  // A block has so many bytes of each line in flight.
+  bool is_along = runs_along_k(plan, !few);
+  int64_t size = (int64_t)dtype_size(plan->dtype), turn = is_along ? 1536 : 1024,
+          lines = few ? plan->m : plan->n;
+  double count =
+      (double)plan->batch * pieces(lines, is_along ? MATMUL_LEAN_SIDE / 2 : MATMUL_LEAN_SIDE);
+  double turns = pieces(plan->k * size, turn),
+         bytes = (double)plan->batch * (double)lines * (double)(plan->k * size);
+  double splits = gpu->runs_sm90_code
+                      ? fmin(fmin(turns, MATMUL_LARGEST_CLUSTER), floor(most_blocks / count))
+                      : 1;
+  int64_t length = splits > 1 ? share_of(plan->k, (int64_t)splits, 512 / size) : plan->k;
+  *choice = whole(KERNEL_GEMV, plan);
+  choice->tiling = (MatmulTiling){length, 0, few, length < plan->k};
+  // Blocks with little to read take longer to start than to run.
+  bool are_slight = plan->k * size < 1024 && count > 3 * gpu->multiprocessors;
+  return bytes <= most_bytes && !are_slight && pieces(length * size, turn) <= most_turns;
 }
 
 // A small product costs cuBLAS more to start than to run.
@@ -221,6 +272,8 @@ static MatmulChoice general_or_cublas(const MatmulPlan *plan, const MatmulResour
 
 // cuBLAS is fast on 16-bit matrices only when every row is aligned to 16 bytes.
 static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources *gpu) {
+  MatmulChoice choice;
+  if (gpu->runs_sm90_code && choose_gemv(plan, gpu, &choice)) return choice;
   if (!plan->widens && is_readable_in_place(plan, gpu) &&
       (is_brief(plan, gpu) || is_batch_of_tiles(plan, gpu)))
     return whole(KERNEL_DIRECT, plan);
@@ -233,7 +286,7 @@ static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources 
       return panel;
   }
   // One wave of small tiles gets through a modest k before a second kernel could be started.
-  MatmulChoice choice = general_or_cublas(plan, gpu);
+  choice = general_or_cublas(plan, gpu);
   choice.avoids_workspace = aligned && gpu->capability == 90 && plan->m > 1 && plan->n > 1 &&
                             plan->k <= 5000 &&
                             tiles(&choice, 1, 1) <= 2048.0 * gpu->multiprocessors;
@@ -242,12 +295,17 @@ static MatmulChoice choose_16_bit(const MatmulPlan *plan, const MatmulResources 
 
 static MatmulChoice choose_float32(const MatmulPlan *plan, const MatmulResources *gpu) {
   bool is_full = plan->precision == PRECISION_FULL;
+  MatmulChoice choice;
+  if (gpu->has_fast_float64 && gpu->capability <= 90 && choose_gemv(plan, gpu, &choice))
+    return choice;
   if (!is_full && suits_tf32(plan, gpu)) return whole(KERNEL_TF32, plan);
   // The small kernels sum in float64, and the others redo some entries in it.
   if (!gpu->has_fast_float64) return whole(KERNEL_CUBLAS, plan);
 
   // Small products cost cuBLAS more to start than to run, and a short script the time to load it.
-  Estimate best = estimate_turned(&SLICED, plan, gpu);
+  Estimate best = estimate_lean(plan, gpu);
+  if (best.time <= SLICED.start + SLICED.per_tile + SLICED.per_stage) return best.choice;
+  best = quicker(best, estimate_turned(&SLICED, plan, gpu));
   if (best.time <= LAUNCH_TIME) return best.choice;
   best = quicker(best, estimate_turned(&TILED, plan, gpu));
   if (best.time <= LAUNCH_TIME) return best.choice;
@@ -255,7 +313,8 @@ static MatmulChoice choose_float32(const MatmulPlan *plan, const MatmulResources
 
   int64_t shorter = plan->m < plan->n ? plan->m : plan->n;
   Estimate thin = {.time = INFINITY};
-  if (shorter <= MATMUL_THIN_ROWS && plan->batch <= 65535) thin = estimate_turned(&THIN, plan, gpu);
+  if (shorter <= MATMUL_THIN_ROWS && plan->batch <= MOST_GRID_LAYERS)
+    thin = estimate_turned(&THIN, plan, gpu);
   if (gpu->runs_sm90_code) {
     best = quicker(quicker(best, thin), estimate_wide(plan, gpu));
     if (gpu->has_scratch && best.time > 15) best = quicker(best, estimate_split(plan, gpu));
@@ -284,9 +343,9 @@ MatmulChoice matmul_choose(const MatmulPlan *plan, const MatmulResources *gpu) {
 
 const char *matmul_kernel_name(MatmulKernel kernel) {
   static const char *const names[] = {
-      [KERNEL_CUBLAS] = "cublas",  [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
-      [KERNEL_DIRECT] = "direct",  [KERNEL_WIDE] = "wide",     [KERNEL_THIN] = "thin",
-      [KERNEL_TF32] = "tf32",      [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",
-      [KERNEL_GENERAL] = "general"};
+      [KERNEL_CUBLAS] = "cublas",   [KERNEL_SPLIT] = "split",   [KERNEL_ALIGNED] = "aligned",
+      [KERNEL_DIRECT] = "direct",   [KERNEL_WIDE] = "wide",     [KERNEL_THIN] = "thin",
+      [KERNEL_TF32] = "tf32",       [KERNEL_SLICED] = "sliced", [KERNEL_TILED] = "tiled",
+      [KERNEL_GENERAL] = "general", [KERNEL_GEMV] = "gemv",     [KERNEL_LEAN] = "lean"};
   return names[kernel];
 }

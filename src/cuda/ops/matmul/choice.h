@@ -15,6 +15,8 @@ typedef enum {
   KERNEL_TILED,   // the same in 32×64 tiles
   KERNEL_GENERAL, // the same for any dtype and size
   KERNEL_THIN,    // float32 with a few rows or columns, by float32 multiply-adds
+  KERNEL_GEMV,    // a few aligned rows or columns, read straight into mma.sync's fragments
+  KERNEL_LEAN,    // the same for small float32 products, in 32×32 tiles
 } MatmulKernel;
 
 typedef struct {

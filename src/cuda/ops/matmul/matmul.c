@@ -110,6 +110,27 @@ static size_t most_scratch_bytes(const Device *device, const MatmulPlan *plan,
   return most;
 }
 
+static bool takes_step(const MatmulPlan *plan, const MatmulChoice *choice) {
+  const MatmulStep *step = &plan->step;
+  if (!step->result.data || choice->kernel == KERNEL_GEMV || choice->kernel == KERNEL_LEAN)
+    return true;
+  // The tensor cores wait for a tile's step, so over many tiles a long formula is quicker apart.
+  bool is_brief = step->op == MAP_add || step->op == MAP_mul || step->op == MAP_relu ||
+                  step->op == MAP_reluGradient;
+  if (!is_brief && plan->batch * plan->m * plan->n > 1 << 19) return false;
+  uint32_t alignments = matrix_alignment(&plan->c, plan->dtype) |
+                        matrix_alignment(&step->result, plan->dtype) |
+                        matrix_alignment(&step->other, plan->dtype);
+  return (choice->kernel == KERNEL_SPLIT || choice->kernel == KERNEL_WIDE) &&
+         !choice->tiling.transposed && !has_partials(plan, choice) && alignments % 8 == 0 &&
+         plan->n % 2 == 0;
+}
+
+static bool takes_packings(const MatmulPlan *plan, const MatmulChoice *choice) {
+  return !matmul_shares_packing(plan) || (choice->kernel == KERNEL_SPLIT &&
+                                          panel_count(plan, choice) == 1 && !matmul_is_gram(plan));
+}
+
 typedef struct {
   MatmulChoice choice;
   BlasMethod method;
@@ -132,7 +153,7 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
   Prepared *prepared = (Prepared *)preparation->choice;
   MatmulChoice *choice = &prepared->choice;
   TRY(choose(device, plan, !preparation->without_scratch, choice));
-  if (plan->step.result.data || matmul_shares_packing(plan)) return STATUS_DECLINED;
+  if (!takes_step(plan, choice) || !takes_packings(plan, choice)) return STATUS_DECLINED;
   if (choice->kernel == KERNEL_CUBLAS) {
     TRY(find_method(device, plan, !preparation->without_scratch, prepared));
     if (!prepared->method.exists && plan->bias) return STATUS_DECLINED;
@@ -148,11 +169,12 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
 static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice,
                              const MatmulQueue *queue) {
   static cudaError_t (*const launchers[])(const MatmulPlan *, const MatmulQueue *) = {
-      [KERNEL_SPLIT] = matmul_split,    [KERNEL_WIDE] = matmul_wide,
-      [KERNEL_THIN] = matmul_thin,      [KERNEL_ALIGNED] = matmul_aligned,
-      [KERNEL_DIRECT] = matmul_direct,  [KERNEL_TF32] = matmul_tf32,
-      [KERNEL_SLICED] = matmul_sliced,  [KERNEL_TILED] = matmul_tiled,
-      [KERNEL_GENERAL] = matmul_general};
+      [KERNEL_SPLIT] = matmul_split,     [KERNEL_WIDE] = matmul_wide,
+      [KERNEL_THIN] = matmul_thin,       [KERNEL_ALIGNED] = matmul_aligned,
+      [KERNEL_DIRECT] = matmul_direct,   [KERNEL_TF32] = matmul_tf32,
+      [KERNEL_SLICED] = matmul_sliced,   [KERNEL_TILED] = matmul_tiled,
+      [KERNEL_GENERAL] = matmul_general, [KERNEL_GEMV] = matmul_gemv,
+      [KERNEL_LEAN] = matmul_lean};
   if (!has_partials(panel, choice)) return launchers[choice->kernel](panel, queue);
 
   MatmulPlan partials = *panel;
