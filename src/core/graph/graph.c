@@ -62,7 +62,7 @@ static Status optimise(Graph *graph) {
   graph->summary.recorded = sequence->step_count;
   TRY(drop_dead_steps(sequence));
   graph->summary.dropped = graph->summary.recorded - sequence->step_count;
-  TRY(fold_epilogues(sequence));
+  TRY(fold_neighbours(sequence));
   TRY(share_packings(sequence));
   TRY(recompute_activations(sequence));
   TRY(fuse_elementwise(sequence));

@@ -121,6 +121,14 @@ Status assign_lanes(Sequence *sequence) {
   if (sequence->place->backend->is_host || sequence->step_count == 0) return STATUS_OK;
   TRY(mark_collectives(sequence));
   TRY(hoist_collectives(sequence));
-  if (getenv("GPU_NO_LANES")) return STATUS_OK; // TEMPORARY
-  return branch_small_steps(sequence);
+  // Steps that run side by side cannot share memory, which may cost more than they gain.
+  enum { ALWAYS_SPARE = 8 << 20 };
+  size_t straight = 0, branched = 0;
+  TRY(plan_arena(sequence, &straight));
+  TRY(branch_small_steps(sequence));
+  TRY(plan_arena(sequence, &branched));
+  if (branched <= straight + straight / 8 + ALWAYS_SPARE) return STATUS_OK;
+  for (int i = 0; i < sequence->step_count; i++)
+    if (sequence->steps[i]->lane != COLLECTIVE_LANE) sequence->steps[i]->lane = MAIN_LANE;
+  return STATUS_OK;
 }

@@ -6,8 +6,8 @@
 // Drops the steps whose results nobody can see.
 Status drop_dead_steps(Sequence *sequence);
 
-// Gives a product the elementwise step that follows it, where the backend finds that it pays.
-Status fold_epilogues(Sequence *sequence);
+// Gives a product or a norm the elementwise step beside it, where the backend finds that it pays.
+Status fold_neighbours(Sequence *sequence);
 
 // Lets products of the same unchanged operand pack it once.
 Status share_packings(Sequence *sequence);
