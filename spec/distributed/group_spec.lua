@@ -156,6 +156,30 @@ nccl.describe("a group", function(new_machine, is_real)
     end)
   end
 
+  it("starts a recorded collective as soon as its tensors are ready, on a branch", function()
+    for _, process in
+      ipairs(nccl.job(new_machine(), 2, function(gpu, _, runs) -- luacheck: ignore 431
+        local group, x = require("gpu.distributed").init(), gpu.ones(64, 64)
+        local graph, total = gpu.capture(function()
+          local early = { gpu.cumsum(x * group.rank, 1), gpu.cumsum(x, 2) }
+          local late = x * x * x
+          group:allReduce(early)
+          return late:add(early[1])
+        end)
+        local order = {}
+        for i, step in ipairs(graph:info().steps) do
+          order[i] = step.name == "collective" and step.branch > 1 and "branch" or step.name
+        end
+        if runs then graph() end
+        return table.concat(order, " "), runs and total[64][1]
+      end, { args = { is_real } }))
+    do
+      local order, total = process:results()
+      assert.matches("batched_copy branch batched_copy matmul matmul", order)
+      assert.equal(is_real and 64 * 64 + 3 * 64, total)
+    end
+  end)
+
   it("queues work without waiting, and finishes it before the process ends", function()
     local machine = new_machine()
     local ranks = nccl.job(machine, 2, function(gpu, probe, signal) -- luacheck: ignore 431

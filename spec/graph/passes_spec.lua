@@ -155,6 +155,42 @@ support.each_device("fusion", function()
       end
     end
   )
+
+  it("gives a norm its conversions under autocast, and the sum of two gradients", function()
+    local x, blocks = gpu.randn(70, 64), {}
+    for i = 1, 3 do
+      blocks[i] =
+        { norm = i == 2 and nn.RMSNorm(64) or nn.LayerNorm(64), dense = nn.Linear(64, 64) }
+    end
+    local gradient = gpu.grad(function(model)
+      return gpu.autocast("bfloat16", function()
+        local y = x
+        for _, block in ipairs(model) do
+          y = y + block.dense(block.norm(y))
+        end
+        return gpu.cmul(y, y):sum()
+      end)
+    end)
+    local graph = agreeing(function()
+      local first = gradient(blocks)[1]
+      return gpu.cat({ first.norm.weight, first.dense.weight:view(-1) }, 1)
+    end)
+    if gpu.current().kind == "cpu" then return end
+    assert.matches("row_norm+bfloat16", names(graph), 1, true)
+    assert.matches("float32+row_norm+add+bfloat16", names(graph), 1, true)
+  end)
+
+  it("gives the same products when they share an operand, which may change between them", function()
+    local side = gpu.current().kind == "cpu" and 24 or 2304
+    local x, u, v = gpu.randn(side, side), gpu.randn(side, side), gpu.randn(side, side)
+    agreeing(function()
+      local y = x + 1
+      local products = { y * u, y * v, y:t() * u, v * y }
+      y:narrow(1, 2, 1):mul(3)
+      products[5] = y * u
+      return gpu.cat(products, 1)
+    end)
+  end)
 end)
 
 support.each_device("a graph's memory", function(device)

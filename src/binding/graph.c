@@ -24,7 +24,7 @@ static int capture(lua_State *L) {
   bool returned = call_protected(L, 2);
   graph_end(*box);
   luaL_checkstack(L, LUA_MINSTACK, "too many results");
-  collect_now(L); // what it releases is temporary
+  collect_everything(L); // what it releases is temporary
   if (returned) {
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_pushcclosure(L, build, 1);

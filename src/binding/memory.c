@@ -7,7 +7,7 @@
 #include "core/device/gpus.h"
 #include "core/runtime/pinned.h"
 
-void collect_now(lua_State *L) {
+static void collect(lua_State *L) {
   Session *session = session_of(L);
   bool running = collector_is_running(L);
   lua_gc(L, LUA_GCCOLLECT, 0);
@@ -27,11 +27,15 @@ static void flush_compiled_code(lua_State *L) {
   lua_settop(L, top);
 }
 
+void collect_everything(lua_State *L) {
+  flush_compiled_code(L);
+  collect(L);
+  collect(L); // what only another object's finaliser held takes two rounds
+}
+
 static void collect_and_trim(lua_State *L) {
   Session *session = session_of(L);
-  flush_compiled_code(L);
-  collect_now(L);
-  collect_now(L); // what only another object's finaliser held takes two rounds
+  collect_everything(L);
   recycler_empty(&module_of(L)->tensors.spare);
   for (int i = 0; i <= MAX_GPUS; i++) {
     Status status = session->places[i] ? place_trim(session->places[i]) : STATUS_OK;
@@ -43,12 +47,12 @@ static void collect_and_trim(lua_State *L) {
 
 void collect_if_due(lua_State *L) {
   if (CHARGES_EACH_OBJECT && collector_is_running(L)) lua_gc(L, LUA_GCSTEP, 1);
-  if (session_of(L)->collection_due && collector_is_running(L)) collect_now(L);
+  if (session_of(L)->collection_due && collector_is_running(L)) collect(L);
 }
 
 // Trimming waits for the device and makes later allocations slow, so it comes last.
 bool make_room(lua_State *L, int attempt) {
-  if (attempt == 0) collect_now(L);
+  if (attempt == 0) collect(L);
   if (attempt == 2) collect_and_trim(L);
   return attempt <= 2;
 }

@@ -7,7 +7,8 @@
 // Charging a kilobyte for each keeps a loop of temporaries flat.
 #define CHARGES_EACH_OBJECT (LUA_VERSION_NUM > 501)
 
-void collect_now(lua_State *L);
+// Releases every tensor that the script cannot reach.
+void collect_everything(lua_State *L);
 // Call before making a tensor or a buffer.
 void collect_if_due(lua_State *L);
 // After the `attempt`th failure for want of memory, counting from 0, does the next thing that may
