@@ -7,6 +7,9 @@ namespace {
 
 constexpr int TILE = 4, MOST_THREADS = 512, SUMMING_THREADS = 1024;
 
+// Of the backward kernel, on a multiprocessor: this bounds its registers.
+constexpr int resident_threads(int lanes) { return lanes == 8 ? 512 : lanes == 4 ? 640 : 1024; }
+
 // Past the last row, a tile repeats that row.
 template <typename T, int Lanes> struct Tile {
   using V = Compute<T>;
@@ -146,7 +149,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 
 // Each block adds up its tiles' part of the parameters' gradients in two rows of `partials`.
 template <typename T, int Lanes>
-__global__ void __launch_bounds__(MOST_THREADS, Lanes == 1 && sizeof(T) < 8 ? 2 : 1)
+__global__ void __launch_bounds__(sizeof(T) < 8 ? resident_threads(Lanes) : MOST_THREADS, 1)
     differentiate_rows(const __grid_constant__ RowNormPlan plan, Compute<T> *partials) {
   grid_dependency_wait();
   using V = Compute<T>;
@@ -251,7 +254,7 @@ Grid grid_of(const RowNormPlan &plan) {
   int64_t packs = plan.columns / lanes, blocks = ceil_div(plan.rows, TILE);
   unsigned threads = warps_for(ceil_div(packs, ceil_div(packs, MOST_THREADS)), MOST_THREADS);
   if (plan.weight_gradient) {
-    int64_t resident = (lanes == 8 ? 512 : lanes == 4 ? 640 : 1024) / threads;
+    int64_t resident = resident_threads(lanes) / threads;
     int64_t most = std::min(MULTIPROCESSORS * resident, ceil_div(MOST_PARTIALS, plan.columns));
     blocks = ceil_div(blocks, ceil_div(blocks, most));
   }

@@ -3,30 +3,53 @@ local check = require "gpu.nn.check"
 local gpu = require "gpu"
 local tree = require "gpu.tree"
 
-local Group = require("gpu.native").types.Group
+local Group, internal = require("gpu.native").types.Group, require("gpu.native").internal
 
 -- Each collective has a fixed cost, so tensors travel together in buckets, at the price of two
--- copies. One that is large enough to hide that cost goes alone.
-local BUCKET_BYTES, ALONE_BYTES = 64 * 2 ^ 20, 16 * 2 ^ 20
+-- copies. One that is large enough to hide that cost goes alone. There are several buckets where
+-- the total allows, so that a graph can send the first while the backward pass goes on.
+local FEWEST_BYTES, MOST_BYTES, ALONE_BYTES, BUCKETS = 2 ^ 20, 64 * 2 ^ 20, 16 * 2 ^ 20, 8
 
 ---@class gpu.Bucket
 ---@field [integer] gpu.Tensor of one dtype
 ---@field count integer of their elements
+---@field last integer the position of its last tensor
+
+--- A guess at the order in which a backward pass finishes gradients: lists of layers from their
+--- ends, then the rest, such as embeddings. It goes by names alone, so all ranks agree on it.
+---@param tensors gpu.Tensor[]
+---@param names string[]
+---@return gpu.Tensor[]
+local function in_backward_order(tensors, names)
+  local ordered = {}
+  for _, listed in ipairs { true, false } do
+    for i = #tensors, 1, -1 do
+      local is_listed = ("." .. names[i] .. "."):find "%.%d+%." ~= nil
+      if is_listed == listed then ordered[#ordered + 1] = tensors[i] end
+    end
+  end
+  return ordered
+end
 
 ---@param tensors gpu.Tensor[]
----@return gpu.Bucket[] # the same on every rank
+---@return gpu.Bucket[] # in the order in which they become full
 local function fill_buckets(tensors)
-  local buckets, open = {}, {}
+  local buckets, open, total = {}, {}, 0
   for _, tensor in ipairs(tensors) do
+    total = total + tensor:nElement() * tensor:elementSize()
+  end
+  local limit = math.max(FEWEST_BYTES, math.min(total / BUCKETS, MOST_BYTES))
+  for i, tensor in ipairs(tensors) do
     local dtype, count, size = tensor:dtype(), tensor:nElement(), tensor:elementSize()
     local bucket, alone = open[dtype], count * size >= ALONE_BYTES
-    if alone or not bucket or (bucket.count + count) * size > BUCKET_BYTES then
+    if alone or not bucket or bucket.count * size >= limit then
       bucket = { count = 0 }
       buckets[#buckets + 1] = bucket
       if not alone then open[dtype] = bucket end
     end
-    bucket[#bucket + 1], bucket.count = tensor, bucket.count + count
+    bucket[#bucket + 1], bucket.count, bucket.last = tensor, bucket.count + count, i
   end
+  table.sort(buckets, function(a, b) return a.last < b.last end)
   return buckets
 end
 
@@ -71,6 +94,7 @@ for _, name in ipairs { "allReduce", "broadcast" } do
       check.expected(value, "argument 1", "a tensor, a number or a table that holds tensors")
     end
     for i, tensor in ipairs(tensors) do
+      if internal.tracks(tensor) then check.outside_grad() end
       if group.size > 1 and tensor:device() ~= tensors[1]:device() then
         check.fail(
           "%s and %s are on different devices",
@@ -80,7 +104,11 @@ for _, name in ipairs { "allReduce", "broadcast" } do
       end
     end
     -- A group of one changes nothing, but must refuse what a larger one would.
-    for _, bucket in ipairs(group.size > 1 and fill_buckets(tensors) or { { tensors[1] } }) do
+    for _, bucket in
+      ipairs(
+        group.size > 1 and fill_buckets(in_backward_order(tensors, names)) or { { tensors[1] } }
+      )
+    do
       share_bucket(bucket, function(tensor) native(group, tensor, setting) end)
     end
     return value

@@ -12,7 +12,7 @@
 #include "core/base/dtype.h"
 #include "queue.h"
 
-enum { MOST_RANKS = 8, MOST_BYTES = 1 << 20 };
+enum { MOST_RANKS = 8, MOST_BYTES = 1 << 21 };
 enum { SUCCESS, CUDA_ERROR, INVALID_ARGUMENT = 4, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS };
 enum { SUM, PROD, MAX, MIN, AVG, BROADCAST, GATHER };
 
