@@ -604,4 +604,33 @@ family({ operands = factors, dtypes = "wide" }, {
   { "gpu.addr(a, u, v)", "a.addr(u, v)", "a + xp.outer(u, v)", operands = vectors },
 })
 
+-- Linear algebra. bench/linalg.lua goes deeper.
+
+--- Batches of matrices, of which the setup makes `a` positive definite.
+local function systems(m, n)
+  local side = math.min(ceil((m * n) ^ 0.3), n)
+  local batch = ceil(m * n / side ^ 2 / 64)
+  return { x = { batch, side, side }, b = { batch, side, 3 }, side = side }
+end
+family({
+  operands = systems,
+  dtypes = "wide",
+  setup = {
+    "local linalg, a = gpu.linalg, (x * x:transpose(2, 3)):add(gpu.eye(side):to(x:dtype()) * side)",
+    "a = x @ x.mT + side * xp.eye(side, dtype=x.dtype, device=device)",
+    "a = x @ x.swapaxes(1, 2) + side * xp.eye(side, dtype=x.dtype)",
+  },
+}, {
+  { "linalg.solve(a, b)", "xp.linalg.solve(a, b)" },
+  { "linalg.solveTriangular(a, b)", "xp.linalg.solve_triangular(a, b, upper=False)", false },
+  { "linalg.lstsq(a, b)", "xp.linalg.lstsq(a, b)", false },
+  { "linalg.inverse(a)", "xp.linalg.inv(a)" },
+  { "linalg.cholesky(a)", "xp.linalg.cholesky(a)" },
+  { "linalg.qr(a)", "xp.linalg.qr(a)" },
+  { "linalg.eigh(a)", "xp.linalg.eigh(a)" },
+  { "linalg.svd(a)", "xp.linalg.svd(a)" },
+  { "linalg.slogdet(a)", "xp.linalg.slogdet(a)" },
+  { "linalg.det(a)", "xp.linalg.det(a)" },
+})
+
 return cases

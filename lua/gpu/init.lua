@@ -24,6 +24,10 @@ gpu.customGradient = lazy("gpu.autograd", "customGradient")
 gpu.compile = lazy("gpu.compile", "compile")
 gpu.graphs = lazy("gpu.compile", "graphs")
 if jit then native.internal.onTensorForNumber(lazy "gpu.equality") end
+gpu.linalg = {}
+for name in ("cholesky det eigh inverse lstsq qr slogdet solve solveTriangular svd"):gmatch "%S+" do
+  gpu.linalg[name] = lazy("gpu.linalg", name)
+end
 Tensor.__tostring = lazy "gpu.print"
 native.types.Graph.__tostring = lazy "gpu.graph"
 

@@ -342,6 +342,13 @@ simulator.describe("gpu.doctor", function()
     assert.matches("\ncuDNN +not found\n.*All is well.$", printed)
   end)
 
+  it("reports cuSOLVER, whose absence is no problem", function()
+    assert.matches("\ncuSOLVER +12.0.4, /", (select(2, examine(simulator.machine()))))
+    local report, printed = examine(simulator.machine { libraries = { cusolver = false } })
+    assert.same({ {}, { "no-cusolver", "time-slicing" } }, { report.problems, ids(report.notes) })
+    assert.matches("\ncuSOLVER +not found\n.*All is well.$", printed)
+  end)
+
   it("reports what spoils only a part of the machine", function()
     for id, case in pairs {
       ["no-nvml"] = { { libraries = { nvml = false } } },

@@ -26,6 +26,38 @@ local function with_data(title, body)
   it(title, body)
 end
 
+-- The four figures of pca.lua, in float64.
+local function pca_by_numpy()
+  local script = [[
+import glob, gzip, sys, numpy
+def read(name, skip):
+    path = glob.glob(f"{sys.argv[1]}/{name}-*")[0]
+    with (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
+        return numpy.frombuffer(file.read(), "u1", offset=skip)
+x, test = (read(part + "-images", 16).reshape(-1, 784) / 255 for part in ("train", "t10k"))
+targets, mean = numpy.eye(10)[read("train-labels", 8)], x.mean(0)
+x -= mean
+gram = x.T @ x
+variances = numpy.linalg.eigvalsh(gram / (len(x) - 1))
+weights = numpy.linalg.solve(gram + 100 * numpy.eye(784), x.T @ targets)
+right = ((test - mean) @ weights + targets.mean(0)).argmax(1) == read("t10k-labels", 8)
+kept = variances[-50:].sum() / variances.sum()
+print(variances[-1], 100 * kept, numpy.linalg.norm(weights), 100 * right.mean())]]
+  for _, python in ipairs { os.getenv "GPU_PYTHON" or "python3", "/usr/bin/python3" } do
+    local command = support.quote(python) .. " -c "
+    if select(2, support.shell(command .. "'import numpy'")) == 0 then
+      local output, status =
+        support.shell(command .. support.quote(script) .. " " .. support.quote(DATA))
+      assert.equal(0, status, output)
+      local figures = {}
+      for figure in output:gmatch "%S+" do
+        figures[#figures + 1] = tonumber(figure)
+      end
+      return figures
+    end
+  end
+end
+
 simulator.describe("with Fashion-MNIST, the example", function()
   with_data("train.lua stops a rank that does not see the checkpoint", function()
     local machine, ranks = simulator.machine(), {}
@@ -57,6 +89,15 @@ support.each_device("with Fashion-MNIST, the example", function(device)
       )
     end
   )
+
+  with_data("pca.lua agrees with NumPy", function()
+    local expected = pca_by_numpy()
+    if not expected then return pending "NumPy is not installed" end
+    local found = { run("pca.lua" .. use):match "([%d.]+);.- ([%d.]+)%%.- ([%d.]+);.- ([%d.]+)%%" }
+    for i, tolerance in ipairs { 1e-5, 1e-5, 1e-4, 3e-4 } do
+      support.same(expected[i], tonumber(found[i]), tolerance, "figure " .. i)
+    end
+  end)
 
   with_data("nearest.lua finds the exact neighbours", function()
     local images, right = is_fast and 10000 or 500, is_fast and 8497 or 426

@@ -211,6 +211,8 @@ static int installation(lua_State *L) {
   set_text(L, "blasPath", found.blas_path);
   set_amount(L, "cudnnVersion", (double)found.cudnn_version);
   set_text(L, "cudnnPath", found.cudnn_path);
+  set_amount(L, "solverVersion", (double)found.solver_version);
+  set_text(L, "solverPath", found.solver_path);
   set_problem(L, "cuda", &found.cuda);
   set_problem(L, "nvml", &found.nvml);
   set_problem(L, "blas", &found.blas);

@@ -17,6 +17,7 @@ void open_images(lua_State *L);
 void open_index(lua_State *L);
 void open_join(lua_State *L);
 void open_kernel(lua_State *L);
+void open_linalg(lua_State *L);
 void open_map(lua_State *L);
 void open_matmul(lua_State *L);
 void open_memory(lua_State *L);

@@ -4,9 +4,7 @@
 
 #include <pthread.h>
 
-#include "core/base/library.h"
 #include "cpu/convert.h"
-#include "cpu/parallel.h"
 
 enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 }; // as in cblas.h
 
@@ -25,19 +23,14 @@ GEMV(dgemv, double);
 static int (*get_threads)(void);
 static void (*set_threads)(int count);
 
-// Fedora and RHEL give the plain name to a build that uses one thread.
-static Library openblas = {
-    "libopenblas.so.0",
-    "Products on the CPU need OpenBLAS (Debian and Ubuntu: libopenblas0; Fedora and RHEL: "
-    "openblas-threads)",
-    (const Symbol[]){{"openblas_get_num_threads", &get_threads},
-                     {"openblas_set_num_threads", &set_threads},
-                     {"cblas_sgemm", &sgemm},
-                     {"cblas_dgemm", &dgemm},
-                     {"cblas_sgemv", &sgemv},
-                     {"cblas_dgemv", &dgemv},
-                     {NULL}},
-    {"libopenblasp.so.0", "libopenblaso.so.0"}};
+static const Symbol symbols[] = {{"openblas_get_num_threads", &get_threads},
+                                 {"openblas_set_num_threads", &set_threads},
+                                 {"cblas_sgemm", &sgemm},
+                                 {"cblas_dgemm", &dgemm},
+                                 {"cblas_sgemv", &sgemv},
+                                 {"cblas_dgemv", &dgemv},
+                                 {NULL}};
+static Library openblas = OPENBLAS_WITH(symbols);
 
 // A product with one row or column, for which gemm would pack the whole matrix first.
 static void gemv(const MatmulPlan *p) {
@@ -91,6 +84,24 @@ static void count_user(int change) {
 }
 
 typedef struct {
+  Work *work;
+  const void *context;
+} Serial;
+
+// OpenMP builds keep the setting for each thread.
+static void work_on_one_thread(const void *context, int64_t first, int64_t end) {
+  const Serial *serial = context;
+  set_threads(1);
+  serial->work(serial->context, first, end);
+}
+
+void blas_parallel_for(int64_t count, double cost, Work *work, const void *context) {
+  count_user(1);
+  parallel_for(count, cost, work_on_one_thread, &(Serial){work, context});
+  count_user(-1);
+}
+
+typedef struct {
   const MatmulPlan *plan;
   int64_t rows, columns; // of a tile
   int64_t down, across;  // the tiles of one matrix
@@ -110,12 +121,6 @@ static void multiply_tiles(const void *context, int64_t first, int64_t end) {
     part.c = matrix_from(plan->c, plan->dtype, nth, row, column);
     gemm(&part);
   }
-}
-
-// OpenMP builds keep the setting for each thread.
-static void multiply_on_one_thread(const void *args, int64_t first, int64_t end) {
-  set_threads(1);
-  multiply_tiles(args, first, end);
 }
 
 static double cost_of(const MatmulPlan *plan, int64_t rows, int64_t columns) {
@@ -142,9 +147,7 @@ void blas_multiply(const MatmulPlan *plan) {
   const double never_threaded = 8192; // multiplications
   Args args = cut(plan);
   bool is_tiny = (double)plan->m * (double)plan->n * (double)plan->k < never_threaded;
-  if (!is_tiny) count_user(1);
-  parallel_for(plan->batch * args.down * args.across,
-               (double)plan->batch * cost_of(plan, plan->m, plan->n),
-               is_tiny ? multiply_tiles : multiply_on_one_thread, &args);
-  if (!is_tiny) count_user(-1);
+  (is_tiny ? parallel_for : blas_parallel_for)(
+      plan->batch * args.down * args.across, (double)plan->batch * cost_of(plan, plan->m, plan->n),
+      multiply_tiles, &args);
 }

@@ -76,13 +76,17 @@ static Status start(const Device *device, CudaDevice *state) {
   }
   driver.cuCtxGetCurrent(&state->context);
 
-  int major = 0, minor = 0, float64_slowness = 0;
+  int major = 0, minor = 0, float64_slowness = 0, cooperates = 0;
   TRY(read_attribute(device, state->ordinal, cudaDevAttrComputeCapabilityMajor, &major));
   TRY(read_attribute(device, state->ordinal, cudaDevAttrComputeCapabilityMinor, &minor));
   TRY(read_attribute(device, state->ordinal, cudaDevAttrMultiProcessorCount,
                      &state->multiprocessors));
   TRY(read_attribute(device, state->ordinal, cudaDevAttrSingleToDoublePrecisionPerfRatio,
                      &float64_slowness));
+  TRY(read_attribute(device, state->ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                     &state->shared_bytes));
+  TRY(read_attribute(device, state->ordinal, cudaDevAttrCooperativeLaunch, &cooperates));
+  state->cooperates = cooperates;
   state->capability = 10 * major + minor;
   state->has_fast_float64 = float64_slowness <= 2;
   TRY(cuda_load_modules(device, state->capability));

@@ -13,7 +13,9 @@ typedef struct {
   int ordinal;    // CUDA's number for it
   int capability; // 90 for compute capability 9.0
   int multiprocessors;
+  int shared_bytes; // the most that a block may ask for
   bool has_fast_float64;
+  bool cooperates; // it can launch blocks that wait for each other
   CUcontext context;
   cudaMemPool_t pool; // NULL where the device has no stream-ordered allocator
 } CudaDevice;

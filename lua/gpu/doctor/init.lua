@@ -16,6 +16,7 @@ local gpu, internal = native.functions, native.internal
 ---@field runtime {version: string?, path: string?}
 ---@field cublas {version: string?, path: string?}
 ---@field cudnn {version: string?, path: string?}
+---@field cusolver {version: string?, path: string?}
 ---@field visibleDevices string? CUDA_VISIBLE_DEVICES
 ---@field launcher gpu.Launcher?
 
@@ -31,7 +32,7 @@ local function cuda_version(number)
   return number and ("%d.%d"):format(math.floor(number / 1000), math.floor(number % 1000 / 10))
 end
 
----@param number integer? 130100 for version 13.1.0 of cuBLAS or cuDNN
+---@param number integer? 130100 for version 13.1.0 of cuBLAS, cuDNN or cuSOLVER
 ---@return string?
 local function library_version(number)
   if not number then return nil end
@@ -172,6 +173,7 @@ return function()
     runtime = { version = cuda_version(found.runtimeVersion), path = found.runtimePath },
     cublas = { version = library_version(found.blasVersion), path = found.blasPath },
     cudnn = { version = library_version(found.cudnnVersion), path = found.cudnnPath },
+    cusolver = { version = library_version(found.solverVersion), path = found.solverPath },
     visibleDevices = os.getenv "CUDA_VISIBLE_DEVICES",
   }
   for index, device in ipairs(gpu.devices()) do
@@ -189,6 +191,14 @@ return function()
       "no-cudnn",
       "Convolutions work without cuDNN, but many are slower: install cuDNN 9, and add the folder "
         .. "of libcudnn.so.9 to LD_LIBRARY_PATH"
+    )
+  end
+  if report.ok and not report.cusolver.version then
+    note(
+      report,
+      "no-cusolver",
+      "linalg.eigh and linalg.svd of large matrices need cuSOLVER: install the toolkit's, or add "
+        .. "its folder to LD_LIBRARY_PATH"
     )
   end
   examine_job(report)

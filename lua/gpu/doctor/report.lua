@@ -64,11 +64,12 @@ local function facts(report)
   rows[3] = { "Runtime", describe_library(report.runtime) }
   rows[4] = { "cuBLAS", describe_library(report.cublas) }
   rows[5] = { "cuDNN", describe_library(report.cudnn) }
-  rows[6] = {
+  rows[6] = { "cuSOLVER", describe_library(report.cusolver) }
+  rows[7] = {
     "Visible",
     "CUDA_VISIBLE_DEVICES" .. (fence and "=" .. fence:gsub("%c", "?") or " is not set"),
   }
-  rows[7] = { "Launcher", describe_launcher(report.launcher) }
+  rows[8] = { "Launcher", describe_launcher(report.launcher) }
   for _, fields in ipairs(report.devices) do
     rows[#rows + 1] = { ("GPU %d"):format(fields.index), describe_device(fields) }
   end

@@ -2,6 +2,7 @@
 -- keeps Torch7's names and overloads, so a call only has to be unwrapped and wrapped again.
 
 local adapt = require "gpu.torch.adapters"
+local decomposing = require "gpu.torch.decompositions"
 local gpu = require "gpu"
 local handle = require "gpu.torch.handle"
 local on_host = require "gpu.torch.on_host"
@@ -58,7 +59,7 @@ end
 ---@param theirs function Torch7's, for the CPU
 ---@return function
 local function implement(class, name, own, theirs)
-  local lifted = on_host.lift(class, theirs)
+  local lifted = decomposing(name, on_host.lift(class, theirs))
   return adapt(name, handle.tensorKinds[class].dtype, own and forward(name, own) or lifted, lifted)
 end
 

@@ -1,5 +1,6 @@
 -- A simulated machine with several GPUs, for specs. Child processes run the unchanged CUDA build
--- there, against stand-ins for cudart, the driver, NVML, cuBLASLt and cuDNN. See README.md.
+-- there, against stand-ins for cudart, the driver, NVML, cuBLASLt, cuDNN and cuSOLVER.
+-- See README.md.
 local Process = require "spec.support.simulator.process"
 local busted = require "busted"
 local history = require "spec.support.simulator.history"
@@ -15,6 +16,7 @@ local LIBRARIES = {
   nvml = { "libnvidia-ml.so.1" },
   cublas = { "libcublasLt.so.12", "libcublasLt.so.13" },
   cudnn = { "libcudnn.so.9" },
+  cusolver = { "libcusolver.so.11", "libcusolver.so.12" },
 }
 local FILES = {
   ["/dev/nvidiactl"] = "",

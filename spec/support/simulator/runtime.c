@@ -264,6 +264,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
   case cudaDevAttrMaxThreadsPerMultiProcessor: *value = 2048; break;
   case cudaDevAttrMaxSharedMemoryPerBlock: *value = 48 << 10; break;
   case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = 227 << 10; break;
+  case cudaDevAttrCooperativeLaunch: *value = 1; break;
   case cudaDevAttrL2CacheSize: *value = 50 << 20; break;
 #if CUDART_VERSION >= 12020
   case cudaDevAttrNumaConfig: *value = setting(gpu, "numaNode") != NULL; break;

@@ -4,6 +4,11 @@
 
 #include "core/base/dtype.h"
 
+static Text of_matrix(Fault fault, const char *trouble) {
+  return fault.index ? format_text("matrix %" PRId64 " of the batch %s", fault.index, trouble)
+                     : format_text("the matrix %s", trouble);
+}
+
 Text fault_text(Fault fault) {
   switch (fault.raised) {
   case FAULT_DIVISION:
@@ -30,6 +35,15 @@ Text fault_text(Fault fault) {
                            ? ""
                            : ". For its elements in the same places write source[mask]; for its "
                              "first n, source:flatten():narrow(1, 1, n)");
+  case FAULT_SINGULAR:
+    return of_matrix(fault, "is singular, or within rounding of it. Use linalg.lstsq, or float64");
+  case FAULT_INDEFINITE:
+    return of_matrix(fault, "is not positive definite, as linalg.cholesky needs. If rounding made "
+                            "it so, add a little to its diagonal");
+  case FAULT_UNCONVERGED:
+    return of_matrix(fault, "has eigenvalues or singular values that did not converge");
+  case FAULT_NOT_FINITE:
+    return of_matrix(fault, "holds a NaN or an infinity, or its factors overflow");
   default:
     return format_text("index %" PRId64 " is out of range (1 to %" PRId64 ")", fault.index,
                        fault.size);

@@ -76,10 +76,10 @@ typedef struct {
   int runtime_version;     // 13000 for CUDA 13.0
   int driver_cuda_version; // the newest CUDA that the driver runs
   char driver_version[80]; // "580.65.06"
-  char driver_path[256], runtime_path[256], blas_path[256], cudnn_path[256];
-  size_t blas_version, cudnn_version;
+  char driver_path[256], runtime_path[256], blas_path[256], cudnn_path[256], solver_path[256];
+  size_t blas_version, cudnn_version, solver_version;
   Problem cuda, nvml, blas; // each with a NULL id where that part works
 } Installation;
 
-// Initialises the driver and loads cuBLAS and cuDNN.
+// Initialises the driver and loads cuBLAS, cuDNN and cuSOLVER.
 void gpus_examine(Installation *installation);

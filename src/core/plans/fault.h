@@ -14,6 +14,11 @@ typedef enum {
   FAULT_BOUNDS,   // clamp's lower bound was above its upper
   FAULT_MARKS,    // a mask marks `index` elements, and their source has `size`
   FAULT_CHANCE,   // target number `index` is no probability
+  // Of matrix `index` of a batch, or with 0 of the only one.
+  FAULT_SINGULAR,
+  FAULT_INDEFINITE,
+  FAULT_UNCONVERGED,
+  FAULT_NOT_FINITE,
 } FaultKind;
 
 // Work fills this in unless it is already raised. It skips a bad index.

@@ -1,5 +1,6 @@
 // The kinds of work that every backend does. A line here gives Backend the field `name`, and asks
-// for `cpu_name` in src/cpu/ and `cuda_name` in src/cuda/ops/. Its plan is in core/plans/name.h.
+// for `cpu_name` in src/cpu/ and `cuda_name` in src/cuda/ops/. Its plan is in core/plans/name.h,
+// or in linalg.h there.
 #pragma once
 
 // clang-format off
@@ -15,6 +16,13 @@
   X(multinomial) \
   X(histogram) \
   X(matmul) \
+  X(cholesky) \
+  X(substitution) \
+  X(lu) \
+  X(lu_result) \
+  X(qr) \
+  X(finite) \
+  X(spectrum) \
   X(convolution) \
   X(pooling) \
   X(reduce) \

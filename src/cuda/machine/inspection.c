@@ -11,6 +11,7 @@
 #include "cuda/machine/nvml.h"
 #include "cuda/modules.h"
 #include "cuda/ops/cudnn/library.h"
+#include "cuda/ops/linalg/solver.h"
 #include "cuda/ops/matmul/blas.h"
 
 // Single-precision cores, or 0 for an architecture that is not known.
@@ -117,4 +118,5 @@ void gpus_examine(Installation *installation) {
                 nvml_error_text(nvml_start()));
   blas_examine(installation);
   cudnn_examine(installation);
+  solver_examine(installation);
 }
