@@ -4,7 +4,7 @@ package.path = "examples/?.lua;" .. package.path
 local ffi = require "ffi"
 local gpu = require "gpu"
 
-local FAMILIES = { "gpt", "decoding", "chain" }
+local FAMILIES = { "gpt", "resnet", "decoding", "chain" }
 
 ---@class bench.Row
 ---@field work string

@@ -1,4 +1,4 @@
-"""The peer of bench/torch7.lua: torchvision's ResNet-50 in eager PyTorch, without TF32."""
+"""The peer of torch7.lua and training/resnet.lua: torchvision's ResNet-50, eager, with no TF32."""
 
 import json
 import statistics
@@ -18,6 +18,9 @@ torch.backends.cudnn.benchmark = True
 with torch.device(device):
     model = torchvision.models.resnet50()
     images, labels = torch.randn(job["batch"], 3, 224, 224), torch.randint(1000, (job["batch"],))
+autocast = getattr(torch, job["autocast"]) if "autocast" in job else None
+if autocast:  # its faster layout in 16 bits
+    model, images = (each.to(memory_format=torch.channels_last) for each in (model, images))
 optimizer = torch.optim.SGD(model.parameters(), fused=True, **job["sgd"])
 
 times = []
@@ -26,7 +29,9 @@ for step in range(job["warm_up"] + job["steps"]):
         torch.cuda.reset_peak_memory_stats()  # the search for algorithms takes more
     start = time.perf_counter()
     optimizer.zero_grad()
-    F.cross_entropy(model(images), labels).backward()
+    with torch.autocast(device, autocast, enabled=autocast is not None):
+        loss = F.cross_entropy(model(images), labels)
+    loss.backward()
     optimizer.step()
     if on_gpu:
         torch.cuda.synchronize()

@@ -160,26 +160,6 @@ __device__ void split_columns(const WideProduct &p, Duty duty, Shared<Columns> &
   });
 }
 
-// Tensor cores truncate as they add, so the least products go first, and they sum one stage only.
-// The three products below those lie below float32's precision.
-template <int AParts, int BParts, int Cells = CELLS, int Columns>
-__device__ void multiply_stage(float (&sums)[Columns / 2], Parts (&rows)[2],
-                               const Cell (&columns)[PARTS][CELLS][Columns]) {
-  uint64_t b = describe_cells(cell_number(columns), Columns);
-  bool adds = false;
-  wgmma_fence();
-#pragma unroll
-  for (int order = PARTS - 1; order >= 0; order--)
-#pragma unroll
-    for (int part = 0; part <= order; part++)
-#pragma unroll
-      for (int cell = 0; cell < Cells && part < AParts && order - part < BParts;
-           cell += 2, adds = true)
-        wgmma_bf16(sums, &rows[0][part][cell], &rows[1][part][cell],
-                   b + ((order - part) * CELLS + cell) * Columns, adds);
-  wgmma_commit();
-}
-
 template <bool Repairs, int Count>
 __device__ void finish(float (&total)[Count], const WideProduct &p, Duty duty, const Work &work,
                        int warp, Shared<2 * Count> &shared) {

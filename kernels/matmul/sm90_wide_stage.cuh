@@ -139,4 +139,24 @@ __device__ inline void split(const float (&values)[2 * CELLS], Parts &parts) {
     parts[2][cell] = __byte_perm(__float_as_uint(x), __float_as_uint(y), 0x7632); // 8 bits are left
   }
 }
+
+// Tensor cores truncate as they add, so the least products go first, and they sum one stage only.
+// The three products below those lie below float32's precision.
+template <int AParts, int BParts, int Cells = CELLS, int Columns>
+__device__ void multiply_stage(float (&sums)[Columns / 2], Parts (&rows)[2],
+                               const Cell (&columns)[PARTS][CELLS][Columns]) {
+  uint64_t b = describe_cells(cell_number(columns), Columns);
+  bool adds = false;
+  wgmma_fence();
+#pragma unroll
+  for (int order = PARTS - 1; order >= 0; order--)
+#pragma unroll
+    for (int part = 0; part <= order; part++)
+#pragma unroll
+      for (int cell = 0; cell < Cells && part < AParts && order - part < BParts;
+           cell += 2, adds = true)
+        wgmma_bf16(sums, &rows[0][part][cell], &rows[1][part][cell],
+                   b + ((order - part) * CELLS + cell) * Columns, adds);
+  wgmma_commit();
+}
 #endif

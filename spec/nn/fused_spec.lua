@@ -86,6 +86,8 @@ support.each_device("a fused", function()
       { 2, 3, 1027, 1 },
       { 2, 140, 70, 7 },
       { 5, 35, 9, 0 },
+      { 7, 9, 196, 0 },
+      { 3, 2, 4001, 0 },
     } do
       local samples, channels, places, groups = support.unpack(shape)
       local function mean_of(t)
@@ -118,6 +120,23 @@ support.each_device("a fused", function()
           close(products:sum(3):sum(1), of_weight, sums_of(dtype), label .. " weight")
           close(wide(gradient):sum(3):sum(1), of_bias, sums_of(dtype), label .. " bias")
         end
+      end
+    end
+  end)
+
+  it("batch norm is right for channels that are larger than a GPU's shared memory", function()
+    local places = gpu.empty():device().kind == "cpu" and 100 or 100000
+    for nth, dtype in ipairs { "float32", "bfloat16", "float16" } do
+      local sizes = { 9, 16, places + 4 * (nth % 2) + (nth == 3 and 1 or 0) }
+      local x, gradient = gpu.randn(sizes):add(2):to(dtype), gpu.randn(sizes):to(dtype)
+      local function both_ways(input, g)
+        local y, statistics = internal.channelNorm(input, nil, nil, 1e-5, 0, false)
+        return { y, (internal.channelNormBackward(input, nil, nil, g, statistics, 0, false)) }
+      end
+      local exact = both_ways(x:double(), gradient:double())
+      for i, actual in ipairs(both_ways(x, gradient)) do
+        local worst = (actual:double() - exact[i]):abs():max()
+        assert.is_true(worst < 16 * support.epsilon[dtype], dtype)
       end
     end
   end)

@@ -126,6 +126,75 @@ support.each_device("the passes of a convolution", function(device)
     end
   end)
 
+  it("round a 16-bit weight gradient once, which some of cuDNN's engines do not", function()
+    for _, p in ipairs {
+      problem({ 6, 32, 22, 9 }, { 128, 32, 5, 2 }, { 2, 1, 3, 1, 1, 1, 1 }),
+      problem({ 24, 128, 1, 3 }, { 8, 64, 1, 1 }, { 1, 1, 0, 2, 1, 2, 2 }),
+      problem({ 19, 64, 16, 34 }, { 64, 1, 1, 1 }, { 1, 1, 1, 3, 1, 1, 64 }),
+    } do
+      local x, g = gpu.rand(p.x):mul(15):floor():csub(7), gpu.rand(p.y):mul(15):floor():csub(7)
+      local function gradient(dtype)
+        return internal.convolutionWeightGradient(x:to(dtype), g:to(dtype), p.w, p.window)
+      end
+      local exact = gradient "float64"
+      for _, dtype in ipairs { "bfloat16", "float16" } do
+        assert.is_true(gradient(dtype):equal(exact:to(dtype)), dtype)
+      end
+    end
+  end)
+
+  it("are exact on whole numbers, with a bias, in shapes drawn at random", function()
+    local scale = device.kind == "cpu" and 1 or 10
+    local function up_to(most) return math.floor(gpu.rand(1)[1] ^ 2 * most) + 1 end
+    for _ = 1, 8 * scale do
+      local inputs, size = up_to(30 * scale), up_to(4)
+      local x, w, window = { up_to(2 * scale), inputs }, { up_to(30 * scale), inputs }, { [7] = 1 }
+      for axis = 1, 2 do
+        window[axis], window[2 + axis], window[4 + axis] = up_to(3), up_to(size) - 1, up_to(2)
+        w[2 + axis] = size + up_to(2) - 1
+        x[2 + axis] = (w[2 + axis] - 1) * window[4 + axis] + 2 * up_to(10) - axis + 1
+      end
+      local p = problem(x, w, window)
+      local operands = { x = p.x, w = p.w, y = p.y, on_x = { inputs }, on_y = { w[1] } }
+      local function run(dtype, composed)
+        local t = {}
+        for name, tensor in pairs(operands) do
+          t[name] = tensor:to(dtype)
+        end
+        return {
+          internal.convolution(t.x, t.w, p.y, window, t.on_y, composed),
+          internal.convolutionInputGradient(t.w, t.y, p.x, window, t.on_x, composed),
+          internal.convolutionWeightGradient(t.x, t.y, p.w, window, nil, composed),
+        }
+      end
+      for _, name in ipairs { "x", "w", "y", "on_x", "on_y" } do
+        operands[name] = whole(operands[name], "float64")
+      end
+      local exact = run("float64", true)
+      for i, actual in ipairs(run("float32")) do
+        assert.is_true(actual:equal(exact[i]:float()), table.concat(x, "x") .. " pass " .. i)
+      end
+    end
+  end)
+
+  it("keep float32's range, and put infinities and NaNs only where they belong", function()
+    for stride = 1, 2 do
+      local p = problem({ 3, 40, 9, 9 }, { 24, 40, 3, 3 }, { stride, stride, 1, 1, 1, 1, 1 })
+      local x, w, g = whole(p.x, "float32"), whole(p.w, "float32"), whole(p.y, "float32")
+      local plain = passes(p, x, w, g)
+      for _, factor in ipairs { 2 ^ 55, 2 ^ -60 } do
+        for name, actual in pairs(passes(p, x * factor, w * factor, g * factor)) do
+          assert.is_true(actual:equal(plain[name] * factor ^ 2), name)
+        end
+      end
+      x[{ 1, 2, 4, 4 }], x[{ 2, 40, 7, 3 }], g[{ 3, 5, 3, 3 }] = math.huge, 0 / 0, -math.huge
+      local exact = passes(p, x:double(), w:double(), g:double(), true)
+      for name, actual in pairs(passes(p, x, w, g)) do
+        support.same(exact[name]:float(), actual, 0, name)
+      end
+    end
+  end)
+
   it("work in tiles of images, rows and columns, in bounded memory", function()
     local scale = device.kind == "cpu" and 1 or 32
     for _, sizes in ipairs {
@@ -195,10 +264,10 @@ simulator.describe("cuDNN", function()
     local convolution = require("gpu.native").internal.convolution
     for _, which in ipairs { 1, 1, 2 } do
       module.use(which)
-      local x = module.empty(2, 3, 8, 8, { dtype = dtype })
+      local x = module.empty(2, 6, 8, 8, { dtype = dtype })
       local w = module.empty(4, 3, 3, 3, { dtype = dtype })
       probe.mark "call"
-      convolution(x, w, { 2, 4, 6, 6 }, { 1, 1, 0, 0, 1, 1, 1 })
+      convolution(x, w, { 2, 4, 6, 6 }, { 1, 1, 0, 0, 1, 1, 2 }) -- our own kernel has no groups
     end
   end
 

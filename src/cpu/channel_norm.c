@@ -63,16 +63,50 @@ static const double *normalize(Run *run) {
   return inverse;
 }
 
+// Reads this run of a tensor that is packed like the input.
+static void load_run(const Run *run, double *reals, const void *tensor) {
+  load_reals(reals, run->plan->dtype, tensor, run->start, run->count);
+}
+
+static void store_run(const Run *run, const double *reals, void *tensor) {
+  store_reals(reals, run->plan->dtype, tensor, run->start, run->count);
+}
+
+// Leaves the values as a tensor would hold them.
+static void round_run(const Run *run, double *reals) {
+  double stored[RUN_LENGTH];
+  store_reals(reals, run->plan->dtype, stored, 0, run->count);
+  load_reals(reals, run->plan->dtype, stored, 0, run->count);
+}
+
+static void add_addend(const Run *run, double *reals) {
+  double addend[RUN_LENGTH];
+  load_run(run, addend, run->plan->addend);
+  SIMD for (int i = 0; i < run->count; i++) reals[i] += addend[i];
+  round_run(run, reals);
+}
+
 static void write_output(Run *run) {
   normalize(run);
   const double *weight = field_of(run, WEIGHT), *bias = field_of(run, BIAS);
   SIMD for (int i = 0; i < run->count; i++) run->x[i] = run->x[i] * weight[i] + bias[i];
-  store_reals(run->x, run->plan->dtype, run->plan->result, run->start, run->count);
+  if (has_folded_work(run->plan)) round_run(run, run->x);
+  if (run->plan->addend) add_addend(run, run->x);
+  if (run->plan->rectifies)
+    SIMD for (int i = 0; i < run->count; i++) run->x[i] = run->x[i] < 0 ? 0 : run->x[i];
+  store_run(run, run->x, run->plan->result);
 }
 
 static void add_gradients(Run *run) {
-  double gradient[RUN_LENGTH];
-  load_reals(gradient, run->plan->dtype, run->plan->gradient, run->start, run->count);
+  const ChannelNormPlan *plan = run->plan;
+  double gradient[RUN_LENGTH], rectified[RUN_LENGTH];
+  load_run(run, gradient, plan->gradient);
+  if (plan->addend) add_addend(run, gradient);
+  if (plan->rectified) {
+    load_run(run, rectified, plan->rectified);
+    SIMD for (int i = 0; i < run->count; i++) gradient[i] = rectified[i] > 0 ? gradient[i] : 0;
+  }
+  if (plan->gradient_used) store_run(run, gradient, plan->gradient_used);
   normalize(run);
   SIMD for (int i = 0; i < run->count; i++) run->x[i] *= gradient[i];
   accumulate(run, SUM, gradient);
@@ -82,12 +116,13 @@ static void add_gradients(Run *run) {
 // By now the two sums have become their units' weighted means.
 static void write_gradient(Run *run) {
   double gradient[RUN_LENGTH];
-  load_reals(gradient, run->plan->dtype, run->plan->gradient, run->start, run->count);
+  load_run(run, gradient,
+           run->plan->gradient_used ? run->plan->gradient_used : run->plan->gradient);
   const double *inverse = normalize(run), *weight = field_of(run, WEIGHT),
                *mean_slope = field_of(run, SUM), *mean_product = field_of(run, SUM_OF_PRODUCTS);
   SIMD for (int i = 0; i < run->count; i++) run->x[i] =
       NORM_GRADIENT(gradient[i] * weight[i], run->x[i], inverse[i], mean_slope[i], mean_product[i]);
-  store_reals(run->x, run->plan->dtype, run->plan->result, run->start, run->count);
+  store_run(run, run->x, run->plan->result);
 }
 
 // Threads take whole channels, and if those are last, enough of them to fill cache lines.
@@ -114,7 +149,7 @@ VECTORIZED(run_channels, (const void *context, int64_t first, int64_t end), (con
         run.start = (sample * lines + line) * length + at;
         run.slot = (plan->groups ? sample * plan->channels : 0) + (last ? at : line);
         run.count = run_length(at, line_end);
-        load_reals(run.x, plan->dtype, plan->input, run.start, run.count);
+        load_run(&run, run.x, plan->input);
         switch (args->pass) {
         case ADD_VALUES: accumulate(&run, SUM, run.x); break;
         case ADD_SQUARES: add_squares(&run); break;

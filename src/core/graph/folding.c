@@ -44,7 +44,8 @@ static Status fold(Sequence *sequence, const Latest *so_far, const Latest *in_al
                !sequence->blocks[link].temporary || in_all[link].used > current ||
                    so_far[link].used > earlier};
   Folded folded;
-  if (!fold_into_matmul(&pair, &folded) && !fold_into_row_norm(&pair, &folded))
+  if (!fold_into_matmul(&pair, &folded) && !fold_into_row_norm(&pair, &folded) &&
+      !fold_into_channel_norm(&pair, &folded))
     return STATUS_DECLINED;
   bool sinks = latest_conflict(so_far, first) <= earlier,
        rises = latest_conflict(so_far, second) <= earlier;

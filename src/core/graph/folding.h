@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/graph/sequence.h"
+#include "core/plans/channel_norm.h"
 #include "core/plans/matmul.h"
 #include "core/plans/row_norm.h"
 
@@ -21,12 +22,14 @@ typedef struct {
   union {
     MatmulPlan matmul;
     RowNormPlan row_norm;
+    ChannelNormPlan channel_norm;
   } plan;
 } Folded;
 
 // Each returns false for a pair that it does not know.
 bool fold_into_matmul(const Pair *pair, Folded *folded);
 bool fold_into_row_norm(const Pair *pair, Folded *folded);
+bool fold_into_channel_norm(const Pair *pair, Folded *folded);
 
 // The step's walk, if it is elementwise and all its tensors are `count` packed elements; or NULL.
 const Walk *packed_walk(const Sequence *sequence, const Step *step, int64_t count);

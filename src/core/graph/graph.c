@@ -63,6 +63,7 @@ static Status optimise(Graph *graph) {
   TRY(drop_dead_steps(sequence));
   graph->summary.dropped = graph->summary.recorded - sequence->step_count;
   TRY(fold_neighbours(sequence));
+  TRY(fold_neighbours(sequence)); // a step that took the one before it may take the next too
   TRY(share_packings(sequence));
   TRY(recompute_activations(sequence));
   TRY(fuse_elementwise(sequence));

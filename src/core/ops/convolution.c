@@ -4,6 +4,7 @@
 
 #include "core/ops/im2col.h"
 #include "core/ops/map.h"
+#include "core/ops/operands.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
@@ -53,10 +54,11 @@ static Status pack(Tensor *owned, const Tensor *tensor) {
   return is_aligned(tensor) ? tensor_contiguous(owned, tensor) : tensor_clone(owned, tensor);
 }
 
-static Status submit(const ConvolutionProblem *problem, const Tensor *const *tensors) {
+static Status submit(const ConvolutionProblem *problem, const Tensor *const *tensors,
+                     const Tensor *bias) {
   Place *place = tensor_place(tensors[0]);
   const Operation *operation = place->backend->convolution;
-  ConvolutionPlan plan = {*problem};
+  ConvolutionPlan plan = {*problem, .bias = data_if_present(bias)};
   TRY(operation->prepare(place->device, &plan, &(Preparation){0})); // before anything is copied
   ConvolutionTensor out = problem->written, a = (out + 1) % CONVOLUTION_TENSORS,
                     b = (out + 2) % CONVOLUTION_TENSORS;
@@ -66,18 +68,8 @@ static Status submit(const ConvolutionProblem *problem, const Tensor *const *ten
   plan.data[out] = tensor_data(tensors[out]);
   plan.data[a] = tensor_data(&first);
   plan.data[b] = tensor_data(&second);
-  return SUBMIT(place, operation, plan, writing(tensors[out]), reading(&first), reading(&second));
-}
-
-static Status convolve(const Tensor *out, const Convolution *call,
-                       const ConvolutionProblem *problem) {
-  const Tensor *tensors[CONVOLUTION_TENSORS];
-  for (ConvolutionTensor t = 0; t < CONVOLUTION_TENSORS; t++) {
-    tensors[t] = t == call->written ? out : call->tensor[t];
-    if (tensor_count(tensors[t]) == 0) return tensor_fill(out, (Scalar){0});
-  }
-  Status status = call->composed ? STATUS_DECLINED : submit(problem, tensors);
-  return status == STATUS_DECLINED ? convolve_by_products(problem, tensors) : status;
+  return SUBMIT(place, operation, plan, writing(tensors[out]), reading(&first), reading(&second),
+                reading(bias));
 }
 
 static Status add_bias(Tensor *out, const Tensor *bias) {
@@ -86,6 +78,24 @@ static Status add_bias(Tensor *out, const Tensor *bias) {
   TRY(view_insert_dimension(&channels, 1));
   view_expand(&channels, &out->shape);
   return tensor_map(out, &(MapCall){MAP_add, {{out}, {&channels}}, UNIT_SCALE});
+}
+
+static Status convolve(Tensor *out, const Convolution *call, const ConvolutionProblem *problem) {
+  const Tensor *tensors[CONVOLUTION_TENSORS];
+  bool is_empty = false;
+  for (ConvolutionTensor t = 0; t < CONVOLUTION_TENSORS; t++) {
+    tensors[t] = t == call->written ? out : call->tensor[t];
+    is_empty |= tensor_count(tensors[t]) == 0;
+  }
+  bool asks = !is_empty && !call->composed;
+  Status status = asks && call->bias && tensor_is_contiguous(call->bias)
+                      ? submit(problem, tensors, call->bias)
+                      : STATUS_DECLINED;
+  if (status != STATUS_DECLINED) return status;
+  if (asks) status = submit(problem, tensors, NULL);
+  if (status == STATUS_DECLINED)
+    status = is_empty ? tensor_fill(out, (Scalar){0}) : convolve_by_products(problem, tensors);
+  return status == STATUS_OK && call->bias ? add_bias(out, call->bias) : status;
 }
 
 Status tensor_convolve(Tensor *result, const Convolution *call) {
@@ -99,6 +109,5 @@ Status tensor_convolve(Tensor *result, const Convolution *call) {
                         operands));
   if (!is_aligned(&out)) TRY(result_divert(&out));
   TRY(convolve(&out, call, &problem));
-  if (call->bias) TRY(add_bias(&out, call->bias));
   return result_close(result, &out);
 }

@@ -23,7 +23,19 @@ typedef struct {
   void *running_mean, *running_variance; // both may be NULL
   int64_t *batches;                      // counts their updates; may be NULL
   void *weight_gradient, *bias_gradient;
+
+  // Elementwise work that a capture has folded in, with the roundings of separate operations. These
+  // tensors are packed like the input, and a backend may decline them.
+  const void *addend;       // is added to the output, or backward to `gradient`
+  bool rectifies;           // forward: ReLU comes last
+  const void *rectified;    // backward: the gradient is then 0 where this is not positive
+  void *gradient_used;      // receives the outcome, and may be the same tensor as those operands
+  bool shows_gradient_used; // otherwise it is only room to work in
 } ChannelNormPlan;
+
+SHARED_FUNCTION bool has_folded_work(const ChannelNormPlan *plan) {
+  return plan->addend || plan->rectifies || plan->rectified;
+}
 
 SHARED_FUNCTION int64_t unit_count(const ChannelNormPlan *plan) {
   return plan->groups ? plan->samples * plan->groups : plan->channels;
@@ -36,6 +48,11 @@ SHARED_FUNCTION int64_t planes_in_unit(const ChannelNormPlan *plan) {
 
 SHARED_FUNCTION int64_t unit_of(const ChannelNormPlan *plan, int64_t sample, int64_t channel) {
   return plan->groups ? sample * plan->groups + channel / planes_in_unit(plan) : channel;
+}
+
+// With no epsilon, a constant unit becomes 0, as in Torch7 and PyTorch.
+SHARED_FUNCTION double inverse_deviation(const ChannelNormPlan *plan, double variance) {
+  return variance + plan->epsilon == 0 ? 0 : INVERSE_DEVIATION(variance, plan->epsilon);
 }
 
 // Stores a unit's statistics, from its mean and its sum of squared deviations, and moves the
@@ -57,9 +74,7 @@ SHARED_FUNCTION int64_t unit_of(const ChannelNormPlan *plan, int64_t sample, int
     }                                                                                            \
     Real *statistics = (Real *)plan->statistics + unit * NORM_STATISTICS;                        \
     statistics[NORM_MEAN] = (Real)mean;                                                          \
-    /* With no epsilon, a constant unit becomes 0, as in Torch7 and PyTorch. */                  \
-    statistics[NORM_INVERSE] =                                                                   \
-        variance + plan->epsilon == 0 ? 0 : (Real)INVERSE_DEVIATION(variance, plan->epsilon);    \
+    statistics[NORM_INVERSE] = (Real)inverse_deviation(plan, variance);                          \
   }
 DEFINE_SET_STATISTICS(set_float_statistics, float)
 DEFINE_SET_STATISTICS(set_double_statistics, double)

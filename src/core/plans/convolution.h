@@ -29,7 +29,14 @@ enum { CONVOLUTION_ALIGNMENT = 16 };
 typedef struct {
   ConvolutionProblem problem;
   void *data[CONVOLUTION_TENSORS];
+  const void *bias; // for each channel of the result. May be NULL, and a backend may decline it
 } ConvolutionPlan;
+
+static inline int64_t convolution_count(const ConvolutionProblem *problem,
+                                        ConvolutionTensor which) {
+  const int64_t *size = problem->size[which];
+  return size[0] * size[1] * size[2] * size[3];
+}
 
 // A product of the weights with each image, as that lies in memory.
 static inline bool convolution_is_pointwise(const ConvolutionProblem *problem) {

@@ -36,6 +36,11 @@ SHARED_FUNCTION int window_reach(const PoolingAxis *axis) {
   return (axis->size - 1) * axis->dilation + 1;
 }
 
+// A GPU takes some twenty instructions to divide.
+SHARED_FUNCTION int strides_in(const PoolingAxis *axis, int distance) {
+  return axis->stride <= 2 ? distance >> (axis->stride - 1) : distance / axis->stride;
+}
+
 // What part number `part` of `parts` equal ones touches, of `length` positions.
 SHARED_FUNCTION Span share_of(int part, int parts, int length) {
   int64_t start = (int64_t)part * length;
@@ -105,8 +110,8 @@ SHARED_FUNCTION Span outputs_of(PoolingKind kind, const PoolingAxis *axis, int i
                        first_output(kind, axis, input + 1), axis->output);
   if (is_adaptive(kind)) return share_of(input, axis->input, axis->output);
   int padded = input + axis->padding, reach = window_reach(axis);
-  return span_within(padded < reach ? 0 : (padded - reach) / axis->stride + 1,
-                     padded / axis->stride + 1, axis->output);
+  return span_within(padded < reach ? 0 : strides_in(axis, padded - reach) + 1,
+                     strides_in(axis, padded) + 1, axis->output);
 }
 
 // Finding what a pixel reads costs more than reading it, so several planes share that work.
@@ -151,16 +156,23 @@ SHARED_FUNCTION int64_t winner_offset(const PoolingPlan *plan, int64_t plane, in
   return plane * (plan->axis[0].output * width) + (row * width + column);
 }
 
-SHARED_FUNCTION int64_t winner_at(const PoolingPlan *plan, int64_t offset) {
-  return plan->winner_dtype == DTYPE_INT32 ? ((const int32_t *)plan->winners)[offset]
-                                           : ((const int64_t *)plan->winners)[offset];
+#define WINNER(Type, lane, row, column) \
+  ((Type *)plan->winners + winner_offset(plan, at->plane[lane], row, column))
+
+// These two look at the dtype once, so that the lanes' accesses overlap.
+SHARED_FUNCTION void get_winners(const PoolingPlan *plan, const Pixels *at, int row, int column,
+                                 int64_t *winner) {
+  if (plan->winner_dtype == DTYPE_INT32)
+    FOR_LANES (lane) winner[lane] = *WINNER(int32_t, lane, row, column);
+  else
+    FOR_LANES (lane) winner[lane] = *WINNER(int64_t, lane, row, column);
 }
 
-SHARED_FUNCTION void set_winner(const PoolingPlan *plan, int64_t offset, int64_t position) {
+SHARED_FUNCTION void set_winners(const PoolingPlan *plan, const Pixels *at, const int64_t *winner) {
   if (plan->winner_dtype == DTYPE_INT32)
-    ((int32_t *)plan->winners)[offset] = (int32_t)position;
+    FOR_LANES (lane) *WINNER(int32_t, lane, at->row, at->column) = (int32_t)winner[lane];
   else
-    ((int64_t *)plan->winners)[offset] = position;
+    FOR_LANES (lane) *WINNER(int64_t, lane, at->row, at->column) = winner[lane];
 }
 
 // The first of equal values wins, and NaN beats all. A dilated window may hold only padding, and
@@ -186,9 +198,7 @@ GENERIC void find_maxima(PoolingKind kind, const PoolingPlan *plan, Source sourc
       }
     }
   }
-  if (!plan->winners) return;
-  FOR_LANES (lane)
-    set_winner(plan, winner_offset(plan, at->plane[lane], at->row, at->column), winner[lane]);
+  if (plan->winners) set_winners(plan, at, winner);
 }
 
 // Adds to each sum what element (r, c) of the source contributes.
@@ -206,13 +216,12 @@ GENERIC void add_terms(PoolingKind kind, bool backward, const PoolingPlan *plan,
     weight =
         (Real)vertical * (Real)horizontal * (1 / ((Real)spacing(down) * (Real)spacing(across)));
   }
-  FOR_LANES (lane) {
-    Real value = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
-    bool counts =
-        !takes_maximum(kind) || winner_at(plan, winner_offset(plan, at->plane[lane], r, c)) ==
-                                    position_of(plan, at->row, at->column);
-    sum[lane] += counts ? weight * value : 0;
-  }
+  Real value[LANES];
+  int64_t winner[LANES], own = position_of(plan, at->row, at->column);
+  FOR_LANES (lane) value[lane] = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
+  if (takes_maximum(kind)) get_winners(plan, at, r, c, winner);
+  FOR_LANES (lane)
+    sum[lane] += !takes_maximum(kind) || winner[lane] == own ? weight * value[lane] : 0;
 }
 
 // `kind` and `backward` repeat the plan's, so that they can be constants.

@@ -1,5 +1,6 @@
 // The CUDA backend's normalizations, cross-entropy and optimizer steps.
 #include "cuda/operations.h"
+#include "cuda/ops/hopper.h"
 #include "cuda/runtime.h"
 #include "kernels/nn/launchers.h"
 
@@ -9,7 +10,6 @@
     preparation->scratch_bytes = name##_scratch_bytes(plan);                                       \
     return STATUS_OK;                                                                              \
   }
-DEFINE_PREPARE(channel_norm)
 DEFINE_PREPARE(optimizer)
 
 static Status prepare_row_norm(const Device *device, const void *plan, Preparation *preparation) {
@@ -23,9 +23,21 @@ static Status row_norm(const Launch *launch, const void *plan) {
                     "normalizing");
 }
 
+static Status prepare_channel_norm(const Device *device, const void *plan,
+                                   Preparation *preparation) {
+  Status status = batch_norm_suits_clusters(plan) ? check_hopper(device) : STATUS_DECLINED;
+  preparation->choice[0] = (char)(status == STATUS_OK);
+  if (status != STATUS_DECLINED || has_folded_work(plan)) return status;
+  preparation->scratch_bytes = channel_norm_scratch_bytes(plan);
+  return STATUS_OK;
+}
+
 static Status channel_norm(const Launch *launch, const void *plan) {
-  return cuda_check(launch->device, launch_channel_norm(plan, launch->scratch, launch->stream),
-                    "normalizing");
+  bool in_clusters = launch->preparation->choice[0];
+  cudaError_t error =
+      in_clusters ? launch_batch_norm(plan, cuda_device(launch->device)->ordinal, launch->stream)
+                  : launch_channel_norm(plan, launch->scratch, launch->stream);
+  return cuda_check(launch->device, error, "normalizing");
 }
 
 static Status cross_entropy(const Launch *launch, const void *plan) {

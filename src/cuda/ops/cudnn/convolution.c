@@ -1,12 +1,10 @@
-// Convolution on a GPU, through cuDNN's graph API.
-#include "core/plans/convolution.h"
+#include "cuda/ops/cudnn/convolution.h"
 
 #include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/operations.h"
 #include "cuda/ops/cudnn/engine.h"
 #include "cuda/runtime.h"
 
@@ -28,8 +26,6 @@ typedef struct {
 static Convolver convolvers[MAX_GPUS + 1]; // glibc's mutex initialiser is all zeros
 
 static const int64_t ids[CONVOLUTION_TENSORS] = {'x', 'w', 'y'};
-
-static int64_t count_of(const int64_t *size) { return size[0] * size[1] * size[2] * size[3]; }
 
 static int data_type(Dtype dtype) {
   static const int types[] = {[DTYPE_FLOAT32] = CUDNN_DATA_FLOAT,
@@ -81,14 +77,19 @@ static const struct Pass {
               [CONVOLUTION_W] = PASS(BACKWARD_FILTER, BWD_FILTER, X, DW, DY),
               [CONVOLUTION_Y] = PASS(FORWARD, FORWARD, X, W, Y)};
 
-// cuDNN 9.14's engine 17 for weights' gradients is Winograd's, but has no note that says so. Others
-// like it would show by their workspace, which is more than twice the tensors. In 16 bits that says
-// nothing, since tensor cores want copies with the channels last and padded.
+// Engines for weights' gradients that lose precision, and in cuDNN 9.14 have no note that says so.
+static const uint64_t WINOGRAD = 1ULL << 17;
+static const uint64_t ROUNDS_EACH_SPLIT = 1ULL << 47; // adds the splits of k in the 16-bit result
+static const uint64_t ROUNDS_DEPTHWISE = 1ULL << 61;  // has ten roundings' error in float16
+
+// Other Winograd engines would show by their workspace, which is more than twice the tensors. In 16
+// bits that says nothing, since tensor cores want copies with the channels last and padded.
 static EngineLimits limits_of(const ConvolutionProblem *problem) {
   size_t bytes = 0, size = dtype_size(problem->dtype);
-  for (int t = 0; t < CONVOLUTION_TENSORS; t++) bytes += count_of(problem->size[t]) * size;
+  for (int t = 0; t < CONVOLUTION_TENSORS; t++) bytes += convolution_count(problem, t) * size;
+  uint64_t inexact = WINOGRAD | (size == 2 ? ROUNDS_EACH_SPLIT | ROUNDS_DEPTHWISE : 0);
   return (EngineLimits){problem->dtype, size == 2 ? SPARE_WORKSPACE + 3 * bytes : 2 * bytes,
-                        problem->written == CONVOLUTION_W ? 17 : NO_ENGINE};
+                        problem->written == CONVOLUTION_W ? inexact : 0};
 }
 
 static Status choose(CudnnHandle handle, const ConvolutionProblem *problem, Engine *engine) {
@@ -162,7 +163,7 @@ static Status find_engine(const Device *device, Convolver *convolver,
 static bool suits_cudnn(const ConvolutionProblem *problem) {
   const ConvolutionWindow *window = &problem->window;
   for (int t = 0; t < CONVOLUTION_TENSORS; t++)
-    if (count_of(problem->size[t]) > INT32_MAX) return false;
+    if (convolution_count(problem, t) > INT32_MAX) return false;
   for (int axis = 0; axis < IMAGE_AXES; axis++) {
     int d = IMAGE_HEIGHT + axis;
     int64_t padded = problem->size[CONVOLUTION_X][d] + 2 * window->padding[axis];
@@ -174,27 +175,8 @@ static bool suits_cudnn(const ConvolutionProblem *problem) {
   return true;
 }
 
-// On Hopper our float32 product runs on the tensor cores at full precision, which no engine does.
-// That pays for making the patches where each is used by enough outputs. Measured on an H100.
-static bool product_is_faster(const Device *device, const ConvolutionProblem *problem) {
-  if (cuda_device(device)->capability != 90 || problem->dtype != DTYPE_FLOAT32 ||
-      problem->window.groups > 1)
-    return false;
-  if (convolution_is_pointwise(problem)) return true;
-  const int64_t *w = problem->size[CONVOLUTION_W], *y = problem->size[CONVOLUTION_Y];
-  int64_t outputs = w[0], taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH];
-  double multiplications = (double)count_of(y) * (double)(w[1] * taps);
-  // The deterministic engines for weights hardly divide a long sum among the GPU's cores.
-  if (problem->written == CONVOLUTION_W && taps <= 49 && count_of(y) / outputs >= 4096) return true;
-  if (taps > 9 || multiplications < 5e8) return false; // each tap is a launch
-  return outputs >= (problem->written == CONVOLUTION_Y ? 256 : 128);
-}
-
-static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
-  const ConvolutionPlan *plan = untyped;
-  if (!suits_cudnn(&plan->problem) || product_is_faster(device, &plan->problem) ||
-      !cudnn_is_present())
-    return STATUS_DECLINED;
+Status cudnn_prepare(const Device *device, const ConvolutionPlan *plan, Preparation *preparation) {
+  if (plan->bias || !suits_cudnn(&plan->problem) || !cudnn_is_present()) return STATUS_DECLINED;
   Convolver *convolver = &convolvers[device->index];
   const Engine *engine = NULL;
   pthread_mutex_lock(&convolver->lock);
@@ -218,12 +200,10 @@ static Status execute(const Launch *launch, Convolver *convolver, const Convolut
   return cudnn_check(cudnn.BackendExecute(convolver->handle, engine->plan, addresses));
 }
 
-static Status run(const Launch *launch, const void *plan) {
+Status cudnn_run(const Launch *launch, const ConvolutionPlan *plan) {
   Convolver *convolver = &convolvers[launch->device->index];
   pthread_mutex_lock(&convolver->lock);
   Status status = execute(launch, convolver, plan);
   pthread_mutex_unlock(&convolver->lock);
   return status;
 }
-
-const Operation cuda_convolution = {run, prepare};

@@ -31,7 +31,7 @@ static Status check_engine(Descriptor configuration, EngineLimits limits) {
   int64_t index = 0;
   TRY(cudnn_check(cudnn.BackendGetAttribute(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX,
                                             CUDNN_TYPE_INT64, 1, &count, &index)));
-  if (index == limits.excluded) return STATUS_DECLINED;
+  if (index >= 0 && index < 64 && (limits.excluded >> index & 1)) return STATUS_DECLINED;
   TRY(decline_notes(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                     unwanted_notes(limits.dtype)));
   // Compiling takes seconds, and its kernels would go with the plan, under a graph that uses them.

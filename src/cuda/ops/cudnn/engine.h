@@ -9,12 +9,10 @@ typedef struct {
   size_t workspace_bytes;
 } Engine;
 
-enum { NO_ENGINE = -1 };
-
 typedef struct {
   Dtype dtype; // whose precision must be kept
   size_t workspace_bytes;
-  int64_t excluded; // an engine's index
+  uint64_t excluded; // a bit for each engine's index
 } EngineLimits;
 
 // The first deterministic one within the limits that cuDNN's heuristics offer, or STATUS_DECLINED.
