@@ -68,10 +68,13 @@ local function truncate_all(first, ...)
   return truncate(first), truncate_all(...)
 end
 
--- The numbers of these are all sizes and positions.
-adapt("narrow select sub unfold view expand reshape topk zeros ones rand randn", function(operation)
+local function truncating(operation)
   return function(...) return operation(truncate_all(...)) end
-end)
+end
+
+-- The numbers of these are all sizes and positions.
+adapt("narrow select sub unfold view expand reshape zeros ones rand randn", truncating)
+adapt("topk kthvalue eye diag tril triu randperm", truncating)
 
 -- Torch7 leaves out an end that a fractional step misses by rounding; scripts count on that.
 adapt("range", function(operation)
@@ -81,6 +84,7 @@ adapt("range", function(operation)
     return count == range:nElement() - 1 and range:resize(count) or range
   end
 end)
+adapt("range", truncating, for_integers)
 
 -- cutorch takes the chance of stopping; this module, like Torch7 on the CPU, that of going on.
 adapt("geometric", function(operation)
@@ -103,6 +107,19 @@ adapt("sign", function(operation)
     local signs = operation(...)
     if inner[signs] then inner[signs]:maskedFill(inner[signs]:isnan(), 0) end
     return signs
+  end
+end, for_floats)
+
+-- Torch7 takes the second operand unless the first beats it, which a NaN does not.
+adapt("cmax cmin", function(operation)
+  return function(...)
+    local first, second = select(math.max(select("#", ...) - 1, 1), ...)
+    if not inner[first] then return operation(...) end
+    local is_nan, other = inner[first]:isnan(), inner[second] or second
+    if rawequal(second, (...)) then other = other:clone() end
+    local result = operation(...)
+    gpu.where(inner[result], is_nan, other, inner[result])
+    return result
   end
 end, for_floats)
 

@@ -72,6 +72,8 @@ return S(2):copy(torch.LongStorage{4, 5}), torch.IntStorage(3):copy(v:storage())
 return (tostring(a):gsub("Cuda", "Float")), (tostring(T()):gsub("Cuda", "Float"))
 return (tostring(v:storage()):gsub("Cuda", "Float"))
 return T{0/0, -2, 0, 3}:sign(), torch.sign(T{0/0}), T():sign(T{0/0, 1})
+local n = T{0/0, 1, 5} return torch.cmax(n, 2), n:clone():cmin(v), v:clone():cmax(n), T():cmin(n, 2), v:cmax(n, v), n
+return T():eye(2.5), a:tril(0.5), L():range(1.5, 3.5), (v:kthvalue(0.9 * 3))
 return T{1, 2, 0/0}:median()
 return torch.median(T{{0/0, 1, 2}, {3, 0/0, 1}, {5, 4, 6}}, 2)
 return B{7, 254}:fmod(-3), B{7, 254}:remainder(-3), B{7, 254}:div(-3), B{7}:add(-1.5), B{7}:mul(258.9)

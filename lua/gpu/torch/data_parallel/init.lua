@@ -227,6 +227,7 @@ function DataParallelTable:__write(file)
     fields[name] = value
   end
   forget_batches(fields)
+  fields.flattenedParams = nil
   file:writeObject(self.gpuAssignments)
   file:writeObject(fields)
 end

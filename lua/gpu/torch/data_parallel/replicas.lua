@@ -72,6 +72,7 @@ function Replicas:setup()
   local layout = table.concat({ table.concat(devices, " "), weight_layout, gradient_layout }, ";")
   if layout == self.layout and module == self.modules[1] then return end
 
+  local flat = #weight_spans == 1 and #gradient_spans == 1 and {} or nil
   self.layout, self.modules, self.weights, self.gradients = nil, {}, {}, {}
   for i, device in ipairs(devices) do
     self.modules[i] = i == 1 and module
@@ -82,8 +83,11 @@ function Replicas:setup()
     for _, gradient in ipairs(i > 1 and self.gradients[i] or {}) do
       gradient:zero()
     end
+    if flat then
+      flat[i] = { handle.wrap(self.weights[i][1]), handle.wrap(self.gradients[i][1]) }
+    end
   end
-  self.layout = layout
+  self.layout, self.dpt.flattenedParams = layout, flat
 end
 
 ---Calls `body` for each of the first `count` copies, or for all, with its GPU selected.
