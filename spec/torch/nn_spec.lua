@@ -239,6 +239,11 @@ torch7.each_device("nn on CUDA tensors", function()
     assert.has_no.errors(function() gpu.capture(run):free() end) -- where a read is an error
   end)
 
+  it("leaves the input of a layer that runs on the CPU alone, even if it holds NaN", function()
+    local input = torch.CudaTensor({ { 0 / 0 }, { 2 } }):expand(2, 3)
+    assert.same({ 1.5, 1.5, 1.5 }, nn.SoftShrink():cuda():forward(input)[2]:totable())
+  end)
+
   it("names the layer and the sizes that do not fit", function()
     local image = torch.CudaTensor(1, 3, 4, 4):zero()
     local function forward(layer)

@@ -14,6 +14,15 @@ local on_host = {}
 ---@return string
 function on_host.typeFor(kind) return (kind.hostTensor:gsub("Half", "Float")) end
 
+---Unlike `equal`, this takes NaN for itself, so that an operand is not written to.
+---@param copy any
+---@param before any
+---@return boolean
+local function is_unchanged(copy, before)
+  if copy:equal(before) then return true end
+  return copy:isSameSizeAs(before) and copy:ne(before):equal(copy:ne(copy):cmul(before:ne(before)))
+end
+
 ---@param class table the CUDA class that gets the function
 ---@param operation function
 ---@return function
@@ -31,7 +40,7 @@ function on_host.lift(class, operation)
     end
     local results = { operation(unpack(list, 1, select("#", ...))) }
     for copy, original in pairs(originals) do
-      if not copy:equal(before[copy]) then original:resize(copy:size()):copy(copy) end
+      if not is_unchanged(copy, before[copy]) then original:resize(copy:size()):copy(copy) end
     end
     for i, value in ipairs(results) do
       if originals[value] then

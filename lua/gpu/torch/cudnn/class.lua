@@ -7,7 +7,7 @@ local torch = require "torch" ---@type any
 ---@param implied? table fields that the parent reads, and that cudnn.torch's checkpoints lack
 ---@return table class, table parent
 return function(name, parent, implied)
-  local class, base = torch.class("cudnn." .. name, parent or "nn." .. name)
+  local class, base = torch.class("cudnn." .. name, parent or ("nn." .. name))
   class.impliedFields = implied
   for key, value in pairs(implied or {}) do
     class[key] = value

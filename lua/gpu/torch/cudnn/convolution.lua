@@ -100,7 +100,7 @@ function Temporal:__init(inputs, outputs, size, stride, padding)
 end
 
 function Temporal:reset(deviation)
-  parent.reset(self, deviation or 1 / math.sqrt(3 * self.weight:size(2)))
+  parent.reset(self, deviation or (3 * self.weight:size(2)) ^ -0.5)
 end
 
 extend(Temporal, parent, function() return true end, {

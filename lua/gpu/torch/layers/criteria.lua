@@ -75,6 +75,11 @@ elementwise("SoftMarginCriterion", {
   end,
 })
 
+layers.L1Cost = {
+  updateOutput = function(input, output) output:copy(gpu.abs(widen(input)):flatten():sum(1)) end,
+  updateGradInput = function(input, _, gradInput) gradInput:sign(input) end,
+}
+
 local EPSILON = 1e-12
 
 elementwise("BCECriterion", {

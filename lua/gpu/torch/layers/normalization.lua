@@ -3,7 +3,7 @@
 local common = require "gpu.torch.layers.common"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
-local nn = require "gpu.nn"
+local pooling = require "gpu.nn.pooling"
 local widen = require "gpu.torch.layers.widen"
 
 local BatchNormalization = {}
@@ -83,7 +83,7 @@ local across_planes = common.derived(4, function(x, size, alpha, beta, k)
   local wide, planes = widen(x), x:size(2)
   local squares = gpu.cmul(wide, wide):contiguous():view(x:size(1), 1, planes, -1)
   local options = { stride = 1, padding = { math.floor(size / 2), 0 } }
-  local means = nn.avgPool2d(squares, { size, 1 }, options):narrow(3, 2 - size % 2, planes)
+  local means = pooling.avgPool2d(squares, { size, 1 }, options):narrow(3, 2 - size % 2, planes)
   return gpu.cmul(wide, gpu.pow(means * alpha + k, -beta):contiguous():viewAs(x))
 end)
 
