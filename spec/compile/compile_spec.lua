@@ -215,6 +215,25 @@ support.each_device("gpu.compile", function(device)
     assert.same({ 32, 40 }, { #gpu.graphs(fill), runs() })
   end)
 
+  it("gives up recordings when memory runs out", function()
+    local total = gpu.compile(function(count) return gpu.ones(count):cumsum():max() end)
+    support.with_limit(device, 3e6, function()
+      for count = 2e5, 2e5 + 5 do
+        same({ count }, total(count))
+      end
+    end)
+  end)
+
+  it("records once for tensors that the module keeps notes on", function()
+    local path = support.scratch_folder(finally) .. "/batch.t7"
+    local double, runs = counted(function(x) return x * 2 end)
+    for i = 1, 2 do
+      gpu.save(path, vector(i))
+      same({ 2 * i }, double(require("gpu.nn").freeze(gpu.load(path))))
+    end
+    assert.equal(1, runs())
+  end)
+
   it("says what it cannot record and where, and changes nothing then", function()
     local x, state = vector(1), { n = 1 }
     local line = debug.getinfo(1, "l").currentline + 3

@@ -50,9 +50,26 @@ void collect_if_due(lua_State *L) {
   if (session_of(L)->collection_due && collector_is_running(L)) collect(L);
 }
 
+static const char shortage_hook_key[] = "gpu.onShortOfMemory";
+
+// (function) which drops what Lua keeps only to be quick.
+static int set_shortage_hook(lua_State *L) {
+  lua_settop(L, 1);
+  lua_setfield(L, LUA_REGISTRYINDEX, shortage_hook_key);
+  return 0;
+}
+
+static void drop_caches(lua_State *L) {
+  int top = lua_gettop(L);
+  lua_getfield(L, LUA_REGISTRYINDEX, shortage_hook_key);
+  if (lua_isfunction(L, -1)) lua_call(L, 0, 0);
+  lua_settop(L, top);
+}
+
 // Trimming waits for the device and makes later allocations slow, so it comes last.
 bool make_room(lua_State *L, int attempt) {
   if (attempt == 0) collect(L);
+  if (attempt == 1) drop_caches(L);
   if (attempt == 2) collect_and_trim(L);
   return attempt <= 2;
 }
@@ -107,6 +124,7 @@ static int reset_peak(lua_State *L) {
 }
 
 void open_memory(lua_State *L) {
+  define_internals(L, (const Function[]){{"onShortOfMemory", set_shortage_hook}, {NULL}});
   define_functions(
       L, (const Function[]){{"memory", memory}, {"resetPeak", reset_peak}, {"trim", trim}, {NULL}});
 }

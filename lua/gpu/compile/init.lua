@@ -13,6 +13,7 @@ local WARN_AFTER = 50 -- calls in a row that had to record
 ---@class gpu.Compiled
 ---@field [integer] gpu.Recording the latest used first
 ---@field misses integer
+---@field is_recording? boolean
 
 --- Weak both ways: only the function itself keeps its recordings.
 ---@type table<function, gpu.Compiled>
@@ -29,6 +30,15 @@ end
 ---@param self gpu.Compiled
 ---@param at integer
 local function drop(self, at) table.remove(self, at).graph:free() end
+
+-- Recordings give way when memory runs out, but for each function's latest, which may be running.
+internal.onShortOfMemory(function()
+  for _, self in pairs(compiled_as) do
+    for at = #self, self.is_recording and 1 or 2, -1 do
+      drop(self, at)
+    end
+  end
+end)
 
 ---@param self gpu.Compiled
 ---@param call gpu.Call
@@ -89,8 +99,12 @@ end
 ---@param earlier? gpu.Recording
 ---@return any ...
 local function record(self, fn, call, earlier, ...)
-  local function release(plan) make_room(self, earlier, plan) end
+  local function release(plan)
+    make_room(self, earlier, plan)
+    self.is_recording = true
+  end
   local recorded, made = pcall(recording.new, fn, call, earlier, release, ...)
+  self.is_recording = false
   if not recorded then error(reword(fn, made), 0) end
   self.misses = self.misses + 1
   if self.misses == WARN_AFTER then

@@ -13,6 +13,21 @@ reach.HIDDEN = {}
 
 local OBJECT = { table = true, ["function"] = true, userdata = true }
 
+local FOLDER = debug.getinfo(1, "S").source:match "^(.*/)compile/"
+
+---@param value any
+---@return string
+local function weakness(value)
+  local metatable = type(value) == "table" and debug.getmetatable(value)
+  return tostring(metatable and rawget(metatable, "__mode") or "")
+end
+
+--- The module's own notes on tensors, such as which are frozen, are nothing that fn knows.
+local function is_own_note(closure, upvalue)
+  return weakness(upvalue) ~= ""
+    and debug.getinfo(closure, "S").source:find(FOLDER or "", 1, true) == 1
+end
+
 ---@param fn function|table
 ---@return gpu.Reach
 function reach.from(fn)
@@ -25,7 +40,7 @@ function reach.from(fn)
   local function add_fields(fields)
     local metatable = debug.getmetatable(fields)
     if rawequal(metatable, reach.HIDDEN) then return end
-    local mode = metatable and rawget(metatable, "__mode") or ""
+    local mode = weakness(fields)
     local keeps_keys, keeps_values = not mode:find "k", not mode:find "v"
     for key, value in next, fields do
       if OBJECT[type(key)] then
@@ -40,11 +55,14 @@ function reach.from(fn)
     for i = 1, math.huge do
       local key, value = debug.getupvalue(closure, i)
       if not key then break end
-      add(value, key)
+      if not is_own_note(closure, value) then add(value, key) end
     end
     if getfenv then add(getfenv(closure)) end
   end
 
+  for module, fields in pairs(package.loaded) do
+    if tostring(module):find "^gpu%." and type(fields) == "table" then name[fields] = module end
+  end
   add(fn)
   while count > 0 do
     local value = pending[count]

@@ -40,7 +40,7 @@ local function prepare(call, stand_ins, reached)
   for i, stand_in in pairs(stand_ins) do
     local view = internal.viewLike(stand_in, stand_in, (select(4, layout(stand_in))))
     if reached.name[call.tensors[i]] then
-      replacements[call.tensors[i]] = view
+      replacements[call.tensors[i]], tree.frozen[view] = view, tree.frozen[call.tensors[i]]
     else
       spares[i] = view
     end
