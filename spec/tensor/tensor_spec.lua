@@ -4,6 +4,11 @@ local support = require "spec.support"
 local fails, same = support.fails, support.same
 
 support.each_device("making a tensor", function(device)
+  it("has storage ids that rise across devices", function()
+    local first, second = gpu.empty(0):storageId(), gpu.empty(0, { device = "cpu" }):storageId()
+    assert.is_true(first < second and second < gpu.empty(0):storageId())
+  end)
+
   it("keeps a table's values in every dtype", function()
     for _, dtype in ipairs(support.dtypes) do
       local tensor = gpu.tensor({ { 1, 2, 3 }, { 4, 5, 255 } }, { dtype = dtype })

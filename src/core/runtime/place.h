@@ -38,7 +38,6 @@ struct Place {
   struct FreeList *stalest, *freshest; // the ends of a list of those, by when they were wanted
 
   Recycler storages, memories;
-  uint64_t storage_ids; // the last that it gave out
 
   // Lua sees a tensor as a few bytes, so the place says when a collection is due.
   size_t used;

@@ -37,8 +37,9 @@ typedef struct Session {
   bool short_of_memory;           // collecting did not help: do without optional scratch
   bool on_default_stream;         // in place of a first stream of its own on each GPU
   bool closed;
-  uint64_t uses;                                // of any stream, so far
-  uint64_t changes;                             // frees, sets and resizes of any tensor, so far
+  uint64_t uses;        // of any stream, so far
+  uint64_t changes;     // frees, sets and resizes of any tensor, so far
+  uint64_t storage_ids; // the last that it gave out. They rise, across devices: Lua relies on that.
   bool (*interrupted)(struct Session *session); // polled during every wait
 } Session;
 

@@ -7,18 +7,19 @@
 #include "core/tensor/sharing.h"
 
 // Unique in the process. A place takes many at a time, since an atomic step is slow.
-static uint64_t next_id(Place *place) {
+static uint64_t next_id(Session *session) {
   enum { IDS_AT_A_TIME = 1024 };
   static atomic_uint_fast64_t taken;
-  if (place->storage_ids % IDS_AT_A_TIME == 0)
-    place->storage_ids = atomic_fetch_add(&taken, IDS_AT_A_TIME);
-  return ++place->storage_ids;
+  if (session->storage_ids % IDS_AT_A_TIME == 0)
+    session->storage_ids = atomic_fetch_add(&taken, IDS_AT_A_TIME);
+  return ++session->storage_ids;
 }
 
 Status storage_create(Place *place, size_t bytes, Device *pinned_by, Storage **created) {
   Storage *storage = recycler_take(&place->storages, sizeof *storage);
   if (!storage) return NO_HOST_MEMORY();
-  *storage = (Storage){place_retain(place), NULL, pinned_by, next_id(place), .references = 1};
+  *storage =
+      (Storage){place_retain(place), NULL, pinned_by, next_id(place->session), .references = 1};
   Status status =
       bytes > 0 ? memory_for_tasks(place, bytes, pinned_by, &storage->memory) : STATUS_OK;
   if (status == STATUS_OK)
