@@ -182,6 +182,21 @@ support.each_device("Torch7's layers", function()
     check_criterion("ClassNLLCriterion", input, target:fill(2), 0, true, weights, total, 2)
   end)
 
+  it("SpatialClassNLLCriterion sums many pixels, of which some are ignored", function()
+    for _, width in ipairs { 341, 342, 90001 } do
+      local input, weights, gradInput = noise(3, 2, 1, width), T { 1, 3 }, T { 0 }
+      local target = gpu.empty({ 3, 1, width }, LONG):random(1, 2)
+      local shares = gpu.stack({ target:eq(1):double(), target:eq(2):double():mul(3) }, 2)
+      target[{ 2, 1, 7 }], shares[{ 2, {}, 1, 7 }] = -100, 0
+      local criterion, loss, total = criteria.SpatialClassNLLCriterion, T { 0 }, T { 0 }
+      criterion.updateOutput(input, target, loss, true, weights, total)
+      criterion.updateGradInput(input, target, gradInput:resizeAs(input):zero(), true, weights)
+      local expected = shares / -shares:sum()
+      support.same({ expected:dot(input), shares:sum() }, { loss[1], total[1] }, 1e-12)
+      assert.is_true(expected:dist(gradInput) < 1e-15)
+    end
+  end)
+
   it("LookupTable adds each row's gradient, by frequency and without padding", function()
     local indices, weight, gradOutput = gpu.tensor({ 2, 3, 2 }, LONG), noise(4, 2), noise(3, 2)
     local function accumulate(byFrequency, padding)

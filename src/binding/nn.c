@@ -5,6 +5,7 @@
 #include "binding/module.h"
 #include "binding/tensor.h"
 #include "core/ops/cross_entropy.h"
+#include "core/ops/likelihood.h"
 #include "core/ops/norm.h"
 #include "core/ops/optimizer.h"
 
@@ -95,6 +96,20 @@ static int binary_entropy(lua_State *L) {
   return 1;
 }
 
+// (scores, targets, weight, averages, ignored) returns the loss and the sum of the weights, as one
+// tensor. Backward, zeros stand for the scores, and become their gradient.
+static int likelihood(lua_State *L) {
+  LikelihoodCall call = {check_tensor(L, 1), check_tensor(L, 2), optional(L, 3, "the weights"),
+                         lua_toboolean(L, 4), check_integer(L, 5, "the ignored class")};
+  if (call_variant(L) == BACKWARD) {
+    RUN(L, tensor_likelihood_backward(&call));
+    return 0;
+  }
+  Tensor *sums = push_result(L, 0);
+  RUN(L, tensor_likelihood(sums, &call));
+  return 1;
+}
+
 static Rule check_rule(lua_State *L, int index) {
   static const char *const names[] = {
       [RULE_SGD] = "sgd",   [RULE_MOMENTUM] = "momentum", [RULE_NESTEROV] = "nesterov",
@@ -164,6 +179,8 @@ void open_nn(lua_State *L) {
                                        {"crossEntropy", cross_entropy, FORWARD},
                                        {"crossEntropyBackward", cross_entropy, BACKWARD},
                                        {"binaryEntropy", binary_entropy},
+                                       {"likelihood", likelihood, FORWARD},
+                                       {"likelihoodBackward", likelihood, BACKWARD},
                                        {"optimize", optimize},
                                        {"stateLength", state_length},
                                        {NULL}};

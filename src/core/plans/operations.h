@@ -32,6 +32,7 @@
   X(channel_norm) \
   X(cross_entropy) \
   X(binary_entropy) \
+  X(likelihood) \
   X(optimizer) \
   X(attention) \
   X(rotary) \

@@ -3,6 +3,7 @@
 #include "cuda/ops/hopper.h"
 #include "cuda/runtime.h"
 #include "kernels/nn/launchers.h"
+#include "kernels/nn/likelihood.h"
 
 #define DEFINE_PREPARE(name)                                                                       \
   static Status prepare_##name(const Device *device, const void *plan, Preparation *preparation) { \
@@ -10,6 +11,7 @@
     preparation->scratch_bytes = name##_scratch_bytes(plan);                                       \
     return STATUS_OK;                                                                              \
   }
+DEFINE_PREPARE(likelihood)
 DEFINE_PREPARE(optimizer)
 
 static Status prepare_row_norm(const Device *device, const void *plan, Preparation *preparation) {
@@ -50,6 +52,12 @@ static Status binary_entropy(const Launch *launch, const void *plan) {
                     "starting a cross-entropy");
 }
 
+static Status likelihood(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device,
+                    launch_likelihood(plan, launch->scratch, launch->fault, launch->stream),
+                    "starting a log-likelihood");
+}
+
 static Status optimize(const Launch *launch, const void *plan) {
   return cuda_check(launch->device,
                     launch_optimizer(plan, launch->scratch, launch->fault, launch->stream),
@@ -60,5 +68,6 @@ const Operation cuda_row_norm = {row_norm, prepare_row_norm};
 const Operation cuda_channel_norm = {channel_norm, prepare_channel_norm};
 const Operation cuda_cross_entropy = {cross_entropy, .may_fault = cross_entropy_may_fault};
 const Operation cuda_binary_entropy = {binary_entropy, .may_fault = any_plan};
+const Operation cuda_likelihood = {likelihood, prepare_likelihood, .may_fault = any_plan};
 // It raises no fault, but looks for one.
 const Operation cuda_optimizer = {optimize, prepare_optimizer, .may_fault = any_plan};

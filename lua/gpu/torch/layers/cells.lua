@@ -61,7 +61,8 @@ function GRUFused.updateOutput(input, hidden, input_bias, hidden_bias, before, o
     gates_of(hidden, 3, before, hidden_bias),
     state
   )
-  store_gates(saved, gpu.cat({ gates, state, proposal }, 2))
+  local parts = { gates, state, proposal } ---@type any
+  store_gates(saved, gpu.cat(parts, 2))
   output:resizeAs(before):copy(after)
 end
 

@@ -4,6 +4,7 @@
 local common = require "gpu.torch.layers.common"
 local fail = require("gpu.nn.check").fail
 local gpu = require "gpu"
+local internal = require("gpu.native").internal
 local widen = require "gpu.torch.layers.widen"
 
 local layers = {}
@@ -93,9 +94,9 @@ elementwise("BCECriterion", {
 })
 
 -- An input that is no probability makes the loss NaN, so only then is it looked for.
-local binary_entropy = layers.BCECriterion.updateOutput
+local sum_entropy = layers.BCECriterion.updateOutput
 function layers.BCECriterion.updateOutput(input, target, output, ...)
-  binary_entropy(input, target, output, ...)
+  sum_entropy(input, target, output, ...)
   local loss = output:item()
   if loss == loss then return end
   local least, most = input:min(), input:max()
@@ -104,10 +105,6 @@ function layers.BCECriterion.updateOutput(input, target, output, ...)
   end
 end
 
----@param tensor gpu.Tensor
----@return gpu.Tensor
-local function as_batch(tensor) return tensor:dim() == 1 and tensor:view(1, -1) or tensor end
-
 local function check(condition, ...)
   if not condition then fail(...) end
 end
@@ -115,74 +112,55 @@ end
 ---Checks the arguments of a criterion whose target is a class for each sample.
 ---@param input gpu.Tensor
 ---@param target gpu.Tensor
----@return gpu.Tensor scores samples × classes
----@return gpu.Tensor classes a column
+---@return gpu.Tensor # the input as samples × classes
 local function by_sample(input, target)
   local dimensions = input:dim()
   check(dimensions == 1 or dimensions == 2, "the input has %d dimensions, not 1 or 2", dimensions)
   local samples = dimensions == 2 and input:size(1) or 1
   check(target:dim() == 1, "the target has %d dimensions, not 1", target:dim())
   check(target:size(1) == samples, "there are %d samples and %d targets", samples, target:size(1))
-  return as_batch(input), target:unsqueeze(2)
+  return dimensions == 1 and input:unsqueeze(1) or input
 end
 
 ---The same, for a class at each pixel.
 ---@param input gpu.Tensor
 ---@param target gpu.Tensor
----@return gpu.Tensor scores, gpu.Tensor classes
+---@return gpu.Tensor
 local function by_pixel(input, target)
   check(input:dim() == 4, "the input has %d dimensions, not 4", input:dim())
   common.checkSizes(target, "the target", input:select(2, 1):size())
-  return input, target:unsqueeze(2)
+  return input
 end
 
----@param weights gpu.Tensor
+---@param weights? gpu.Tensor
 ---@param scores gpu.Tensor
----@param classes gpu.Tensor
----@return gpu.Tensor # the weight of each of those classes
-local function weights_of(weights, scores, classes)
-  local count, weighed = scores:size(2), weights:nElement()
+local function check_weights(weights, scores)
+  local count = scores:size(2)
+  local weighed = weights and weights:nElement() or count
   check(weighed == count, "there are %d classes and %d weights", count, weighed)
-  return widen(weights:index(1, classes:contiguous():view(-1))):viewAs(classes)
 end
-
----What turns a weighted sum into its negative mean. With no weight the sum is 0, and stays so.
----@param total gpu.Tensor
----@return gpu.Tensor
-local function negative_divisor(total) return gpu.csub(total:eq(0), 1, total) end
 
 ---@param name string
----@param arrange fun(input: gpu.Tensor, target: gpu.Tensor): gpu.Tensor, gpu.Tensor
+---@param arrange fun(input: gpu.Tensor, target: gpu.Tensor): gpu.Tensor
 local function negative_likelihood(name, arrange)
-  ---An ignored sample points at class 1, and has no share. Old checkpoints have no `ignored`.
-  ---@return gpu.Tensor scores, gpu.Tensor classes, gpu.Tensor counted, gpu.Tensor shares
-  local function read(input, target, weights, ignored)
-    local scores, given = arrange(input, target)
-    local counted = given:ne(ignored or -100)
-    local classes = gpu.where(counted, given, 1):to "int64"
-    local shares = counted:to(input:dtype() == "float64" and "float64" or "float32")
-    if weights then shares:cmul(weights_of(weights, scores, classes)) end
-    return scores, classes, counted, shares:contiguous()
+  -- Old checkpoints have no `ignored`.
+  local function run(pass, input, target, average, weights, ignored)
+    local scores = arrange(input, target)
+    check_weights(weights, scores)
+    return pass(scores, target:to "int64", weights, average, ignored or -100)
   end
   layers[name] = {
+    -- The two results lie side by side, so that nn's two reads wait once.
     updateOutput = function(input, target, output, average, weights, total_weight, ignored)
-      local scores, classes, counted, shares = read(input, target, weights, ignored)
-      -- An ignored sample may hold an infinity, which a share of 0 would not remove.
-      local terms = gpu.where(counted, widen(scores:gather(2, classes)), 0):contiguous()
-      if weights then terms:cmul(shares) end
-      local sums = shares.new(2) -- side by side, so that nn's two reads wait once
-      local loss = gpu.sum(sums:narrow(1, 1, 1), terms:view(-1), 1)
-      local total = gpu.sum(sums:narrow(1, 2, 1), shares:view(-1), 1)
-      loss:div(average and negative_divisor(total) or -1)
-      sums = sums:to(output:dtype())
+      local sums = run(internal.likelihood, input, target, average, weights, ignored)
       output:set(sums:narrow(1, 1, 1))
       total_weight:set(sums:narrow(1, 2, 1))
     end,
     -- nn has sized and zeroed gradInput.
-    updateGradInput = function(input, target, gradInput, average, weights, _, ignored)
-      local _, classes, _, shares = read(input, target, weights, ignored)
-      shares:div(average and negative_divisor(shares:view(-1):sum(1)) or -1)
-      as_batch(gradInput):scatter(2, classes, shares:to(input:dtype()))
+    updateGradInput = function(_, target, gradInput, average, weights, _, ignored)
+      local packed = gradInput:contiguous()
+      run(internal.likelihoodBackward, packed, target, average, weights, ignored)
+      if not gradInput:isContiguous() then gradInput:copy(packed) end
     end,
   }
 end
@@ -193,10 +171,11 @@ negative_likelihood("SpatialClassNLLCriterion", by_pixel)
 ---How far each wrong class comes within the margin of the right one, and what it is multiplied by.
 ---@return gpu.Tensor classes, gpu.Tensor shortfalls, gpu.Tensor shares
 local function read_margins(input, target, average, weights, margin)
-  local scores, given = by_sample(input, target)
-  local batch, classes = widen(scores), given:to "int64"
+  local batch, listed = widen(by_sample(input, target)), target:to "int64"
+  local classes = listed:unsqueeze(2)
+  check_weights(weights, batch)
   local shortfalls = (batch - batch:gather(2, classes)):add(margin):relu():scatter(2, classes, 0)
-  local shares = weights and weights_of(weights, batch, classes) or batch.new(1):fill(1)
+  local shares = weights and widen(weights:index(1, listed)) or batch.new(1):fill(1)
   shares:div(average and batch:nElement() or batch:size(2))
   return classes, shortfalls, shares:view(-1, 1):expandAs(batch)
 end
