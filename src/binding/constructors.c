@@ -4,6 +4,7 @@
 
 #include "binding/arguments.h"
 #include "binding/module.h"
+#include "binding/overloads.h"
 #include "binding/placement.h"
 #include "binding/tensor.h"
 #include "core/ops/generate.h"
@@ -25,6 +26,37 @@ static int filled(lua_State *L) {
   Tensor *tensor = push_placed(L, &placement, &shape);
   if (call_variant(L) != EMPTY)
     RUN(L, tensor_fill(tensor, scalar_from_integer(call_variant(L) == ONES)));
+  return 1;
+}
+
+static int full(lua_State *L) {
+  const Tensor *single = test_tensor(L, 1);
+  if (single ? tensor_count(single) != 1 : lua_type(L, 1) != LUA_TNUMBER)
+    raise_error(L, "the value comes first, and must be a number or a tensor of one element");
+  if (test_tensor(L, 2))
+    raise_error(L, "the sizes must be numbers or a list of them, not a tensor");
+  Placement placement = take_options(L, DTYPE_FLOAT32);
+  Shape shape = check_sizes(L, 2);
+  Tensor *tensor = push_placed(L, &placement, &shape);
+  if (single) {
+    lua_pushvalue(L, 1);
+    call_method(L, "fill", 2);
+  } else {
+    RUN(L, tensor_fill(tensor, check_scalar(L, 1, "the value")));
+  }
+  return 1;
+}
+
+static int filled_like(lua_State *L) {
+  const Tensor *model = test_tensor(L, 1);
+  if (!model || !(lua_isnoneornil(L, 2) || lua_istable(L, 2)))
+    raise_overload(L, "(tensor [, options])");
+  check_no_more(L, 2);
+  Placement placement = {.dtype = model->dtype, .device = tensor_place(model)->device};
+  Shape shape = model->shape;
+  read_placement(L, 2, tensor_options, &placement);
+  Tensor *tensor = push_placed(L, &placement, &shape);
+  RUN(L, tensor_fill(tensor, scalar_from_integer(call_variant(L) == ONES)));
   return 1;
 }
 
@@ -120,6 +152,8 @@ static int spaced(lua_State *L) {
 void open_constructors(lua_State *L) {
   static const Function constructors[] = {{"zeros", filled, ZEROS},
                                           {"ones", filled, ONES},
+                                          {"zerosLike", filled_like, ZEROS},
+                                          {"onesLike", filled_like, ONES},
                                           {"rand", random_filled, GENERATE_UNIFORM},
                                           {"randn", random_filled, GENERATE_NORMAL},
                                           {"eye", eye},
@@ -128,5 +162,5 @@ void open_constructors(lua_State *L) {
                                           {"logspace", spaced, GENERATE_LOGSPACE},
                                           {NULL}};
   define_both(L, constructors);
-  define_functions(L, (const Function[]){{"empty", filled, EMPTY}, {NULL}});
+  define_functions(L, (const Function[]){{"empty", filled, EMPTY}, {"full", full}, {NULL}});
 }

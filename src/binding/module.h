@@ -34,4 +34,5 @@ void open_tape_functions(lua_State *L);
 void open_tensor(lua_State *L);
 void open_torch7(lua_State *L);
 void open_matrices(lua_State *L);
+void open_shaping(lua_State *L);
 void open_view(lua_State *L);

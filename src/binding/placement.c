@@ -17,12 +17,20 @@ void read_placement(lua_State *L, int index, const char *const *allowed, Placeme
   lua_settop(L, top);
 }
 
-Placement take_placement(lua_State *L, Dtype default_dtype) {
+static void drop_trailing_nils(lua_State *L) {
   while (lua_gettop(L) > 0 && lua_isnil(L, -1)) lua_pop(L, 1);
-  if (called_as_method(L) || test_object(L, 1, TYPE_TENSOR)) {
-    Tensor *given = check_tensor(L, 1);
-    return (Placement){given, given->dtype, tensor_place(given)->device, .first = 2};
-  }
+}
+
+Placement take_placement(lua_State *L, Dtype default_dtype) {
+  if (!called_as_method(L) && !test_object(L, 1, TYPE_TENSOR))
+    return take_options(L, default_dtype);
+  drop_trailing_nils(L);
+  Tensor *given = check_tensor(L, 1);
+  return (Placement){given, given->dtype, tensor_place(given)->device, .first = 2};
+}
+
+Placement take_options(lua_State *L, Dtype default_dtype) {
+  drop_trailing_nils(L);
   Placement placement = {.dtype = default_dtype, .first = 1};
   int last = lua_gettop(L);
   if (last > 0 && lua_istable(L, last) && lua_rawlen(L, last) == 0) {

@@ -18,6 +18,7 @@ extern const char *const tensor_options[];
 void read_placement(lua_State *L, int index, const char *const *allowed, Placement *placement);
 // For a constructor: notes a leading tensor, and takes trailing options off the stack.
 Placement take_placement(lua_State *L, Dtype default_dtype);
+Placement take_options(lua_State *L, Dtype default_dtype); // the second step alone
 // Pushes a new tensor with undefined contents, or the given one resized.
 Tensor *push_placed(lua_State *L, const Placement *placement, const Shape *shape);
 void create_placed(lua_State *L, const Placement *placement, const Shape *shape, Tensor *owned);

@@ -17,6 +17,9 @@ void recheck_arguments(lua_State *L, uint64_t before);
 Tensor *push_result(lua_State *L, int index);
 // Pushes a view, in the tensor at `index` or with 0 in a new one. Returns 1.
 int push_view(lua_State *L, int index, const Tensor *view);
+// The same for a copy, of as many elements. Inside gpu.grad, `source` is the value at its index.
+int push_reshaped(lua_State *L, int result_index, int source_index, const Tensor *source,
+                  const Shape *shape);
 
 // Replaces the tensor at `index` with what its method `to` gives.
 Tensor *convert_argument(lua_State *L, int index, Dtype dtype);

@@ -125,14 +125,19 @@ static int expand(lua_State *L) {
   return push_view(L, call.result, &call.view);
 }
 
+int push_reshaped(lua_State *L, int result_index, int source_index, const Tensor *source,
+                  const Shape *shape) {
+  int entry = TAPE_BEFORE(L, source, "copy", result_index, {source_index});
+  Tensor *result = push_result(L, result_index);
+  RUN(L, tensor_reshape(result, source, shape));
+  if (entry) tape_after(L, entry, -1, 0);
+  return 1;
+}
+
 static int reshape(lua_State *L) {
   Reshaping call = check_reshaping(L);
   check_status(L, shape_infer(&call.shape, tensor_count(&call.view)));
-  int entry = TAPE_BEFORE(L, &call.view, "copy", call.result, {call.result + 1});
-  Tensor *result = push_result(L, call.result);
-  RUN(L, tensor_reshape(result, &call.view, &call.shape));
-  if (entry) tape_after(L, entry, -1, 0);
-  return 1;
+  return push_reshaped(L, call.result, call.result + 1, &call.view, &call.shape);
 }
 
 // As in Torch7, squeezing all of a tensor with one element gives a number.

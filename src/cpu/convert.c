@@ -2,70 +2,37 @@
 
 #include "core/base/element.h"
 #include "cpu/halves.h"
+#include "cpu/transpose.h"
 #include "cpu/vectors.h"
 
-enum { SQUARE = TRANSPOSED_SQUARE, SHORT_ROW = 8, FEWEST_TRANSPOSED = 4 };
+enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32 };
 
-// The last square overlaps its neighbour.
-static inline int64_t square_start(int64_t wanted, int64_t size) {
-  return size < SQUARE ? 0 : least(wanted, size - SQUARE);
-}
-
-// Bits are moved, so that NaN payloads survive. A square is transposed by four perfect shuffles,
-// each of which rotates the bits of an element's position by one.
-#define DEFINE_MOVES(bits)                                                                      \
-  typedef uint##bits##_t Bits##bits __attribute__((may_alias));                                 \
-  INLINED void shuffle_##bits(Bits##bits *restrict to, const Bits##bits *restrict from) {       \
-    enum { HALF = SQUARE * SQUARE / 2 };                                                        \
-    _Pragma("GCC unroll 16") for (size_t start = 0; start < HALF; start += 512 / (bits))        \
-        SIMD for (size_t i = start; i < start + 512 / (bits); i++) {                            \
-      to[2 * i] = from[i];                                                                      \
-      to[2 * i + 1] = from[HALF + i];                                                           \
-    }                                                                                           \
-  }                                                                                             \
-  VECTORIZED(transpose_##bits,                                                                  \
-             (const Block *to, const Block *from, int64_t rows, int64_t columns),               \
-             (to, from, rows, columns)) {                                                       \
-    const int64_t to_stride = to->row_stride, from_stride = from->column_stride;                \
-    for (int64_t across = 0; across < columns; across += SQUARE) {                              \
-      for (int64_t down = 0; down < rows; down += SQUARE) {                                     \
-        int64_t row = square_start(down, rows), column = square_start(across, columns);         \
-        const Bits##bits *source = (Bits##bits *)from->data + column * from_stride + row;       \
-        Bits##bits *target = (Bits##bits *)to->data + row * to_stride + column;                 \
-        _Alignas(64) Bits##bits a[SQUARE * SQUARE], b[SQUARE * SQUARE];                         \
-        _Pragma("GCC unroll 16") for (int64_t k = 0; k < SQUARE;                                \
-                                      k++, source += k < columns ? from_stride : 0)             \
-            SIMD for (int64_t i = 0; i < SQUARE; i++) a[k * SQUARE + i] = source[i];            \
-        shuffle_##bits(b, a), shuffle_##bits(a, b), shuffle_##bits(b, a), shuffle_##bits(a, b); \
-        _Pragma("GCC unroll 16") for (int64_t k = 0; k < SQUARE; k++) if (k < rows)             \
-            SIMD for (int64_t i = 0; i < SQUARE; i++) target[k * to_stride + i] =               \
-                a[k * SQUARE + i];                                                              \
-      }                                                                                         \
-    }                                                                                           \
-  }                                                                                             \
-  VECTORIZED(move_##bits, (const Block *to, const Block *from, int64_t rows, int64_t columns),  \
-             (to, from, rows, columns)) {                                                       \
-    int64_t to_step = to->column_stride, step = from->column_stride;                            \
-    for (int64_t row = 0; row < rows; row++) {                                                  \
-      Bits##bits *restrict target = (Bits##bits *)to->data + row * to->row_stride;              \
-      const Bits##bits *restrict source = (Bits##bits *)from->data + row * from->row_stride;    \
-      if (to_step == 1 && step == 1) {                                                          \
-        memcpy(target, source, columns * sizeof *target);                                       \
-      } else if (to_step == 1 && step == 0) {                                                   \
-        const Bits##bits value = *source;                                                       \
-        if (value == 0 || (bits) == 8) /* which need not fetch what it overwrites */            \
-          memset(target, (uint8_t)value, columns * sizeof *target);                             \
-        else                                                                                    \
-          SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                         \
-      } else if (to_step == 1 && step == -1) {                                                  \
-        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-i];                      \
-      } else if (to_step == 1 && step == 2) {                                                   \
-        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[2 * i];                   \
-      } else {                                                                                  \
-        _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) target[i * to_step] =     \
-            source[i * step];                                                                   \
-      }                                                                                         \
-    }                                                                                           \
+// Bits are moved, so that NaN payloads survive.
+#define DEFINE_MOVES(bits)                                                                     \
+  typedef uint##bits##_t Bits##bits __attribute__((may_alias));                                \
+  VECTORIZED(move_##bits, (const Block *to, const Block *from, int64_t rows, int64_t columns), \
+             (to, from, rows, columns)) {                                                      \
+    int64_t to_step = to->column_stride, step = from->column_stride;                           \
+    for (int64_t row = 0; row < rows; row++) {                                                 \
+      Bits##bits *restrict target = (Bits##bits *)to->data + row * to->row_stride;             \
+      const Bits##bits *restrict source = (Bits##bits *)from->data + row * from->row_stride;   \
+      if (to_step == 1 && step == 1) {                                                         \
+        memcpy(target, source, columns * sizeof *target);                                      \
+      } else if (to_step == 1 && step == 0) {                                                  \
+        const Bits##bits value = *source;                                                      \
+        if (value == 0 || (bits) == 8) /* which need not fetch what it overwrites */           \
+          memset(target, (uint8_t)value, columns * sizeof *target);                            \
+        else                                                                                   \
+          SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                        \
+      } else if (to_step == 1 && step == -1) {                                                 \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-i];                     \
+      } else if (to_step == 1 && step == 2) {                                                  \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[2 * i];                  \
+      } else {                                                                                 \
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) target[i * to_step] =    \
+            source[i * step];                                                                  \
+      }                                                                                        \
+    }                                                                                          \
   }
 DEFINE_MOVES(8)
 DEFINE_MOVES(16)
@@ -88,24 +55,22 @@ static Block part_from(Block block, int64_t row, int64_t column) {
 
 static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
   static Move *const moves[] = {[1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64};
-  static Move *const transposes[] = {
-      [1] = transpose_8, [2] = transpose_16, [4] = transpose_32, [8] = transpose_64};
   size_t size = dtype_size(to.dtype);
   if (rows > 1 && to.row_stride < to.column_stride) turn(&to, &from, &rows, &columns);
   if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1) {
-    if (rows >= SQUARE && columns >= SQUARE) {
-      transposes[size](&to, &from, rows, columns);
+    const int64_t side = transposed_side(to.dtype);
+    if (rows >= side && columns >= side) {
+      transpose_block(&to, &from, rows, columns);
       return;
     }
     // Where a short side is packed, a square's excess falls on the next lines, which come later. So
     // only the last few are left to do.
-    const int64_t left = SQUARE / FEWEST_TRANSPOSED;
-    if (rows >= SQUARE + left && columns >= FEWEST_TRANSPOSED && to.row_stride == columns) {
-      transposes[size](&to, &from, rows - left, columns);
+    const int64_t left = side / FEWEST_TRANSPOSED;
+    if (rows >= side + left && columns >= FEWEST_TRANSPOSED && to.row_stride == columns) {
+      transpose_block(&to, &from, rows - left, columns);
       to = part_from(to, rows - left, 0), from = part_from(from, rows - left, 0), rows = left;
-    } else if (columns >= SQUARE + left && rows >= FEWEST_TRANSPOSED &&
-               from.column_stride == rows) {
-      transposes[size](&to, &from, rows, columns - left);
+    } else if (columns >= side + left && rows >= FEWEST_TRANSPOSED && from.column_stride == rows) {
+      transpose_block(&to, &from, rows, columns - left);
       to = part_from(to, 0, columns - left), from = part_from(from, 0, columns - left),
       columns = left;
     }
@@ -185,7 +150,7 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
     return;
   }
   const int64_t capacity = BUFFER_BYTES / sizeof(double);
-  int64_t width = least(columns, capacity / least(rows, SQUARE)), height = capacity / width;
+  int64_t width = least(columns, capacity / least(rows, MANY_ROWS)), height = capacity / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
       convert_through_buffers(part_from(to, row, column), part_from(from, row, column),

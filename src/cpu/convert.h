@@ -40,8 +40,6 @@ static inline void *block_element(const Block *block, int64_t row, int64_t colum
   return (char *)block->data + offset * (int64_t)dtype_size(block->dtype);
 }
 
-enum { TRANSPOSED_SQUARE = 16 }; // the side of what is transposed at once
-
 // The two do not overlap.
 void convert_between(const Block *target, const Block *source, int64_t rows, int64_t columns);
 static inline void convert_block(Block to, Block from, int64_t rows, int64_t columns) {

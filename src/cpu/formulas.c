@@ -5,19 +5,26 @@
 #include "cpu/convert.h"
 #include "cpu/vectors.h"
 
-// Counts the elements for which POWER comes to `pow` itself.
+// The set of what POWER comes to, for these elements.
+enum { BY_ARITHMETIC = 1, BY_EXP2 = 2, BY_POW = 4 };
 #undef pow
-#define pow(a, b) (calls++, (__typeof__(a))0)
-#define DEFINE_POW_COUNT(name, Real)                                                  \
-  VECTORIZED(count_pows_##name, (const Real *x, const Real *y, int count, int *pows), \
-             (x, y, count, pows)) {                                                   \
-    int calls = 0;                                                                    \
-    _Pragma("omp simd reduction(+:calls)") for (int i = 0; i < count; i++)(void)      \
-        POWER(x[i], y[i]);                                                            \
-    *pows = calls;                                                                    \
+#undef exp2
+#define pow(a, b) (way = BY_POW, (__typeof__(a))0)
+#define exp2(b) (way = BY_EXP2, (__typeof__(b))0)
+#define DEFINE_SURVEY(name, Real)                                                      \
+  VECTORIZED(survey_##name, (const Real *x, const Real *y, int64_t count, int *found), \
+             (x, y, count, found)) {                                                   \
+    int ways = 0;                                                                      \
+    _Pragma("omp simd reduction(|:ways)") for (int64_t i = 0; i < count; i++) {        \
+      const Real a = x[i], b = y[i];                                                   \
+      int way = BY_ARITHMETIC;                                                         \
+      (void)POWER(a, b);                                                               \
+      ways |= way;                                                                     \
+    }                                                                                  \
+    *found = ways;                                                                     \
   }
-DEFINE_POW_COUNT(float32, float)
-DEFINE_POW_COUNT(float64, double)
+DEFINE_SURVEY(float32, float)
+DEFINE_SURVEY(float64, double)
 
 #include "cpu/staging.h"
 
@@ -132,25 +139,31 @@ static void apply_as_written(const MapPlan *plan, Dtype dtype, void *const *data
   }
 }
 
-// Most pieces have none of POWER's special cases, and need one call.
+static int survey(Dtype dtype, void *const *data, int64_t count) {
+  int ways = 0;
+  if (dtype == DTYPE_FLOAT32)
+    survey_float32(data[1], data[2], count, &ways);
+  else
+    survey_float64(data[1], data[2], count, &ways);
+  return ways;
+}
+
+// The elements of most pieces all go the same one of POWER's ways, and need one call.
 static void apply_powers(const MapPlan *plan, Dtype dtype, void *const *data, int64_t count) {
-  const int64_t piece = 256;
+  const int64_t piece = 512;
+  if (!plan->walk.data[2] && survey(dtype, data, 1) == BY_ARITHMETIC) {
+    apply_as_written(plan, dtype, data, count);
+    return;
+  }
   for (int64_t start = 0; start < count; start += piece) {
     void *part[MAX_OPERANDS];
     for (int i = 0; i < MAX_OPERANDS; i++)
       part[i] = (char *)data[i < 3 ? i : 1] + start * dtype_size(dtype);
-    int length = (int)least(piece, count - start), pows = 0;
-    if (dtype == DTYPE_FLOAT32)
-      count_pows_float32(part[1], part[2], length, &pows);
-    else
-      count_pows_float64(part[1], part[2], length, &pows);
-    if (pows == length) {
-      vector_math_into(part[0], MATH_pow, dtype, part[1], part[2], length);
-    } else if (pows == 0 && !plan->walk.data[2]) {
-      apply_as_written(plan, dtype, part, count - start);
-      return;
-    } else {
-      apply_as_written(plan, dtype, part, length);
+    int64_t length = least(piece, count - start);
+    switch (survey(dtype, part, length)) {
+    case BY_POW: vector_math_into(part[0], MATH_pow, dtype, part[1], part[2], length); break;
+    case BY_EXP2: vector_math_into(part[0], MATH_exp2, dtype, part[2], NULL, length); break;
+    default: apply_as_written(plan, dtype, part, length);
     }
   }
 }

@@ -1,6 +1,6 @@
 #include "cpu/tiles.h"
 
-enum { TRANSPOSED_WIDTH = 64, SMALL_MATRIX = 256 };
+enum { TRANSPOSED_WIDTH = 64, TRANSPOSED_SQUARE = 16, SMALL_MATRIX = 256 };
 
 static void swap_dimensions(Walk *walk, int a, int b) {
   swap(&walk->size[a], &walk->size[b]);

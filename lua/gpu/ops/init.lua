@@ -4,12 +4,10 @@ local native = require "gpu.native"
 
 local homes = {
   ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
-  ["gpu.ops.matrices"] = { "diag" },
-  ["gpu.ops.arranging"] = { "flatten", "full", "zerosLike", "onesLike" },
   ["gpu.ops.values"] = { "unique" },
   ["gpu.ops.einsum"] = { "einsum" },
 }
-local not_methods = { full = true, einsum = true }
+local not_methods = { einsum = true }
 
 --- Raises a failure as one of the user's call, whichever step inside it failed.
 ---@param title string

@@ -1,0 +1,81 @@
+#include "cpu/transpose.h"
+
+#include "cpu/vectors.h"
+
+enum { VECTOR = 16, LINE = 64 };
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Vector){__VA_ARGS__})
+#endif
+
+// The positions that interleave two vectors of n elements, from element i of each.
+#define ZIP_64(i, n) (i), (i) + (n)
+#define ZIP_32(i, n) ZIP_64(i, n), ZIP_64((i) + 1, n)
+#define ZIP_16(i, n) ZIP_32(i, n), ZIP_32((i) + 2, n)
+#define ZIP_8(i, n) ZIP_16(i, n), ZIP_16((i) + 4, n)
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// The last square overlaps its neighbour.
+static inline int64_t square_start(int64_t wanted, int64_t size, int64_t side) {
+  return size < side ? 0 : least(wanted, size - side);
+}
+
+// Each perfect shuffle of a square rotates the bits of an element's position by one. Squares are
+// taken so as to finish a cache line of each row at a time. Strides count bytes.
+#define DEFINE_TRANSPOSE(bits)                                                                     \
+  INLINED void square_##bits(char *to, int64_t to_stride, const char *from, int64_t from_stride,   \
+                             int64_t rows, int64_t columns) {                                      \
+    typedef uint##bits##_t Vector __attribute__((vector_size(VECTOR), aligned(1), may_alias));     \
+    enum { SIDE = 8 * VECTOR / (bits) };                                                           \
+    Vector now[SIDE], next[SIDE];                                                                  \
+    UNROLLED for (int k = 0; k < SIDE; k++) {                                                      \
+      now[k] = *(const Vector *)from;                                                              \
+      from += k + 1 < columns ? from_stride : 0;                                                   \
+    }                                                                                              \
+    UNROLLED for (int done = 1; done < SIDE; done *= 2) {                                          \
+      UNROLLED for (size_t k = 0; k < SIDE / 2; k++) {                                             \
+        next[2 * k] = SHUFFLE(now[k], now[SIDE / 2 + k], ZIP_##bits(0, SIDE));                     \
+        next[2 * k + 1] = SHUFFLE(now[k], now[SIDE / 2 + k], ZIP_##bits(SIDE / 2, SIDE));          \
+      }                                                                                            \
+      UNROLLED for (int k = 0; k < SIDE; k++) now[k] = next[k];                                    \
+    }                                                                                              \
+    UNROLLED for (int k = 0; k < SIDE; k++, to += to_stride) {                                     \
+      if (k < rows) *(Vector *)to = now[k];                                                        \
+    }                                                                                              \
+  }                                                                                                \
+  static void transpose_##bits(char *to, int64_t to_stride, const char *from, int64_t from_stride, \
+                               int64_t rows, int64_t columns) {                                    \
+    enum { SIZE = (bits) / 8, SIDE = VECTOR / SIZE, STRIP = LINE / SIZE };                         \
+    int64_t across = 0;                                                                            \
+    for (; across + STRIP <= columns && rows >= SIDE; across += STRIP) {                           \
+      for (int64_t down = 0; down < rows; down += SIDE) {                                          \
+        int64_t row = least(down, rows - SIDE);                                                    \
+        _Pragma("GCC unroll 4") for (int64_t column = across; column < across + STRIP;             \
+                                     column += SIDE)                                               \
+            square_##bits(to + row * to_stride + column * SIZE, to_stride,                         \
+                          from + column * from_stride + row * SIZE, from_stride, SIDE, SIDE);      \
+      }                                                                                            \
+    }                                                                                              \
+    for (; across < columns; across += SIDE) {                                                     \
+      for (int64_t down = 0; down < rows; down += SIDE) {                                          \
+        int64_t row = square_start(down, rows, SIDE),                                              \
+                column = square_start(across, columns, SIDE);                                      \
+        square_##bits(to + row * to_stride + column * SIZE, to_stride,                             \
+                      from + column * from_stride + row * SIZE, from_stride, rows, columns);       \
+      }                                                                                            \
+    }                                                                                              \
+  }
+DEFINE_TRANSPOSE(8)
+DEFINE_TRANSPOSE(16)
+DEFINE_TRANSPOSE(32)
+DEFINE_TRANSPOSE(64)
+
+void transpose_block(const Block *to, const Block *from, int64_t rows, int64_t columns) {
+  static __typeof__(transpose_8) *const by_size[] = {
+      [1] = transpose_8, [2] = transpose_16, [4] = transpose_32, [8] = transpose_64};
+  int64_t size = (int64_t)dtype_size(to->dtype);
+  by_size[size](to->data, to->row_stride * size, from->data, from->column_stride * size, rows,
+                columns);
+}
