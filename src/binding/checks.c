@@ -6,7 +6,6 @@
 #include "binding/tensor.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
-#include "core/tensor/result.h"
 
 // (expected, signature, ...) returns a value or nil for each parameter.
 static int match(lua_State *L) {
@@ -40,15 +39,6 @@ static int integer(lua_State *L) {
   return 1;
 }
 
-// (result, sizes) returns the result.
-static int resize_result(lua_State *L) {
-  Tensor *result = check_tensor(L, 1);
-  Shape shape = check_size_array(L, 2, "a size");
-  RUN(L, result_resize(result, &shape));
-  lua_settop(L, 1);
-  return 1;
-}
-
 // (operand, target) returns the operand in the shape of a target that is changed in place.
 static int conform(lua_State *L) {
   const Tensor *operand = check_tensor(L, 1), *target = check_tensor(L, 2);
@@ -64,10 +54,12 @@ static int is_recording(lua_State *L) {
 }
 
 void open_checks(lua_State *L) {
-  static const Function internals[] = {
-      {"matchArguments", match},     {"checkDimension", dimension},
-      {"checkInteger", integer},     {"resizeResult", resize_result},
-      {"conform", conform},          {"valuesAndIndices", return_values_and_indices},
-      {"isRecording", is_recording}, {NULL}};
+  static const Function internals[] = {{"matchArguments", match},
+                                       {"checkDimension", dimension},
+                                       {"checkInteger", integer},
+                                       {"conform", conform},
+                                       {"valuesAndIndices", return_values_and_indices},
+                                       {"isRecording", is_recording},
+                                       {NULL}};
   define_internals(L, internals);
 }

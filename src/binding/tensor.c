@@ -123,13 +123,13 @@ Shape check_size_array(lua_State *L, int index, const char *noun) {
   return shape;
 }
 
-Shape check_sizes(lua_State *L, int first) {
+Shape check_integers(lua_State *L, int first, const char *noun) {
   if (lua_istable(L, first)) {
     check_no_more(L, first);
-    return check_size_array(L, first, "a size");
+    return check_size_array(L, first, noun);
   }
   Shape shape = shape_of_rank(L, lua_gettop(L) - first + 1);
-  for (int d = 0; d < shape.rank; d++) shape.size[d] = check_integer(L, first + d, "a size");
+  for (int d = 0; d < shape.rank; d++) shape.size[d] = check_integer(L, first + d, noun);
   return shape;
 }
 

@@ -27,7 +27,10 @@ Tensor *convert_argument(lua_State *L, int index, Dtype dtype);
 // Counts from 1, or from the end if negative; the result counts from 0.
 int check_dimension(lua_State *L, int index, int rank);
 // The arguments from `first` on: whole numbers, or one array of them. It does not judge the sizes.
-Shape check_sizes(lua_State *L, int first);
+Shape check_integers(lua_State *L, int first, const char *noun);
+static inline Shape check_sizes(lua_State *L, int first) {
+  return check_integers(L, first, "a size");
+}
 // The array at `index`. `noun` is "a size" or "a stride".
 Shape check_size_array(lua_State *L, int index, const char *noun);
 // Whether the value came from `x:size()` or `#x`. Torch7 tells sizes from values by their type.

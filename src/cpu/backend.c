@@ -13,7 +13,7 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
+enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 << 20 };
 
 static Status select_cpu(Device *device) { return check_vector_setting(); }
 

@@ -41,22 +41,17 @@ DEFINE_MOVES(64)
 
 typedef void Move(const Block *to, const Block *from, int64_t rows, int64_t columns);
 
+static Move *const moves[] = {[1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64};
+
 // Makes the rows of both blocks their columns.
-INLINED void turn(Block *to, Block *from, int64_t *rows, int64_t *columns) {
-  swap(&to->row_stride, &to->column_stride);
-  swap(&from->row_stride, &from->column_stride);
+INLINED void turn_both(Block *to, Block *from, int64_t *rows, int64_t *columns) {
+  turn(to), turn(from);
   swap(rows, columns);
 }
 
-static Block part_from(Block block, int64_t row, int64_t column) {
-  block.data = block_element(&block, row, column);
-  return block;
-}
-
 static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
-  static Move *const moves[] = {[1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64};
   size_t size = dtype_size(to.dtype);
-  if (rows > 1 && to.row_stride < to.column_stride) turn(&to, &from, &rows, &columns);
+  if (rows > 1 && to.row_stride < to.column_stride) turn_both(&to, &from, &rows, &columns);
   if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1) {
     const int64_t side = transposed_side(to.dtype);
     if (rows >= side && columns >= side) {
@@ -68,14 +63,14 @@ static void move_block(Block to, Block from, int64_t rows, int64_t columns) {
     const int64_t left = side / FEWEST_TRANSPOSED;
     if (rows >= side + left && columns >= FEWEST_TRANSPOSED && to.row_stride == columns) {
       transpose_block(&to, &from, rows - left, columns);
-      to = part_from(to, rows - left, 0), from = part_from(from, rows - left, 0), rows = left;
+      to = block_from(to, rows - left, 0), from = block_from(from, rows - left, 0), rows = left;
     } else if (columns >= side + left && rows >= FEWEST_TRANSPOSED && from.column_stride == rows) {
       transpose_block(&to, &from, rows, columns - left);
-      to = part_from(to, 0, columns - left), from = part_from(from, 0, columns - left),
+      to = block_from(to, 0, columns - left), from = block_from(from, 0, columns - left),
       columns = left;
     }
   }
-  if (columns < SHORT_ROW && rows > columns) turn(&to, &from, &rows, &columns);
+  if (columns < SHORT_ROW && rows > columns) turn_both(&to, &from, &rows, &columns);
   moves[size](&to, &from, rows, columns);
 }
 
@@ -127,17 +122,18 @@ static bool rows_join(const Block *block, int64_t columns) {
 }
 
 void convert_between(const Block *target, const Block *source, int64_t rows, int64_t columns) {
+  if (rows == 0 || columns == 0) return;
+  if (rows == 1 && target->dtype == source->dtype) {
+    moves[dtype_size(target->dtype)](target, source, 1, columns);
+    return;
+  }
   if (rows == 1 && is_packed(target, 1, columns) && is_packed(source, 1, columns)) {
-    if (target->dtype != source->dtype)
-      convert_packed(target->dtype, target->data, source->dtype, source->data, columns);
-    else if (columns > 0)
-      memcpy(target->data, source->data, columns * dtype_size(target->dtype));
+    convert_packed(target->dtype, target->data, source->dtype, source->data, columns);
     return;
   }
   Block to = {target->dtype, target->data, target->row_stride, target->column_stride},
         from = {source->dtype, source->data, source->row_stride, source->column_stride};
-  if (rows == 0 || columns == 0) return;
-  if (columns == 1) turn(&to, &from, &rows, &columns);
+  if (columns == 1) turn_both(&to, &from, &rows, &columns);
   if (rows > 1 && rows_join(&to, columns) && rows_join(&from, columns)) columns *= rows, rows = 1;
   if (to.dtype == from.dtype) {
     move_block(to, from, rows, columns);
@@ -153,7 +149,7 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
   int64_t width = least(columns, capacity / least(rows, MANY_ROWS)), height = capacity / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      convert_through_buffers(part_from(to, row, column), part_from(from, row, column),
+      convert_through_buffers(block_from(to, row, column), block_from(from, row, column),
                               least(height, rows - row), least(width, columns - column));
     }
   }

@@ -31,6 +31,9 @@ static inline Block packed(Dtype dtype, void *data, int64_t columns) {
   return (Block){dtype, data, columns, 1};
 }
 
+// Makes its rows its columns.
+static inline void turn(Block *block) { swap(&block->row_stride, &block->column_stride); }
+
 static inline bool is_packed(const Block *block, int64_t rows, int64_t columns) {
   return (columns == 1 || block->column_stride == 1) && (rows == 1 || block->row_stride == columns);
 }
@@ -38,6 +41,11 @@ static inline bool is_packed(const Block *block, int64_t rows, int64_t columns) 
 static inline void *block_element(const Block *block, int64_t row, int64_t column) {
   int64_t offset = row * block->row_stride + column * block->column_stride;
   return (char *)block->data + offset * (int64_t)dtype_size(block->dtype);
+}
+
+static inline Block block_from(Block block, int64_t row, int64_t column) {
+  block.data = block_element(&block, row, column);
+  return block;
 }
 
 // The two do not overlap.

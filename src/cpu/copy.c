@@ -3,8 +3,9 @@
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/tiles.h"
+#include "cpu/vectors.h"
 
-enum { LONGEST_PIECE = 1 << 16 };
+enum { PIECE = 1 << 16 }; // of a walk that is one row
 
 typedef struct {
   const CopyPlan *plan;
@@ -13,25 +14,46 @@ typedef struct {
 
 static void copy_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
-  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile))
-    convert_block(tile_block(&tile, 0, args->plan->to), tile_block(&tile, 1, args->plan->from),
-                  tile.rows, tile.columns);
+  const CopyPlan *plan = args->plan;
+  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
+    tile_prefetch(&tile, (Dtype[MAX_OPERANDS]){plan->to, plan->from});
+    convert_block(tile_block(&tile, 0, plan->to), tile_block(&tile, 1, plan->from), tile.rows,
+                  tile.columns);
+  }
+}
+
+static void copy_pieces(const void *context, int64_t first, int64_t end) {
+  const CopyPlan *plan = context;
+  const Walk *walk = &plan->walk;
+  const Block to = {plan->to, walk->data[0], 0, walk->stride[0][0]},
+              from = {plan->from, walk->data[1], 0, walk->stride[1][0]};
+  const int64_t size = (int64_t)dtype_size(plan->to), stop = least(end * PIECE, walk->count);
+  // memcpy does best with everything at once.
+  bool prefetches = to.column_stride == 1 && (plan->to != plan->from || from.column_stride != 1);
+  const int64_t stretch = prefetches ? PREFETCH_BYTES >> __builtin_ctzll(size) : stop;
+  for (int64_t start = first * PIECE; start < stop; start += stretch) {
+    if (start + stretch < stop)
+      prefetch_all(block_element(&to, 0, start), PREFETCH_BYTES,
+                   least(stop - start - stretch, stretch) * size);
+    convert_block(block_from(to, 0, start), block_from(from, 0, start), 1,
+                  least(stretch, stop - start));
+  }
 }
 
 static Status copy(const Launch *launch, const void *untyped) {
   (void)launch;
   const CopyPlan *plan = untyped;
   const Walk *walk = &plan->walk;
-  if (walk->rank == 1 && walk->count <= LONGEST_PIECE) {
-    convert_elements(plan->to, walk->data[0], walk->stride[0][0], plan->from, walk->data[1],
-                     walk->stride[1][0], walk->count);
+  int64_t to_size = (int64_t)dtype_size(plan->to), from_size = (int64_t)dtype_size(plan->from);
+  double cost = (double)walk->count * (double)(to_size + from_size) / 2;
+  if (walk->rank == 1) {
+    parallel_for((walk->count - 1) / PIECE + 1, cost, copy_pieces, plan);
     return STATUS_OK;
   }
   Args args;
   args.plan = plan;
-  tiling_build(&args.tiling, &plan->walk, plan->walk.rank == 1 ? LONGEST_PIECE : 1 << 12);
-  double cost = (double)plan->walk.count * (double)(dtype_size(plan->to) + dtype_size(plan->from));
-  parallel_for(args.tiling.count, cost / 2, copy_tiles, &args);
+  tiling_build(&args.tiling, walk, BUFFER_BYTES / least(least(to_size, from_size), sizeof(float)));
+  parallel_for(args.tiling.count, cost, copy_tiles, &args);
   return STATUS_OK;
 }
 

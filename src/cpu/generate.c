@@ -31,11 +31,24 @@
 
 enum { CHUNK = BUFFER_BYTES / sizeof(double) };
 
-#define FILL(sample, member, per_block)                               \
-  for (int64_t i = 0; i < (count + (per_block)-1) / (per_block); i++) \
-  sample(&plan, start / (per_block) + i, samples->member + (size_t)(per_block)*i)
-#define FILL_SEQUENCE \
-  SIMD for (int64_t i = 0; i < count; i++) samples->float64[i] = sequence_term(&plan, start + i)
+// Each word of every block, apart from the others, so that vectors can make them.
+typedef struct {
+  _Alignas(64) uint32_t word[4][CHUNK / 2];
+} Words;
+
+VECTORIZED(draw_words, (Generator generator, int64_t first, int64_t blocks, Words *words), (generator, first, blocks, words)) {
+  for (int64_t i = 0; i < blocks; i++) {
+    RandomBits bits = philox(generator, first + i);
+    for (int k = 0; k < 4; k++) words->word[k][i] = bits.word[k];
+  }
+}
+
+#define EACH_BLOCK for (int64_t i = 0; i < blocks; i++)
+#define BITS ((RandomBits){{words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}})
+#define FILL_FLOATS EACH_BLOCK floats_of_bits(&plan, first + i, BITS, samples->float32 + 4 * i)
+#define FILL_DOUBLES EACH_BLOCK doubles_of_bits(&plan, BITS, samples->float64 + 2 * i)
+#define FILL_TERMS(member, term) \
+  SIMD for (int64_t i = 0; i < count; i++) samples->member[i] = term(&plan, start + i)
 // Told which distribution it is, the compiler keeps that one's code alone, and can use vectors.
 #define KNOWING(known, fill)          \
   if (plan.distribution == (known)) { \
@@ -48,18 +61,25 @@ VECTORIZED(sample, (const GeneratePlan *given, int64_t start, int64_t count, Buf
   GeneratePlan plan = *given;
   plan.generator = plan_generator(given);
   plan.at_replay = NULL;
-  switch (sample_kind(given)) {
+  SampleKind kind = sample_kind(given);
+  if (!is_random(plan.distribution)) {
+    if (kind == SAMPLE_INTEGERS)
+      FILL_TERMS(int64, integer_term);
+    else
+      KNOWING(GENERATE_SEQUENCE, FILL_TERMS(float64, sequence_term))
+      KNOWING(GENERATE_LINSPACE, FILL_TERMS(float64, sequence_term)) FILL_TERMS(float64, sequence_term);
+    return;
+  }
+  const int64_t per_block = kind == SAMPLE_FLOATS ? 4 : 2, first = start / per_block,
+                blocks = (count - 1) / per_block + 1;
+  Words words;
+  draw_words(plan.generator, first, blocks, &words);
+  switch (kind) {
   case SAMPLE_FLOATS:
-    KNOWING(GENERATE_UNIFORM, FILL(sample_floats, float32, 4)) FILL(sample_floats, float32, 4);
+    KNOWING(GENERATE_UNIFORM, FILL_FLOATS) KNOWING(GENERATE_BERNOULLI, FILL_FLOATS) FILL_FLOATS;
     break;
-  case SAMPLE_DOUBLES:
-    KNOWING(GENERATE_UNIFORM, FILL(sample_doubles, float64, 2))
-    KNOWING(GENERATE_SEQUENCE, FILL_SEQUENCE)
-    KNOWING(GENERATE_LINSPACE, FILL_SEQUENCE) FILL(sample_doubles, float64, 2);
-    break;
-  case SAMPLE_INTEGERS:
-    KNOWING(GENERATE_SEQUENCE, FILL(sample_integers, int64, 2)) FILL(sample_integers, int64, 2);
-    break;
+  case SAMPLE_DOUBLES: KNOWING(GENERATE_UNIFORM, FILL_DOUBLES) FILL_DOUBLES; break;
+  case SAMPLE_INTEGERS: EACH_BLOCK integers_of_bits(&plan, BITS, samples->int64 + 2 * i); break;
   }
 }
 

@@ -36,9 +36,10 @@ VECTORIZED(find_outside,
 
 static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
   Walk distinct = plan->walk;
-  int last = distinct.rank - 1;
-  for (int d = 0; d <= last; d++)
+  for (int d = 0; d < distinct.rank; d++)
     if (distinct.stride[AT_INDEX][d] == 0) distinct.size[d] = 1;
+  while (distinct.rank > 1 && distinct.size[distinct.rank - 1] == 1) distinct.rank--;
+  int last = distinct.rank - 1;
   Row row = {0};
   do {
     bool found = false;
@@ -60,8 +61,7 @@ typedef struct {
   int64_t count, to, to_stride, to_step, from, from_stride, from_step, index, index_stride;
 } Run;
 
-static inline Run run_of(const IndexPlan *plan, const Row *row, int64_t count) {
-  const int last = plan->walk.rank - 1;
+static inline Run run_of(const IndexPlan *plan, const Row *row, int last, int64_t count) {
   const int64_t(*stride)[MAX_RANK] = plan->walk.stride;
   int64_t to_step = plan->op == INDEX_GATHER ? 0 : plan->step[AT_TARGET],
           from_step = plan->op == INDEX_GATHER ? plan->step[AT_SOURCE] : 0,
@@ -93,7 +93,7 @@ static inline Run run_of(const IndexPlan *plan, const Row *row, int64_t count) {
   }
 
 INLINED void move_row(const IndexPlan *plan, const Row *row, int64_t count, size_t size) {
-  const Run run = run_of(plan, row, count);
+  const Run run = run_of(plan, row, plan->walk.rank - 1, count);
   char *target = plan->walk.data[AT_TARGET];
   const char *source =
       plan->op == INDEX_FILL ? (const void *)&plan->value : plan->walk.data[AT_SOURCE];
@@ -140,7 +140,7 @@ static inline void locate(const IndexPlan *plan, const Row *row, int64_t nth, in
     move_row(plan, row, count, sizeof(Stored));                                                  \
   }                                                                                              \
   static void add_##name(const IndexPlan *plan, const Row *row, int64_t count) {                 \
-    const Run run = run_of(plan, row, count);                                                    \
+    const Run run = run_of(plan, row, plan->walk.rank - 1, count);                               \
     Stored *target = plan->walk.data[AT_TARGET];                                                 \
     const Stored *source = plan->walk.data[AT_SOURCE];                                           \
     if (run.index_stride == 0 && run.to_stride == 1 && run.from_stride == 1) {                   \
@@ -170,6 +170,31 @@ typedef void RowWork(const IndexPlan *plan, const Row *row, int64_t count);
 #define ROWS(name, CONSTANT, Stored, Value) {move_##name, add_##name, add_sorted_##name},
 static const struct { RowWork *move, *add, *add_sorted; } rows[] = {DTYPES(ROWS)};
 
+// Whether each row of the walk is a packed run under one index.
+static bool moves_slices(const IndexPlan *plan) {
+  const Walk *walk = &plan->walk;
+  int last = walk->rank - 1;
+  return plan->op != INDEX_ADD && last > 0 && walk->stride[AT_INDEX][last] == 0 &&
+         walk->stride[AT_POSITION][last] == 0 && walk->stride[AT_TARGET][last] == 1 &&
+         (plan->op == INDEX_FILL || walk->stride[AT_SOURCE][last] == 1);
+}
+
+// Takes each run as one element of a walk with a dimension fewer.
+static void move_slices(const IndexPlan *plan, Walk part, Row row) {
+  const int64_t size = (int64_t)dtype_size(plan->dtype), length = part.size[--part.rank];
+  char *target = part.data[AT_TARGET];
+  const char *source = part.data[AT_SOURCE];
+  do {
+    const Run run = run_of(plan, &row, part.rank - 1, part.size[part.rank - 1]);
+    if (plan->op == INDEX_FILL) {
+      EACH_ELEMENT((void)from; convert_elements(plan->dtype, target + to * size, 1, plan->dtype,
+                                                &plan->value, 0, length))
+    } else {
+      EACH_ELEMENT(memcpy(target + to * size, source + from * size, length * size))
+    }
+  } while (next_row(&row, &part));
+}
+
 // Threads take slices of one dimension of the walk.
 typedef struct {
   const IndexPlan *plan;
@@ -185,6 +210,10 @@ static void run_slices(const void *context, int64_t first, int64_t end) {
   part.size[d] = least(end * args->slice, part.size[d]) - first * args->slice;
   Row row = {0};
   for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * args->slice * part.stride[i][d];
+  if (moves_slices(plan)) {
+    move_slices(plan, part, row);
+    return;
+  }
   RowWork *work = plan->op != INDEX_ADD ? rows[plan->dtype].move
                   : plan->origin        ? rows[plan->dtype].add_sorted
                                         : rows[plan->dtype].add;

@@ -79,7 +79,7 @@ void lanes_collapse(Lanes *lanes, int count) {
 // Within a strip the running values are `Narrow`; `widened` makes a lane's value from one, v. A
 // line alone is dealt out among 256 bytes of them, which are then merged: floats pairwise.
 // clang-format off
-#define FOLD(Narrow, target, nothing, COMBINE, term, widened)                                     \
+#define FOLD_ALONE(Narrow, target, nothing, COMBINE, term, widened)                               \
   for (int line = 0; line < count && strip->alone; line++) {                                      \
     const Element *run = xs + line * x_block->column_stride;                                      \
     const Element *paired = ys + line * y_block->column_stride;                                   \
@@ -89,6 +89,7 @@ void lanes_collapse(Lanes *lanes, int count) {
     EACH_WAY(WAYS) running[lane] = (nothing);                                                     \
     int64_t done = 0;                                                                             \
     for (; done + WAYS <= rows; done += WAYS) {                                                   \
+      prefetch_all(run + done, PREFETCH_BYTES, WAYS * sizeof(Element));                           \
       EACH_WAY(WAYS) ADD_ALONE(COMBINE, term, done)                                               \
     }                                                                                             \
     if (done == 0) {                                                                              \
@@ -106,17 +107,45 @@ void lanes_collapse(Lanes *lanes, int count) {
       COMBINE_INTO(COMBINE, total, widened)                                                       \
     }                                                                                             \
     target(line) = total;                                                                         \
-  }                                                                                               \
+  }
+#define FOLD_ABREAST(Narrow, target, nothing, COMBINE, term, widened)                             \
   if (!strip->alone) {                                                                            \
     _Alignas(64) Narrow running[MOST_LANES];                                                      \
     EACH_LANE(count) running[lane] = (nothing);                                                   \
     for (int64_t r = 0; r < rows; r++) {                                                          \
+      prefetch_all(xs + r * x_stride, ahead, count * sizeof(Element));                            \
       EACH_LANE(count)                                                                            \
-        ADD_TERM(COMBINE, term, xs[r * x_stride + lane], ys[r * y_stride + lane], r, pivots[lane]) \
+        ADD_TERM(COMBINE, term, xs[r * x_stride + lane], ys[r * y_stride + lane], r, pivots[lane])\
     }                                                                                             \
     EACH_LANE(count) {                                                                            \
       const Narrow v = running[lane];                                                             \
       COMBINE_INTO(COMBINE, target(lane), widened)                                                \
+    }                                                                                             \
+  }
+#define FOLD(...) FOLD_ALONE(__VA_ARGS__) FOLD_ABREAST(__VA_ARGS__)
+
+// A line alone is read only as far as the piece that has what is sought.
+#define IS_SOUGHT(x) (((x) == (Element)pivot) | ((x) != (x)))
+#define FIND_ALONE                                                                                \
+  for (int line = 0; line < count && strip->alone; line++) {                                      \
+    enum { PIECE = 512 / sizeof(Element) };                                                       \
+    const Element *run = xs + line * x_block->column_stride;                                      \
+    const Widest pivot = pivots[line];                                                            \
+    for (int start = 0; start < rows && INTEGER(line) == INT64_MAX; start += PIECE) {             \
+      const Element *piece = run + start;                                                         \
+      int found = start + PIECE >= rows, first = PIECE;                                           \
+      if (!found) {                                                                               \
+        _Pragma("omp simd reduction(|:found)")                                                    \
+        for (int i = 0; i < PIECE; i++) found |= IS_SOUGHT(piece[i]);                             \
+      }                                                                                           \
+      if (!found) continue;                                                                       \
+      const int length = (int)least(PIECE, rows - start);                                         \
+      _Pragma("omp simd reduction(min:first)")                                                    \
+      for (int i = 0; i < length; i++) {                                                          \
+        const int place = IS_SOUGHT(piece[i]) ? i : PIECE;                                        \
+        first = place < first ? place : first;                                                    \
+      }                                                                                           \
+      if (first < PIECE) INTEGER(line) = origin + start + first;                                  \
     }                                                                                             \
   }
 // clang-format on
@@ -146,6 +175,7 @@ void lanes_collapse(Lanes *lanes, int count) {
     const int64_t x_stride = x_block->row_stride, y_stride = y_block->row_stride,             \
                   origin = strip->start;                                                      \
     const int rows = strip->rows, count = strip->lanes;                                       \
+    const int64_t ahead = x_stride * (int64_t)sizeof(Element) * (PREFETCH_BYTES / (count * (int)sizeof(Element)) + 2); \
     switch (lanes->pass) {                                                                    \
     case PASS_SUM: FOLD(Sum, FIRST, 0, ADD, x, v) break;                                      \
     case PASS_DOT: FOLD(Widest, FIRST, 0, ADD, (Widest)x *y, v) break;                        \
@@ -154,8 +184,9 @@ void lanes_collapse(Lanes *lanes, int count) {
     case PASS_LARGEST: FOLD(Element, FIRST, lowest, LARGER, x, v) break;                      \
     case PASS_SMALLEST: FOLD(Element, FIRST, highest, SMALLER, x, v) break;                   \
     case PASS_POSITION:                                                                       \
-      FOLD(int32_t, INTEGER, INT32_MAX, SMALLER,                                              \
-           ((x == (Element)pivot) | (x != x)) ? row : INT32_MAX,                              \
+      FIND_ALONE \
+      FOLD_ABREAST(int32_t, INTEGER, INT32_MAX, SMALLER,                                              \
+           IS_SOUGHT(x) ? row : INT32_MAX,                              \
            v == INT32_MAX ? INT64_MAX : origin + v)                                           \
       break;                                                                                  \
       CASES                                                                                   \

@@ -8,7 +8,7 @@
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/tiles.h"
-
+#include "cpu/vectors.h"
 enum { PLAIN_PIECE = 4096 }; // elements
 
 typedef struct {
@@ -25,15 +25,27 @@ typedef struct {
   int64_t rows, columns;
 } Slot;
 
-static void *fetch(Slot *slot, Dtype working, Block block, const Tile *tile) {
-  if (block.dtype == working && is_packed(&block, tile->rows, tile->columns)) return block.data;
-  bool is_part = tile->rows == 1 ? tile->columns <= slot->columns
-                                 : tile->columns == slot->columns && tile->rows <= slot->rows;
+static void *fetch(Slot *slot, Dtype working, Block block, int64_t rows, int64_t columns) {
+  if (block.dtype == working && is_packed(&block, rows, columns)) return block.data;
+  bool is_part =
+      rows == 1 ? columns <= slot->columns : columns == slot->columns && rows <= slot->rows;
   if (block.data != slot->source || !is_part) {
-    convert_block(packed(working, &slot->buffer, tile->columns), block, tile->rows, tile->columns);
-    slot->source = block.data, slot->rows = tile->rows, slot->columns = tile->columns;
+    convert_block(packed(working, &slot->buffer, columns), block, rows, columns);
+    slot->source = block.data, slot->rows = rows, slot->columns = columns;
   }
   return &slot->buffer;
+}
+
+// Whether fewer bytes are transposed if tiles are worked out by columns, and not the result's rows.
+static bool goes_by_columns(const Args *args) {
+  const Walk *walk = &args->tiling.walk;
+  int64_t saved = -(int64_t)dtype_size(args->plan->result_dtype);
+  for (int i = 1; i < MAX_OPERANDS; i++) {
+    int64_t down = walk->stride[i][walk->rank - 2], across = walk->stride[i][walk->rank - 1],
+            size = (int64_t)dtype_size(map_input_dtype(args->plan, i - 1));
+    if (down > 0 && across > 0) saved += down < across ? size : -size;
+  }
+  return saved > 0;
 }
 
 static void repeat_number(void *to, Dtype dtype, Scalar number, int64_t count) {
@@ -55,17 +67,24 @@ static void map_tiles(const void *context, int64_t first, int64_t end) {
     repeat_number(data[i], args->working, plan->constant[i - 1],
                   args->tiling.rows * args->tiling.columns);
   }
+  bool turns = goes_by_columns(args);
+  Dtype dtypes[MAX_OPERANDS] = {plan->result_dtype};
+  for (int i = 1; i < MAX_OPERANDS; i++) dtypes[i] = map_input_dtype(plan, i - 1);
   for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
-    for (int i = 1; i < MAX_OPERANDS; i++)
-      if (plan->walk.data[i])
-        data[i] = fetch(&slots[i], args->working,
-                        tile_block(&tile, i, map_input_dtype(plan, i - 1)), &tile);
+    tile_prefetch(&tile, dtypes);
+    int64_t rows = turns ? tile.columns : tile.rows, columns = turns ? tile.rows : tile.columns;
+    for (int i = 1; i < MAX_OPERANDS; i++) {
+      if (!plan->walk.data[i]) continue;
+      Block input = tile_block(&tile, i, dtypes[i]);
+      if (turns) turn(&input);
+      data[i] = fetch(&slots[i], args->working, input, rows, columns);
+    }
     Block result = tile_block(&tile, 0, plan->result_dtype);
-    bool is_direct = result.dtype == computed && is_packed(&result, tile.rows, tile.columns);
+    if (turns) turn(&result);
+    bool is_direct = result.dtype == computed && is_packed(&result, rows, columns);
     data[0] = is_direct ? result.data : &slots[0].buffer;
-    apply_formula(plan, args->working, data, tile.rows * tile.columns);
-    if (!is_direct)
-      convert_block(result, packed(computed, data[0], tile.columns), tile.rows, tile.columns);
+    apply_formula(plan, args->working, data, rows * columns);
+    if (!is_direct) convert_block(result, packed(computed, data[0], columns), rows, columns);
   }
 }
 
@@ -89,25 +108,30 @@ static bool is_plain(const Args *args) {
 }
 
 static void map_plain(const void *context, int64_t first, int64_t end) {
-  enum { REPEATED_BYTES = 2 << 10 };
   const Args *args = context;
   const MapPlan *plan = args->plan;
   const int64_t size = (int64_t)dtype_size(plan->dtype), start = first * PLAIN_PIECE,
-                count = least(end * PLAIN_PIECE, plan->walk.count) - start;
-  _Alignas(64) char numbers[MAP_INPUTS][REPEATED_BYTES];
-  int64_t length = count, step[MAX_OPERANDS];
-  void *data[MAX_OPERANDS];
-  for (int i = 0; i < MAX_OPERANDS; i++) {
-    step[i] = !plan->walk.data[i] ? 0 : i == 0 ? (int64_t)dtype_size(plan->result_dtype) : size;
-    data[i] = step[i] ? (char *)plan->walk.data[i] + start * step[i] : numbers[i - 1];
+                count = least(end * PLAIN_PIECE, plan->walk.count) - start,
+                stretch = PREFETCH_BYTES >> __builtin_ctzll(size);
+  _Alignas(64) char numbers[MAP_INPUTS][PREFETCH_BYTES];
+  // A new result is seldom in the cache. A maths routine fetches its own.
+  bool prefetches = args->formula.cost == 1 || plan->op == MAP_pow, repeats = false;
+  int64_t step[MAX_OPERANDS] = {(int64_t)dtype_size(plan->result_dtype)};
+  void *data[MAX_OPERANDS] = {(char *)plan->walk.data[0] + start * step[0]};
+  for (int i = 1; i < MAX_OPERANDS; i++) {
+    step[i] = plan->walk.data[i] ? size : 0;
+    data[i] = step[i] ? (char *)plan->walk.data[i] + start * size : numbers[i - 1];
+    prefetches &= data[i] != data[0];
     if (step[i] || i > args->formula.inputs) continue;
-    length = least(count, REPEATED_BYTES >> __builtin_ctzll(size));
-    repeat_number(data[i], plan->dtype, plan->constant[i - 1], length);
+    repeats = true;
+    repeat_number(data[i], plan->dtype, plan->constant[i - 1], least(count, stretch));
   }
-  for (int64_t done = 0; done < count; done += length) {
-    apply_formula(plan, plan->dtype, data, least(length, count - done));
-    for (int i = 0; i < MAX_OPERANDS; i++)
-      data[i] = (char *)data[i] + least(length, count - done) * step[i];
+  for (int64_t left = count, length; left > 0; left -= length) {
+    length = prefetches || repeats ? least(left, stretch) : left;
+    if (prefetches)
+      prefetch_all(data[0], length * step[0], least(left - length, stretch) * step[0]);
+    apply_formula(plan, plan->dtype, data, length);
+    for (int i = 0; i < MAX_OPERANDS; i++) data[i] = (char *)data[i] + length * step[i];
   }
 }
 

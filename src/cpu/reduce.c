@@ -3,6 +3,7 @@
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/passes.h"
+#include "cpu/vectors.h"
 
 enum { SHORTEST_ALONE = 64, CHUNK = 256 };
 
@@ -155,6 +156,18 @@ static void find_sums(const Subject *subject, Lanes *lanes) {
   run_pass(subject, pass, term == TERM_MAGNITUDE ? TERMS_MAGNITUDES : TERMS_ELEMENTS, lanes);
 }
 
+#define FINISH_IF(known) \
+  if (recipe->finish == (known)) \
+    SIMD for (int i = 0; i < count; i++) values[i].real = finish_value(known, bound, values[i].real)
+VECTORIZED(finish_all, (const Recipe *recipe, bool is_real, Wide *values, int count), (recipe, is_real, values, count)) {
+  const double bound = recipe->bound;
+  if (!is_real) SIMD for (int i = 0; i < count; i++) values[i].real = (double)values[i].integer;
+  FINISH_IF(FINISH_QUOTIENT);
+  FINISH_IF(FINISH_ROOT_OF_QUOTIENT);
+  FINISH_IF(FINISH_AT_LEAST);
+  FINISH_IF(FINISH_SHRINKAGE);
+}
+
 static void reduce_subject(const Subject *subject) {
   static void (*const find[])(const Subject *, Lanes *) = {[FOLD_SUM] = find_sums,
                                                            [FOLD_PRODUCT] = find_products,
@@ -167,9 +180,7 @@ static void reduce_subject(const Subject *subject) {
   Lanes lanes;
   find[recipe->fold](subject, &lanes);
   bool is_real = gives_reals(&lanes), finishes = recipe->finish != FINISH_AS_IS;
-  for (Wide *value = lanes.first; value < lanes.first + subject->results && finishes; value++)
-    value->real =
-        finish_value(recipe->finish, recipe->bound, is_real ? value->real : (double)value->integer);
+  if (finishes) finish_all(recipe, is_real, lanes.first, subject->results);
   store(subject, LINE_RESULT, subject->plan->result_dtype, is_real || finishes, lanes.first);
 }
 

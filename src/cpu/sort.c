@@ -6,8 +6,14 @@
 #include "cpu/convert.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
+#include "cpu/vectors.h"
 
-enum { MOST_INSERTED = 48, MOST_DIGIT_BITS = 11 };
+enum {
+  MOST_INSERTED = 48,
+  MOST_DIGIT_BITS = 11,
+  DIGITS = 1 << MOST_DIGIT_BITS,
+  MOST_CACHED = 1 << 16
+};
 
 typedef struct {
   uint64_t key;
@@ -45,16 +51,61 @@ static void insert_in_place(Entry *entries, int64_t length) {
   }
 }
 
-static void sort_by_digit(const Entry *from, Entry *to, int64_t length, int shift, int bits) {
-  int64_t start[(1 << MOST_DIGIT_BITS) + 1];
+// Entries, or the elements of a row that they are yet to be made of.
+typedef struct {
+  const Entry *entries;
+  const SortPlan *plan;
+  const void *row;
+} Source;
+
+INLINED Entry entry_of(Source source, int64_t i) {
+  return source.plan ? entry_at(source.plan, source.row, i) : source.entries[i];
+}
+
+INLINED uint64_t differing_bits(Source source, int64_t length) {
+  uint64_t first = entry_of(source, 0).key, differing = 0;
+  for (int64_t i = 0; i < length; i++) differing |= entry_of(source, i).key ^ first;
+  return differing;
+}
+
+// Leaves where each digit's entries end.
+INLINED void sort_by_digit(Source from, Entry *to, int64_t length, int shift, int bits,
+                           int64_t *end) {
   const uint64_t last = (1U << bits) - 1;
-  memset(start, 0, (last + 2) * sizeof *start);
-  for (int64_t i = 0; i < length; i++) start[(from[i].key >> shift & last) + 1]++;
-  for (uint64_t digit = 1; digit <= last; digit++) start[digit] += start[digit - 1];
-  for (int64_t i = 0; i < length; i++) to[start[from[i].key >> shift & last]++] = from[i];
+  memset(end, 0, (last + 2) * sizeof *end);
+  for (int64_t i = 0; i < length; i++) end[(entry_of(from, i).key >> shift & last) + 1]++;
+  for (uint64_t digit = 1; digit <= last; digit++) end[digit] += end[digit - 1];
+  for (int64_t i = 0; i < length; i++) {
+    Entry entry = entry_of(from, i), *place = &to[end[entry.key >> shift & last]++];
+    if (length > MOST_CACHED) prefetch(place, CACHE_LINE);
+    *place = entry;
+  }
 }
 
 static int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+
+static void sort_entries(Entry *entries, Entry *spare, int64_t length);
+
+// What does not fit the cache is first split by its top digit, into parts that may.
+INLINED void sort_in_parts(Source from, Entry *to, Entry *spare, int64_t length) {
+  int64_t end[DIGITS + 1];
+  int top = bit_length(differing_bits(from, length)), bits = (int)least(top, MOST_DIGIT_BITS);
+  sort_by_digit(from, to, length, top - bits, bits, end);
+  for (int64_t digit = 0, start = 0; top > bits && start < length; start = end[digit++])
+    sort_entries(to + start, spare, end[digit] - start);
+}
+
+static __attribute__((noinline)) void sort_many(Entry *entries, Entry *spare, int64_t length) {
+  memcpy(spare, entries, length * sizeof *entries);
+  sort_in_parts((Source){spare}, entries, spare, length);
+}
+
+static __attribute__((noinline)) void sort_by_two_digits(Entry *entries, Entry *spare,
+                                                         int64_t length, int shift, int bits) {
+  int64_t end[DIGITS + 1];
+  sort_by_digit((Source){entries}, spare, length, shift, bits, end);
+  sort_by_digit((Source){spare}, entries, length, shift + bits, bits, end);
+}
 
 // Two digits from the top of what differs tell most keys apart. Those that they do not are then
 // neighbours, and are sorted in turn.
@@ -63,23 +114,31 @@ static void sort_entries(Entry *entries, Entry *spare, int64_t length) {
     insert_in_place(entries, length);
     return;
   }
-  uint64_t differing = 0;
-  for (int64_t i = 0; i < length; i++) differing |= entries[i].key ^ entries[0].key;
+  uint64_t differing = differing_bits((Source){entries}, length);
   if (differing == 0) return;
+  if (length > MOST_CACHED) {
+    sort_many(entries, spare, length);
+    return;
+  }
   int top = bit_length(differing), lowest = __builtin_ctzll(differing),
       bits = (int)least(least(bit_length(length), MOST_DIGIT_BITS), (top - lowest + 1) / 2),
       shift = top > 2 * bits ? top - 2 * bits : 0;
-  sort_by_digit(entries, spare, length, shift, bits);
-  sort_by_digit(spare, entries, length, shift + bits, bits);
+  sort_by_two_digits(entries, spare, length, shift, bits);
   for (int64_t start = 0, end = 1; shift > lowest && start < length; start = end++) {
     while (end < length && (entries[end].key ^ entries[start].key) >> shift == 0) end++;
     if (end - start > 1) sort_entries(entries + start, spare, end - start);
   }
 }
 
-static const Entry *radix_sort(const SortPlan *plan, const void *row, Entry *entries) {
-  for (int64_t i = 0; i < plan->length; i++) entries[i] = entry_at(plan, row, i);
-  sort_entries(entries, entries + plan->length, plan->length);
+static const Entry *radix_sort(const SortPlan *given, const void *row, Entry *entries) {
+  const SortPlan plan = *given; // which no store can change
+  Entry *spare = entries + plan.length;
+  if (plan.length > MOST_CACHED) {
+    sort_in_parts((Source){.plan = &plan, .row = row}, entries, spare, plan.length);
+    return entries;
+  }
+  for (int64_t i = 0; i < plan.length; i++) entries[i] = entry_at(&plan, row, i);
+  sort_entries(entries, spare, plan.length);
   return entries;
 }
 

@@ -1,5 +1,7 @@
 #include "cpu/tiles.h"
 
+#include "cpu/vectors.h"
+
 enum { TRANSPOSED_WIDTH = 64, TRANSPOSED_SQUARE = 16, SMALL_MATRIX = 256 };
 
 static void swap_dimensions(Walk *walk, int a, int b) {
@@ -40,8 +42,11 @@ void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity) {
   if (rows * columns <= capacity) {
     // One tile has the whole matrix.
   } else if (transposed >= 0) {
-    int64_t widest = capacity / least(rows, capacity / TRANSPOSED_WIDTH);
-    if (columns > 2 * TRANSPOSED_WIDTH || columns * TRANSPOSED_SQUARE > capacity)
+    int64_t width = capacity < 4 * TRANSPOSED_WIDTH * TRANSPOSED_WIDTH ? TRANSPOSED_WIDTH
+                                                                       : 2 * TRANSPOSED_WIDTH,
+            widest =
+                capacity / least(rows, capacity / width) / TRANSPOSED_SQUARE * TRANSPOSED_SQUARE;
+    if (columns > 2 * width || columns * TRANSPOSED_SQUARE > capacity)
       columns = least(columns, widest);
     if (rows * columns > capacity)
       rows = capacity / columns / TRANSPOSED_SQUARE * TRANSPOSED_SQUARE;
@@ -50,6 +55,7 @@ void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity) {
     columns = least(columns, capacity / 2);
     rows = columns > capacity / 16 ? 1 : least(rows, capacity / 2 / columns);
   }
+  tiling->is_transposed = transposed >= 0;
   tiling->rows = rows;
   tiling->columns = columns;
   tiling->count = pieces(walk->size[down], rows) * pieces(walk->size[across], columns);
@@ -96,4 +102,30 @@ Block tile_block(const Tile *tile, int operand, Dtype dtype) {
   for (int d = 0; d < walk->rank; d++) offset += tile->position[d] * stride[d];
   return (Block){dtype, (char *)walk->data[operand] + offset * dtype_size(dtype),
                  stride[walk->rank - 2], stride[walk->rank - 1]};
+}
+
+static void prefetch_operand(const Tile *tile, int operand, Dtype dtype) {
+  Block block = tile_block(tile, operand, dtype);
+  int64_t size = (int64_t)dtype_size(dtype), runs = tile->rows, length = tile->columns;
+  if (block.row_stride < block.column_stride) turn(&block), swap(&runs, &length);
+  int64_t bytes = length * block.column_stride * size;
+  if (block.column_stride < 1 || block.column_stride * size > CACHE_LINE) return;
+  if (block.row_stride * size < bytes + CACHE_LINE)
+    bytes += (runs - 1) * block.row_stride * size, runs = 1;
+  for (int64_t run = 0; run < runs; run++) {
+    const char *start = block_element(&block, run, 0);
+    for (int64_t at = -(int64_t)((uintptr_t)start % CACHE_LINE); at < bytes; at += CACHE_LINE)
+      prefetch(start, at);
+  }
+}
+
+void tile_prefetch(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
+  const Tiling *tiling = tile->tiling;
+  if (tiling->count == 1) return;
+  prefetch_operand(tile, 0, dtypes[0]);
+  if (!tiling->is_transposed) return;
+  Tile next = *tile;
+  tile_advance(&next);
+  for (int i = 1; i < MAX_OPERANDS; i++)
+    if (tiling->walk.data[i]) prefetch_operand(&next, i, dtypes[i]);
 }

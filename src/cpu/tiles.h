@@ -9,6 +9,7 @@ typedef struct {
   Walk walk;             // of rank 2 or more; a tile spans its last two dimensions
   int64_t rows, columns; // of a whole tile
   int64_t count;
+  bool is_transposed; // some operand
 } Tiling;
 
 // A tile has up to `capacity` elements.
@@ -24,3 +25,6 @@ typedef struct {
 Tile tile_at(const Tiling *tiling, int64_t index);
 void tile_advance(Tile *tile);
 Block tile_block(const Tile *tile, int operand, Dtype dtype);
+// Asks for the lines that the processor does not foresee: this tile's of the result, and the next
+// tile's of the inputs if one is transposed.
+void tile_prefetch(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]);

@@ -1,6 +1,7 @@
 // The processor's vector instructions, chosen at run time.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "core/base/status.h"
@@ -15,9 +16,14 @@ Status check_vector_setting(void);
 #define INLINED static inline __attribute__((always_inline))
 
 // Asks for the cache line that lies so many bytes on, which need not exist.
-enum { PREFETCH_BYTES = 2048 };
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048 };
 INLINED void prefetch(const void *address, int64_t bytes) {
   __builtin_prefetch((const void *)((uintptr_t)address + bytes), 0, 2); // NOLINT(performance-*)
+}
+
+// The same for a stretch of lines.
+INLINED void prefetch_all(const void *address, int64_t ahead, size_t bytes) {
+  for (size_t line = 0; line < bytes; line += CACHE_LINE) prefetch(address, ahead + (int64_t)line);
 }
 
 // Starts the definition of a static void function that is compiled once for each level:

@@ -26,6 +26,6 @@ return {
     isContiguous isSameSizeAs isSize isSetTo isPinned matmulKernel
   ]],
   internal = [[
-    matchArguments resizeResult conform valuesAndIndices addParameter addResult saveValue
+    matchArguments conform valuesAndIndices addParameter addResult saveValue
   ]],
 }

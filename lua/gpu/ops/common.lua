@@ -1,16 +1,11 @@
--- What the shaping functions share: checks, and the making of results.
+-- What the shaping functions share.
 local native = require "gpu.native"
 
 local common = {
-  MAX_RANK = 8,
   match = native.internal.matchArguments,
   dimension = native.internal.checkDimension,
   integer = native.internal.checkInteger,
-  isRecording = native.internal.isRecording,
 }
-
-local resize_result = native.internal.resizeResult
-local unpack = table.unpack or unpack
 
 --- Raises a cause, to which gpu.ops adds the name of the call.
 ---@param format string
@@ -30,36 +25,6 @@ end
 ---@return gpu.Tensor
 function common.strided(tensor, skip, sizes, strides)
   return tensor.new():set(tensor, tensor:storageOffset() + skip, sizes, strides)
-end
-
---- Hands a computed tensor over. Unlike `resize`, this keeps a view to its own elements.
----@param result gpu.Tensor? the caller's tensor, which is resized and returned
----@param computed gpu.Tensor
----@return gpu.Tensor
-function common.deliver(result, computed)
-  return result and resize_result(result, computed:size()):copy(computed) or computed
-end
-
---- Has `write` fill a contiguous tensor of the operands' kind that shares no memory with them.
----@param result gpu.Tensor? the caller's tensor, which is resized and returned
----@param operands gpu.Tensor[]
----@param sizes integer[]
----@param write fun(out: gpu.Tensor)
----@return gpu.Tensor
-function common.build(result, operands, sizes, write)
-  local model, direct = operands[1], result and result:isContiguous()
-  -- `new` refuses to view a tensor of another dtype or device.
-  if result then model.new(result) end
-  for _, operand in ipairs(operands) do
-    model.new(operand)
-    if result and operand:storageId() == result:storageId() then direct = false end
-  end
-  local out = direct and result and resize_result(result, sizes) or model.new(unpack(sizes))
-  if out:nElement() > 0 then write(out) end
-  if not result or direct then return out end
-  common.deliver(result, out)
-  out:free()
-  return result
 end
 
 return common

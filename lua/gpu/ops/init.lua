@@ -3,7 +3,7 @@ local cause = require "gpu.cause"
 local native = require "gpu.native"
 
 local homes = {
-  ["gpu.ops.joining"] = { "split", "chunk", "repeatTensor" },
+  ["gpu.ops.cutting"] = { "split", "chunk" },
   ["gpu.ops.values"] = { "unique" },
   ["gpu.ops.einsum"] = { "einsum" },
 }

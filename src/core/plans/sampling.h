@@ -108,8 +108,7 @@ SHARED_FUNCTION bool is_from_normal(Distribution distribution) {
   return distribution == GENERATE_NORMAL || distribution == GENERATE_LOG_NORMAL;
 }
 
-SHARED_FUNCTION void sample_floats(const GeneratePlan *plan, int64_t block, float *samples) {
-  RandomBits bits = philox(plan_generator(plan), block);
+SHARED_FUNCTION void floats_of_bits(const GeneratePlan *plan, int64_t block, RandomBits bits, float *samples) {
   const uint32_t *word = bits.word;
   Distribution distribution = plan->distribution;
   if (distribution == GENERATE_BERNOULLI) {
@@ -133,6 +132,10 @@ SHARED_FUNCTION void sample_floats(const GeneratePlan *plan, int64_t block, floa
   for (int i = 0; i < 4; i++) samples[i] = shape_float(plan, samples[i]);
 }
 
+SHARED_FUNCTION void sample_floats(const GeneratePlan *plan, int64_t block, float *samples) {
+  floats_of_bits(plan, block, philox(plan_generator(plan), block), samples);
+}
+
 // Rounds at the same steps as Torch7, so that steps of 0.2 from -1 meet 0 exactly.
 SHARED_FUNCTION double sequence_term(const GeneratePlan *plan, int64_t position) {
   double p = plan->p.real, q = plan->q.real, i = (double)position, last = (double)(plan->count - 1);
@@ -145,12 +148,7 @@ SHARED_FUNCTION double sequence_term(const GeneratePlan *plan, int64_t position)
   return plan->dtype == DTYPE_FLOAT64 ? pow(10.0, term) : exp10(term);
 }
 
-SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, double *samples) {
-  if (!is_random(plan->distribution)) {
-    for (int i = 0; i < 2; i++) samples[i] = sequence_term(plan, 2 * block + i);
-    return;
-  }
-  RandomBits bits = philox(plan_generator(plan), block);
+SHARED_FUNCTION void doubles_of_bits(const GeneratePlan *plan, RandomBits bits, double *samples) {
   for (int i = 0; i < 2; i++) samples[i] = (double)(random_half(bits, i) >> 11) * 0x1p-53;
   if (is_from_normal(plan->distribution)) {
     double radius = sqrt(-2 * log(1 - samples[0])), angle = PI * (2 * samples[1] - 1);
@@ -168,15 +166,28 @@ SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, dou
   }
 }
 
-SHARED_FUNCTION void sample_integers(const GeneratePlan *plan, int64_t block, int64_t *samples) {
-  uint64_t p = (uint64_t)plan->p.integer, q = (uint64_t)plan->q.integer, span = q - p + 1;
-  if (plan->distribution == GENERATE_SEQUENCE) {
-    for (int i = 0; i < 2; i++) samples[i] = (int64_t)(p + (uint64_t)(2 * block + i) * q);
-    return;
-  }
-  RandomBits bits = philox(plan_generator(plan), block);
+SHARED_FUNCTION void sample_doubles(const GeneratePlan *plan, int64_t block, double *samples) {
+  if (is_random(plan->distribution))
+    doubles_of_bits(plan, philox(plan_generator(plan), block), samples);
+  else
+    for (int i = 0; i < 2; i++) samples[i] = sequence_term(plan, 2 * block + i);
+}
+
+SHARED_FUNCTION void integers_of_bits(const GeneratePlan *plan, RandomBits bits, int64_t *samples) {
+  uint64_t p = (uint64_t)plan->p.integer, span = (uint64_t)plan->q.integer - p + 1;
   for (int i = 0; i < 2; i++) {
     uint64_t x = random_half(bits, i);
     samples[i] = (int64_t)(span ? p + (uint64_t)(((unsigned __int128)x * span) >> 64) : x);
   }
+}
+
+SHARED_FUNCTION int64_t integer_term(const GeneratePlan *plan, int64_t position) {
+  return (int64_t)((uint64_t)plan->p.integer + (uint64_t)position * (uint64_t)plan->q.integer);
+}
+
+SHARED_FUNCTION void sample_integers(const GeneratePlan *plan, int64_t block, int64_t *samples) {
+  if (plan->distribution == GENERATE_SEQUENCE)
+    for (int i = 0; i < 2; i++) samples[i] = integer_term(plan, 2 * block + i);
+  else
+    integers_of_bits(plan, philox(plan_generator(plan), block), samples);
 }

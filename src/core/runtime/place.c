@@ -11,7 +11,7 @@
 enum { HOST_FLOOR = 256 << 20, FLOORS_PER_GPU = 32 };
 // Host memory that is reused soon is still in the processor's cache, and fresh pages are slow. So
 // collections come as often as they can at a small share of the time, which grows with Lua's heap.
-enum { GARBAGE_PER_LUA_BYTE = 64, LEAST_HOST_GARBAGE = 8 << 20 };
+enum { GARBAGE_PER_LUA_BYTE = 32, LEAST_HOST_GARBAGE = 8 << 20 };
 
 Status place_create(Session *session, Device *device, Place **created) {
   Place *place = malloc(sizeof *place);
