@@ -113,6 +113,12 @@ torch7.each_device("Half precision on the Torch7 bridge", function()
       end
     end)
 
+    it("leaves functions that a script can save", function()
+      local sgd, x = torch.deserialize(torch.serialize(optim.sgd)), torch.CudaHalfTensor { 3 }
+      sgd(function() return 0, x:clone() end, x, { learningRate = 0.5 })
+      assert.equal(1.5, x[1])
+    end)
+
     it("follows a script that changes the parameters or their rates between steps", function()
       local x = torch.CudaHalfTensor { 1, 1 }
       local config = { learningRate = 1, learningRates = x:clone() }

@@ -9,13 +9,15 @@ local when_loaded = require "gpu.torch.when_loaded"
 
 local inner = handle.inner
 
+---A row for each sample, and the part of them within the border, in the images' shape.
+---@alias gpu.torch.Padded { whole: gpu.Tensor, inside: gpu.Tensor }
+
 ---The crops of one depth, from images with a border of zeros that is half a crop wide.
 ---@class gpu.torch.Crops
 ---@field area integer the pixels that each element of a glimpse averages
 ---@field pitch integer between rows
----@field padded gpu.Tensor a row for each sample
----@field inside gpu.Tensor the part of that within the border, in the images' shape
----@field is_clear boolean whether the border is 0
+---@field images gpu.torch.Padded
+---@field gradients gpu.torch.Padded
 ---@field reach gpu.Tensor half of how far a crop can move down, and to the right
 ---@field offsets gpu.Tensor where the top left crop's pixels are, with those of an area together
 ---@field scaled gpu.Tensor the rest are buffers
@@ -33,7 +35,11 @@ local function new_crops(layer, images, side)
   local top, left = math.floor((height - 1) / 2), math.floor((width - 1) / 2)
   local samples, channels = images:size(1), images:size(2)
   local rows, columns = images:size(3) + 2 * top, images:size(4) + 2 * left
-  local padded = images.new(samples, channels, rows, columns)
+  local function padded()
+    local zeros = images.new(samples, channels, rows, columns):zero()
+    local inside = zeros:narrow(3, top + 1, images:size(3)):narrow(4, left + 1, images:size(4))
+    return { whole = zeros:view(samples, -1), inside = inside }
+  end
   local whole = { dtype = "int64", device = images:device() }
   local real = { dtype = "float64", device = images:device() }
   local positions = gpu.range(1, channels * rows * columns, whole):view(channels, rows, columns)
@@ -43,9 +49,8 @@ local function new_crops(layer, images, side)
   return {
     area = side * side,
     pitch = columns,
-    padded = padded:view(samples, -1),
-    inside = padded:narrow(3, top + 1, images:size(3)):narrow(4, left + 1, images:size(4)),
-    is_clear = false,
+    images = padded(),
+    gradients = padded(),
     reach = gpu.tensor({ (rows - height) / 2, (columns - width) / 2 }, real):expand(samples, 2),
     offsets = areas:contiguous():view(1, -1):expand(samples, areas:nElement()),
     scaled = gpu.empty({ samples, 2 }, real),
@@ -85,7 +90,7 @@ local function prepare(layer, input)
   local key = table.concat(images:size(), " ")
     .. (" %s %d %d %d"):format(images:dtype(), layer.depth, layer.height, layer.width)
   local depths = prepared[layer]
-  if not depths or depths.key ~= key or depths[1].padded:device() ~= images:device() then
+  if not depths or depths.key ~= key or depths[1].reach:device() ~= images:device() then
     depths = { key = key }
     for depth = 1, layer.depth do
       depths[depth] = new_crops(layer, images, 2 ^ (depth - 1))
@@ -103,14 +108,12 @@ local function forward(self, input)
   local samples = images:size(1)
   output:resize(samples, #depths * images:size(2), self.height, self.width)
   for depth, crops in ipairs(depths) do
-    if not crops.is_clear then crops.padded:zero() end
-    crops.is_clear = true
-    crops.inside:copy(images)
+    crops.images.inside:copy(images)
     local glimpses = output:view(samples, #depths, -1):select(2, depth)
     if depth == 1 then
-      glimpses:gather(crops.padded, 2, find_pixels(crops, locations))
+      glimpses:gather(crops.images.whole, 2, find_pixels(crops, locations))
     else
-      local pixels = crops.padded:gather(2, find_pixels(crops, locations))
+      local pixels = crops.images.whole:gather(2, find_pixels(crops, locations))
       glimpses:unsqueeze(3):mean(pixels:view(samples, -1, crops.area), 3)
     end
   end
@@ -130,12 +133,11 @@ local function backward(self, input, gradOutput)
     if depth > 1 then
       gradient = gradient:unsqueeze(3):expand(-1, -1, crops.area):contiguous():view(samples, -1)
     end
-    crops.padded:zero():scatter(2, find_pixels(crops, locations), gradient)
-    crops.is_clear = false
+    crops.gradients.whole:zero():scatter(2, find_pixels(crops, locations), gradient)
     if depth == 1 then
-      by_images:copy(crops.inside)
+      by_images:copy(crops.gradients.inside)
     else
-      by_images:add(1 / crops.area, crops.inside)
+      by_images:add(1 / crops.area, crops.gradients.inside)
     end
   end
   return self.gradInput

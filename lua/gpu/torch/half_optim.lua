@@ -46,12 +46,13 @@ local function widened_objective(objective, x, searches)
   end
 end
 
----@param optimise function
----@param objective fun(point: any): any, any
+---@param name string
+---@param optimise function optim's own
+---@param objective fun(x: any): any, any
 ---@param x any
 ---@param config table
 ---@param state table may be `config`
-local function step(optimise, objective, x, config, state)
+local function step(name, optimise, objective, x, config, state)
   local rates, decays = config.learningRates, config.weightDecays
   for _, fields in ipairs { config, state } do
     for key, value in pairs(fields) do
@@ -59,6 +60,7 @@ local function step(optimise, objective, x, config, state)
     end
   end
   local master = master_of(state, x)
+  objective = widened_objective(objective, x, SEARCHES_LINES[name])
   local results = { optimise(objective, master, config, state) }
   config.learningRates, config.weightDecays = rates, decays -- which are the script's to change
   return x:copy(master), unpack(results, 2)
@@ -67,11 +69,16 @@ end
 when_loaded("optim", function(optim)
   for name in OPTIMISERS:gmatch "%S+" do
     local own = optim[name]
-    optim[name] = own
-      and function(objective, x, config, state)
-        if not is_half(x) then return own(objective, x, config, state) end
-        objective, config = widened_objective(objective, x, SEARCHES_LINES[name]), config or {}
-        return step(own, objective, x, config, state or config)
+    -- Scripts save these with their options, so no upvalue may lead to a C function.
+    local function optimise(objective, x, config, state)
+      if require("torch").typename(x) ~= "torch.CudaHalfTensor" then
+        return own(objective, x, config, state)
       end
+      config = config or {}
+      return require "gpu.torch.half_optim"(name, own, objective, x, config, state or config)
+    end
+    optim[name] = own and optimise
   end
 end)
+
+return step
