@@ -61,6 +61,7 @@ local function seconds_per_call(call)
   end
   gpu.synchronize()
   local calls, times = 1, { batch(1) }
+  if times[1] < batch_seconds / 16 then batch(256) end -- LuaJIT compiles the loop meanwhile
   while times[1] < batch_seconds do
     calls = 2 * calls
     times[1] = batch(calls)

@@ -80,6 +80,7 @@ describe("the CPU", function()
       local ties_in_order = earlier:eq(later):cmul(order:sub(1, -2):lt(order:sub(2, -1)))
       assert.is_true(earlier:lt(later):add(ties_in_order):all())
       assert.is_true(sorted:equal(x:index(1, order)))
+      assert.is_true(sorted:flip(1):equal((x:sort(true))))
     end
   end)
 end)

@@ -15,7 +15,7 @@ enum { BY_ARITHMETIC = 1, BY_EXP2 = 2, BY_POW = 4 };
   VECTORIZED(survey_##name, (const Real *x, const Real *y, int64_t count, int *found), \
              (x, y, count, found)) {                                                   \
     int ways = 0;                                                                      \
-    _Pragma("omp simd reduction(|:ways)") for (int64_t i = 0; i < count; i++) {        \
+    for (int64_t i = 0; i < count; i++) {                                              \
       const Real a = x[i], b = y[i];                                                   \
       int way = BY_ARITHMETIC;                                                         \
       (void)POWER(a, b);                                                               \

@@ -92,26 +92,32 @@ static inline Run run_of(const IndexPlan *plan, const Row *row, int last, int64_
     EACH_OF_RUN(int32_t, statement)                \
   }
 
-INLINED void move_row(const IndexPlan *plan, const Row *row, int64_t count, size_t size) {
-  const Run run = run_of(plan, row, plan->walk.rank - 1, count);
+// Moves the rows of the walk's last two dimensions.
+INLINED void move_rows(const IndexPlan *plan, const Row *row, int64_t rows, int64_t count,
+                       size_t size) {
+  const int last = plan->walk.rank - 1;
+  const Run down = run_of(plan, row, last > 0 ? last - 1 : last, rows);
   char *target = plan->walk.data[AT_TARGET];
   const char *source =
       plan->op == INDEX_FILL ? (const void *)&plan->value : plan->walk.data[AT_SOURCE];
-  if (run.index_stride == 0 && run.to_stride > 0) {
+  Run run = run_of(plan, row, last, count);
+  for (; rows > 0; rows--, run.to += down.to_stride, run.from += down.from_stride,
+                   run.index += down.index_stride) {
+    if (run.index_stride != 0 || run.to_stride <= 0) {
+      EACH_ELEMENT(memcpy(target + to * size, source + from * size, size))
+      continue;
+    }
     int64_t index = index_at(plan, run.index);
-    target += (run.to + index * run.to_step) * size,
-        source += (run.from + index * run.from_step) * size;
+    char *to = target + (run.to + index * run.to_step) * size;
+    const char *from = source + (run.from + index * run.from_step) * size;
     if (run.to_stride == 1 && run.from_stride == 1)
-      memcpy(target, source, count * size);
+      memcpy(to, from, count * size);
     else if (count > SHORT_ROW)
-      convert_elements(plan->dtype, target, run.to_stride, plan->dtype, source, run.from_stride,
-                       count);
+      convert_elements(plan->dtype, to, run.to_stride, plan->dtype, from, run.from_stride, count);
     else
       for (int64_t i = 0; i < count; i++)
-        memcpy(target + i * run.to_stride * size, source + i * run.from_stride * size, size);
-    return;
+        memcpy(to + i * run.to_stride * size, from + i * run.from_stride * size, size);
   }
-  EACH_ELEMENT(memcpy(target + to * size, source + from * size, size))
 }
 
 // Whether the sorted index that lies `steps` from this element's is the same.
@@ -136,8 +142,8 @@ static inline void locate(const IndexPlan *plan, const Row *row, int64_t nth, in
 
 // Of sorted indices, the first of each run adds up the whole run.
 #define DEFINE_ROWS(name, CONSTANT, Stored, Value)                                               \
-  static void move_##name(const IndexPlan *plan, const Row *row, int64_t count) {                \
-    move_row(plan, row, count, sizeof(Stored));                                                  \
+  static void move_##name(const IndexPlan *plan, const Row *row, int64_t rows, int64_t count) {  \
+    move_rows(plan, row, rows, count, sizeof(Stored));                                           \
   }                                                                                              \
   static void add_##name(const IndexPlan *plan, const Row *row, int64_t count) {                 \
     const Run run = run_of(plan, row, plan->walk.rank - 1, count);                               \
@@ -168,32 +174,10 @@ DTYPES(DEFINE_ROWS)
 
 typedef void RowWork(const IndexPlan *plan, const Row *row, int64_t count);
 #define ROWS(name, CONSTANT, Stored, Value) {move_##name, add_##name, add_sorted_##name},
-static const struct { RowWork *move, *add, *add_sorted; } rows[] = {DTYPES(ROWS)};
-
-// Whether each row of the walk is a packed run under one index.
-static bool moves_slices(const IndexPlan *plan) {
-  const Walk *walk = &plan->walk;
-  int last = walk->rank - 1;
-  return plan->op != INDEX_ADD && last > 0 && walk->stride[AT_INDEX][last] == 0 &&
-         walk->stride[AT_POSITION][last] == 0 && walk->stride[AT_TARGET][last] == 1 &&
-         (plan->op == INDEX_FILL || walk->stride[AT_SOURCE][last] == 1);
-}
-
-// Takes each run as one element of a walk with a dimension fewer.
-static void move_slices(const IndexPlan *plan, Walk part, Row row) {
-  const int64_t size = (int64_t)dtype_size(plan->dtype), length = part.size[--part.rank];
-  char *target = part.data[AT_TARGET];
-  const char *source = part.data[AT_SOURCE];
-  do {
-    const Run run = run_of(plan, &row, part.rank - 1, part.size[part.rank - 1]);
-    if (plan->op == INDEX_FILL) {
-      EACH_ELEMENT((void)from; convert_elements(plan->dtype, target + to * size, 1, plan->dtype,
-                                                &plan->value, 0, length))
-    } else {
-      EACH_ELEMENT(memcpy(target + to * size, source + from * size, length * size))
-    }
-  } while (next_row(&row, &part));
-}
+static const struct {
+  void (*move)(const IndexPlan *plan, const Row *row, int64_t rows, int64_t count);
+  RowWork *add, *add_sorted;
+} by_dtype[] = {DTYPES(ROWS)};
 
 // Threads take slices of one dimension of the walk.
 typedef struct {
@@ -210,14 +194,15 @@ static void run_slices(const void *context, int64_t first, int64_t end) {
   part.size[d] = least(end * args->slice, part.size[d]) - first * args->slice;
   Row row = {0};
   for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * args->slice * part.stride[i][d];
-  if (moves_slices(plan)) {
-    move_slices(plan, part, row);
+  int64_t count = part.size[part.rank - 1];
+  if (plan->op != INDEX_ADD) {
+    int64_t height = part.rank > 1 ? part.size[--part.rank - 1] : 1;
+    do by_dtype[plan->dtype].move(plan, &row, height, count);
+    while (next_row(&row, &part));
     return;
   }
-  RowWork *work = plan->op != INDEX_ADD ? rows[plan->dtype].move
-                  : plan->origin        ? rows[plan->dtype].add_sorted
-                                        : rows[plan->dtype].add;
-  do work(plan, &row, part.size[part.rank - 1]);
+  RowWork *add = plan->origin ? by_dtype[plan->dtype].add_sorted : by_dtype[plan->dtype].add;
+  do add(plan, &row, count);
   while (next_row(&row, &part));
 }
 

@@ -135,12 +135,10 @@ void lanes_collapse(Lanes *lanes, int count) {
       const Element *piece = run + start;                                                         \
       int found = start + PIECE >= rows, first = PIECE;                                           \
       if (!found) {                                                                               \
-        _Pragma("omp simd reduction(|:found)")                                                    \
         for (int i = 0; i < PIECE; i++) found |= IS_SOUGHT(piece[i]);                             \
       }                                                                                           \
       if (!found) continue;                                                                       \
       const int length = (int)least(PIECE, rows - start);                                         \
-      _Pragma("omp simd reduction(min:first)")                                                    \
       for (int i = 0; i < length; i++) {                                                          \
         const int place = IS_SOUGHT(piece[i]) ? i : PIECE;                                        \
         first = place < first ? place : first;                                                    \
@@ -175,7 +173,8 @@ void lanes_collapse(Lanes *lanes, int count) {
     const int64_t x_stride = x_block->row_stride, y_stride = y_block->row_stride,             \
                   origin = strip->start;                                                      \
     const int rows = strip->rows, count = strip->lanes;                                       \
-    const int64_t ahead = x_stride * (int64_t)sizeof(Element) * (PREFETCH_BYTES / (count * (int)sizeof(Element)) + 2); \
+    const int64_t ahead = x_stride * (int64_t)sizeof(Element) *                               \
+                          (PREFETCH_BYTES / (count * (int)sizeof(Element)) + 2);              \
     switch (lanes->pass) {                                                                    \
     case PASS_SUM: FOLD(Sum, FIRST, 0, ADD, x, v) break;                                      \
     case PASS_DOT: FOLD(Widest, FIRST, 0, ADD, (Widest)x *y, v) break;                        \
@@ -184,10 +183,9 @@ void lanes_collapse(Lanes *lanes, int count) {
     case PASS_LARGEST: FOLD(Element, FIRST, lowest, LARGER, x, v) break;                      \
     case PASS_SMALLEST: FOLD(Element, FIRST, highest, SMALLER, x, v) break;                   \
     case PASS_POSITION:                                                                       \
-      FIND_ALONE \
-      FOLD_ABREAST(int32_t, INTEGER, INT32_MAX, SMALLER,                                              \
-           IS_SOUGHT(x) ? row : INT32_MAX,                              \
-           v == INT32_MAX ? INT64_MAX : origin + v)                                           \
+      FIND_ALONE                                                                              \
+      FOLD_ABREAST(int32_t, INTEGER, INT32_MAX, SMALLER, IS_SOUGHT(x) ? row : INT32_MAX,      \
+                   v == INT32_MAX ? INT64_MAX : origin + v)                                   \
       break;                                                                                  \
       CASES                                                                                   \
     }                                                                                         \

@@ -174,11 +174,17 @@ static void sort_row(const SortPlan *plan, int64_t r, Entry *scratch) {
     indices[i] = sorted[sorted_place(&plan->format, sorted->key, plan->first + i)].position + 1;
   if (!plan->values) return;
   char *values = (char *)plan->values + r * plan->kept * size;
-#define GATHER(SIZE)                         \
-  if (size == (SIZE))                        \
-    for (int64_t i = 0; i < plan->kept; i++) \
-      memcpy(values + i * (SIZE), row + (indices[i] - 1) * (SIZE), SIZE);
-  GATHER(1) GATHER(2) GATHER(4) GATHER(8)
+  const KeyFormat format = plan->format;
+  // A long row has left the cache, and its keys have most of its elements.
+  const bool by_keys = plan->length > MOST_CACHED && !format.nan_wins;
+#define GATHER(Bits)                                                                 \
+  for (int64_t i = 0; i < plan->kept && size == sizeof(Bits); i++) {                 \
+    uint64_t element = 0;                                                            \
+    if (!by_keys || !element_of_key(&format, sorted[plan->first + i].key, &element)) \
+      element = ((const Bits *)row)[indices[i] - 1];                                 \
+    ((Bits *)values)[i] = (Bits)element;                                             \
+  }
+  GATHER(uint8_t) GATHER(uint16_t) GATHER(uint32_t) GATHER(uint64_t)
 }
 
 typedef struct {

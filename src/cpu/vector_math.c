@@ -110,7 +110,7 @@ VECTORIZED(raise_floats, (float *to, const float *x, const float *y, int64_t cou
     _Alignas(64) double wide[PIECE];
     _Alignas(64) float others[PIECE];
     int ordinary = 0;
-    _Pragma("omp simd reduction(+:ordinary)") for (int64_t i = 0; i < length; i++) {
+    for (int64_t i = 0; i < length; i++) {
       ordinary += IS_ORDINARY(i);
       wide[i] = IS_ORDINARY(i) ? x[i] : 1;
     }
