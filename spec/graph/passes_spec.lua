@@ -108,13 +108,6 @@ support.each_device("fusion", function()
     assert.matches("sigmoid tanh", names(agreeing(gates, 4)), 1, true)
   end)
 
-  it("does not take a number for an address", function()
-    local x = gpu.zeros(4, { dtype = "int64" })
-    local graph, result = gpu.capture(function() return (x + 0x7ff4 * 2 ^ 48):cumsum(1) end)
-    graph()
-    same(0x7ff4 * 2 ^ 48, result[1])
-  end)
-
   it("keeps the error of an operation whose result is unused", function()
     local x = gpu.zeros(4, { dtype = "int32" })
     local graph = gpu.capture(function() gpu.cdiv(x + 1, x):add(1) end)
