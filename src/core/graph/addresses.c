@@ -57,7 +57,7 @@ PLAN(channel_norm, ChannelNormPlan, AT(&p->input, &p->weight, &p->bias, &p->grad
      &p->bias_gradient, &p->addend, &p->rectified, &p->gradient_used))
 PLAN(cholesky, CholeskyPlan, AT(&p->a.data))
 PLAN(collective, CollectivePlan, AT(&p->from, &p->to))
-PLAN(convolution, ConvolutionPlan, AT_EACH(CONVOLUTION_TENSORS, &p->data[i]))
+PLAN(convolution, ConvolutionPlan, AT(&p->bias); AT_EACH(CONVOLUTION_TENSORS, &p->data[i]))
 PLAN(copy, CopyPlan, AT_WALK(p->walk))
 PLAN(cross, CrossPlan, AT_WALK(p->lines.starts))
 PLAN(cross_entropy, CrossEntropyPlan, AT(&p->logits, &p->targets, &p->weight, &p->gradient,
