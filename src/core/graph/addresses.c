@@ -14,6 +14,7 @@
 #include "core/plans/generate.h"
 #include "core/plans/histogram.h"
 #include "core/plans/index.h"
+#include "core/plans/likelihood.h"
 #include "core/plans/linalg.h"
 #include "core/plans/mask.h"
 #include "core/plans/matmul.h"
@@ -67,6 +68,7 @@ PLAN(fused, FusedPlan, AT_EACH(p->operand_count, &p->operands[i].data))
 PLAN(generate, GeneratePlan, AT(&p->data, &p->chances, &p->at_replay))
 PLAN(histogram, HistogramPlan, AT(&p->result); AT_WALK(p->walk))
 PLAN(index, IndexPlan, AT(&p->origin); AT_WALK(p->walk))
+PLAN(likelihood, LikelihoodPlan, AT(&p->targets, &p->weight, &p->scores, &p->result))
 PLAN(lu, LuPlan, AT(&p->a.data, &p->pivots))
 PLAN(lu_result, LuResultPlan, AT(&p->lu.data, &p->pivots, &p->order, &p->determinant))
 PLAN(map, MapPlan, AT_WALK(p->walk))
