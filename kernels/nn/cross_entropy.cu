@@ -9,6 +9,17 @@ namespace {
 
 constexpr int THREADS = 256, AVERAGING_THREADS = 1024, IN_FLIGHT = 2;
 
+// With 16-bit logits the exact exp would take longer than their memory does.
+template <typename T> __device__ Compute<T> exponential(Compute<T> x) {
+  if constexpr (sizeof(T) > 2) {
+    return exp(x);
+  } else {
+    x *= float(M_LOG2E);
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+}
+
 template <typename T> struct Row {
   using V = Compute<T>;
   static constexpr int LANES = 16 / sizeof(T);
@@ -34,6 +45,12 @@ template <typename T> struct Row {
   }
   __device__ V weight(int64_t position) const {
     return plan.weight ? static_cast<const V *>(plan.weight)[position] : 1;
+  }
+
+  // Where the target lies in a pack, or -1.
+  __device__ int target_lane(int64_t position, int lanes) const {
+    uint64_t ahead = target - position;
+    return ahead < static_cast<uint64_t>(lanes) ? static_cast<int>(ahead) : -1;
   }
 
   // Calls `visit(position, pack)`. A vocabulary is often odd, so a row may start anywhere: the
@@ -77,9 +94,12 @@ __global__ void __launch_bounds__(THREADS)
     row.each([&](int64_t position, auto x) {
       V before = largest, added = 0;
       for (int lane = 0; lane < x.lanes; lane++) largest = fmax(largest, x[lane]);
-      int own = max(int64_t{-1}, min(row.target - position, int64_t{x.lanes}));
-      for (int lane = 0; lane < x.lanes; lane++) added += lane == own ? 0 : exp(x[lane] - largest);
-      sums[EXPONENTIALS] = sums[EXPONENTIALS] * exp(before - largest) + added;
+      V terms[decltype(x)::lanes];
+      for (int lane = 0; lane < x.lanes; lane++) terms[lane] = exponential<T>(x[lane] - largest);
+      if (int own = row.target_lane(position, x.lanes); __builtin_expect(own >= 0, 0))
+        for (int lane = 0; lane < x.lanes; lane++) terms[lane] = lane == own ? 0 : terms[lane];
+      for (V term : terms) added += term;
+      sums[EXPONENTIALS] = sums[EXPONENTIALS] * exponential<T>(before - largest) + added;
       if (row.spread == 0) return;
       for (int lane = 0; lane < x.lanes; lane++) {
         V weight = row.weight(position + lane);
@@ -140,15 +160,19 @@ __global__ void __launch_bounds__(THREADS)
   V largest = row.saved(ROW_LARGEST), log_sum = row.saved(ROW_LOG_SUM),
     share = row.saved(ROW_SHARE), mass = row.saved(ROW_MASS);
   T *result = static_cast<T *>(plan.result) + row.index * plan.classes;
+  V factor = scale * mass;
   row.each([&](int64_t position, auto x) {
     constexpr int lanes = decltype(x)::lanes;
-    int64_t ahead = row.target - position;
-    int target_lane = ahead >= 0 && ahead < lanes ? static_cast<int>(ahead) : -1;
+    auto probability = [&](int lane) {
+      return exponential<T>(ENTROPY_LOG_PROBABILITY(x[lane], largest, log_sum));
+    };
+    int own = row.target_lane(position, lanes);
+    if (row.counted && row.spread == 0 && own < 0)
+      return store<lanes>(result + position, [&](int lane) { return factor * probability(lane); });
     store<lanes>(result + position, [&](int lane) {
-      V wanted = ENTROPY_MASS(row.kept, lane == target_lane ? share : 0, row.spread,
-                              row.weight(position + lane));
-      V probability = exp(ENTROPY_LOG_PROBABILITY(x[lane], largest, log_sum));
-      return row.counted ? scale * ENTROPY_SLOPE(mass, probability, wanted) : 0;
+      V wanted =
+          ENTROPY_MASS(row.kept, lane == own ? share : 0, row.spread, row.weight(position + lane));
+      return row.counted ? scale * ENTROPY_SLOPE(mass, probability(lane), wanted) : 0;
     });
   });
 }

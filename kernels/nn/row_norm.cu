@@ -5,13 +5,13 @@
 
 namespace {
 
-constexpr int TILE = 4, MOST_THREADS = 512, SUMMING_THREADS = 1024;
+constexpr int TILE = 4, FEW_ROWS = 1024, MOST_THREADS = 512, SUMMING_THREADS = 1024;
 
 // Of the backward kernel, on a multiprocessor: this bounds its registers.
 constexpr int resident_threads(int lanes) { return lanes == 8 ? 512 : lanes == 4 ? 640 : 1024; }
 
 // Past the last row, a tile repeats that row.
-template <typename T, int Lanes> struct Tile {
+template <typename T, int Lanes, int Rows = TILE> struct Tile {
   using V = Compute<T>;
   static constexpr bool HAS_NEIGHBOURS = std::is_same_v<T, float> && Lanes == 4;
   const RowNormPlan &plan;
@@ -19,8 +19,8 @@ template <typename T, int Lanes> struct Tile {
   int rows;
 
   __device__ Tile(const RowNormPlan &plan_, int64_t index)
-      : plan(plan_), first(index * TILE),
-        rows(static_cast<int>(min(int64_t{TILE}, plan.rows - first))) {}
+      : plan(plan_), first(index * Rows),
+        rows(static_cast<int>(min(int64_t{Rows}, plan.rows - first))) {}
 
   __device__ int64_t row(int nth) const { return first + min(nth, rows - 1); }
   __device__ V *statistics(int nth) const {
@@ -35,23 +35,23 @@ template <typename T, int Lanes> struct Tile {
 
   template <typename Element>
   __device__ void read(const void *tensor, int64_t column,
-                       Loaded<Element, Lanes> (&packs)[TILE]) const {
+                       Loaded<Element, Lanes> (&packs)[Rows]) const {
 #pragma unroll
-    for (int nth = 0; nth < TILE; nth++)
+    for (int nth = 0; nth < Rows; nth++)
       packs[nth] =
           load<Lanes>(static_cast<const Element *>(tensor) + row(nth) * plan.columns + column);
   }
 
   template <typename Narrow>
-  __device__ void read_widened(int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
-    Loaded<Narrow, Lanes> narrow[TILE];
+  __device__ void read_widened(int64_t column, Loaded<T, Lanes> (&packs)[Rows]) const {
+    Loaded<Narrow, Lanes> narrow[Rows];
     read(plan.gradient, column, narrow);
 #pragma unroll
-    for (int nth = 0; nth < TILE; nth++)
+    for (int nth = 0; nth < Rows; nth++)
       store<Lanes>(reinterpret_cast<T *>(&packs[nth]), [&](int lane) { return narrow[nth][lane]; });
   }
 
-  __device__ void read_gradient(int64_t column, Loaded<T, Lanes> (&packs)[TILE]) const {
+  __device__ void read_gradient(int64_t column, Loaded<T, Lanes> (&packs)[Rows]) const {
     if constexpr (HAS_NEIGHBOURS)
       if (plan.gradient_is_narrow)
         return plan.narrow_dtype == DTYPE_FLOAT16 ? read_widened<half>(column, packs)
@@ -62,7 +62,7 @@ template <typename T, int Lanes> struct Tile {
   // Writes `value(nth, lane)`.
   template <typename Value> __device__ void write(int64_t column, Value value) const {
 #pragma unroll
-    for (int nth = 0; nth < TILE; nth++) {
+    for (int nth = 0; nth < Rows; nth++) {
       V values[Lanes];
       for (int lane = 0; lane < Lanes; lane++) values[lane] = value(nth, lane);
       auto put = [&](auto *tensor) {
@@ -97,11 +97,11 @@ template <typename T, int Lanes> struct Tile {
 
   // Gives each row the mean of `term(nth, x)`.
   template <typename Term>
-  __device__ void average(V (&means)[TILE], Loaded<T, Lanes> (&x)[TILE], Term term) const {
+  __device__ void average(V (&means)[Rows], Loaded<T, Lanes> (&x)[Rows], Term term) const {
     each_column([&](int64_t column) {
       if (!is_held()) read(plan.input, column, x);
 #pragma unroll
-      for (int nth = 0; nth < TILE; nth++)
+      for (int nth = 0; nth < Rows; nth++)
         for (int lane = 0; lane < Lanes; lane++) means[nth] += term(nth, x[nth][lane]);
     });
     sum_along_x(means);
@@ -109,14 +109,14 @@ template <typename T, int Lanes> struct Tile {
   }
 };
 
-template <typename T, int Lanes>
+template <typename T, int Lanes, int Rows>
 __global__ void __launch_bounds__(MOST_THREADS)
     normalize_rows(const __grid_constant__ RowNormPlan plan) {
   grid_dependency_wait();
   using V = Compute<T>;
-  Tile<T, Lanes> tile(plan, blockIdx.x);
-  V mean[TILE] = {}, inverse[TILE] = {};
-  Loaded<T, Lanes> x[TILE];
+  Tile<T, Lanes, Rows> tile(plan, blockIdx.x);
+  V mean[Rows] = {}, inverse[Rows] = {};
+  Loaded<T, Lanes> x[Rows];
   V weight[Lanes], bias[Lanes];
   auto read_parameters = [&](int64_t column) {
     tile.read_parameter(plan.weight, column, 1, weight);
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
   if (plan.centered) tile.average(mean, x, [](int, V x) { return x; });
   tile.average(inverse, x, [&](int nth, V x) { return (x - mean[nth]) * (x - mean[nth]); });
 #pragma unroll
-  for (int nth = 0; nth < TILE; nth++) {
+  for (int nth = 0; nth < Rows; nth++) {
     inverse[nth] = INVERSE_DEVIATION(inverse[nth], static_cast<V>(plan.epsilon));
     if (threadIdx.x > 0) continue;
     tile.statistics(nth)[NORM_MEAN] = mean[nth];
@@ -277,7 +277,12 @@ cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t
   return with_lanes<8>(plan->dtype, lanes_of(*plan), [&](auto tag, auto lanes) {
     using T = typename decltype(tag)::Type;
     using V = Compute<T>;
-    if (!plan->gradient) return launch_dependent(normalize_rows<T, lanes>, grid, stream, *plan);
+    // A few rows take as long as the kernel's code takes to arrive, so they get a shorter one.
+    if (!plan->gradient && plan->rows <= FEW_ROWS)
+      return launch_dependent(normalize_rows<T, lanes, 1>,
+                              {static_cast<unsigned>(plan->rows), grid.threads}, stream, *plan);
+    if (!plan->gradient)
+      return launch_dependent(normalize_rows<T, lanes, TILE>, grid, stream, *plan);
     auto *partials = static_cast<V *>(scratch);
     cudaError_t error =
         launch_dependent(differentiate_rows<T, lanes>, grid, stream, *plan, partials);
