@@ -182,6 +182,26 @@ support.each_device("gpu.compile", function(device)
     end
   end)
 
+  it("follows upvalues and fields that are given other tensors, by itself too", function()
+    local model, x = { layers = { { w = vector(1) } } }, vector(10)
+    local sum, runs = counted(function() return model.layers[1].w + x end)
+    same({ 11 }, sum())
+    x = vector(20)
+    same({ 21 }, sum())
+    model.layers[1] = { w = vector(2) }
+    same({ { 22 }, { 22 } }, { sum(), sum() })
+    assert.same({ 3, 1 }, { runs(), #gpu.graphs(sum) })
+
+    local a, b = vector(0), vector(1)
+    local fibonacci = gpu.compile(function()
+      a, b = b, a:add(b)
+    end)
+    for _ = 1, 6 do
+      fibonacci()
+    end
+    same({ 13 }, b)
+  end)
+
   it("draws what the plain calls draw, after a new seed too", function()
     local function draw() return gpu.rand(3) end
     local compiled = gpu.compile(draw)

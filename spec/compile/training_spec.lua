@@ -63,6 +63,25 @@ support.each_device("a compiled training step", function()
     support.same(plain, train(gpu.compile, true), 1e-4)
   end)
 
+  it("gives the plain gradients under autocast, with an odd number of classes", function()
+    local model = { nn.LayerNorm(64), nn.Linear(64, 64), nn.RMSNorm(64), nn.Linear(64, 523) }
+    local gradient = gpu.grad(function(net, x, y)
+      x = x + net[2](net[1](x))
+      x = x + net[2](net[1](x))
+      return nn.crossEntropy(net[4](net[3](x)), y) * 100
+    end)
+    local x, y = gpu.randn(3, 50, 64), gpu.empty(3, 50, { dtype = "int64" }):random(523)
+    local exact = nn.state((gradient(model, x, y)))
+    for _, dtype in ipairs { "bfloat16", "float16" } do
+      local plain = nn.state((gpu.autocast(dtype, gradient, model, x, y)))
+      local compiled = nn.state((gpu.autocast(dtype, gpu.compile(gradient), model, x, y)))
+      for name, expected in pairs(exact) do
+        assert.is_true(plain[name]:dist(expected) <= 0.02 * expected:norm(), name)
+        assert.is_true(compiled[name]:dist(plain[name]) <= 1e-3 * expected:norm(), name)
+      end
+    end
+  end)
+
   it("is recorded once for each mode, whatever the rate", function()
     local model, runs = { nn.Linear(2, 1), nn.Dropout() }, 0
     local optimizer = optim.sgd(model)
@@ -72,6 +91,7 @@ support.each_device("a compiled training step", function()
       optimizer:step((gradient(model, x)))
     end)
     for i = 1, 12 do
+      optimizer:load(optimizer:state())
       optimizer.learningRate = 1 / i
       nn.training(model, i % 2 == 0)
       nn.freeze(model[1].bias, i % 3 == 0)

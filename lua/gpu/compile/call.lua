@@ -16,7 +16,7 @@ local NIL, NAN, MINUS_ZERO, FLOAT, TENSOR, TABLE, END, SEEN = {}, {}, {}, {}, {}
 ---@field n integer
 ---@field tensors gpu.Tensor[] among the arguments and in their tables, each once
 ---@field tables table[] likewise
----@field position table<any, integer> of each of those in its list
+---@field position table<any, integer> of each of those in its list; 0 for their storages' ids
 ---@field shares boolean whether two of the tensors have one storage
 
 local function push(self, token)

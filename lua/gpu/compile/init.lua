@@ -108,7 +108,7 @@ local function record(self, fn, call, earlier, ...)
   if not recorded then error(reword(fn, made), 0) end
   self.misses = self.misses + 1
   if self.misses == WARN_AFTER then
-    warn(fn, made.kept or "its arguments or settings differ. Pass a number that varies as a tensor")
+    warn(fn, made.kept or "its arguments or upvalues keep changing. Pass what varies as tensors")
   end
   if made.kept then return recording.serve_once(made, call) end
   table.insert(self, 1, made)

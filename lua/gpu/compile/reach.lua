@@ -8,9 +8,14 @@ reach.HIDDEN = {}
 
 ---@class gpu.Reach
 ---@field name table<any, any> of each table, function and userdata: a key or upvalue that holds it
----@field tensors gpu.Tensor[]
+---@field owner table<any, table|function> on a shortest path, what holds each...
+---@field key table<any, any> ...and under which name or number; false for the globals, else nil
+---@field tensors gpu.Tensor[] the nearest first
 ---@field keys table<any, true> the objects that tables are indexed by
 
+---@alias gpu.Link { [1]: table|function, [2]: any, [3]: any } an owner, a key and a value
+
+local START = {}
 local OBJECT = { table = true, ["function"] = true, userdata = true }
 
 local FOLDER = debug.getinfo(1, "S").source:match "^(.*/)compile/"
@@ -31,42 +36,42 @@ end
 ---@param fn function|table
 ---@return gpu.Reach
 function reach.from(fn)
-  local name, tensors, keys, pending, count = {}, {}, {}, {}, 0
-  local function add(value, key)
+  local name, owner, key_of, tensors, keys, queue, count = {}, {}, {}, {}, {}, {}, 0
+  local function add(value, holder, key, called)
     if not OBJECT[type(value)] or name[value] ~= nil then return end
-    name[value], count = key or "?", count + 1
-    pending[count] = value
+    count = count + 1
+    queue[count], owner[value], key_of[value] = value, holder, key
+    name[value] = called or name[holder] or "?"
   end
   local function add_fields(fields)
-    local metatable = debug.getmetatable(fields)
+    local metatable, mode = debug.getmetatable(fields), weakness(fields)
     if rawequal(metatable, reach.HIDDEN) then return end
-    local mode = weakness(fields)
     local keeps_keys, keeps_values = not mode:find "k", not mode:find "v"
     for key, value in next, fields do
-      if OBJECT[type(key)] then
-        keys[key] = true
-        if keeps_keys then add(key, name[fields]) end
+      local is_object = OBJECT[type(key)]
+      if is_object then keys[key] = true end
+      if is_object and keeps_keys then add(key, fields) end
+      if keeps_values then
+        add(value, fields, not is_object and key or nil, type(key) == "string" and key)
       end
-      if keeps_values then add(value, type(key) == "string" and key or name[fields]) end
     end
-    add(metatable)
+    add(metatable, fields)
   end
   local function add_upvalues(closure)
     for i = 1, math.huge do
-      local key, value = debug.getupvalue(closure, i)
-      if not key then break end
-      if not is_own_note(closure, value) then add(value, key) end
+      local called, value = debug.getupvalue(closure, i)
+      if not called then break end
+      if not is_own_note(closure, value) then add(value, closure, i, called) end
     end
-    if getfenv then add(getfenv(closure)) end
+    if getfenv then add(getfenv(closure), closure, false) end
   end
 
   for module, fields in pairs(package.loaded) do
     if tostring(module):find "^gpu%." and type(fields) == "table" then name[fields] = module end
   end
-  add(fn)
-  while count > 0 do
-    local value = pending[count]
-    count = count - 1
+  name[fn] = nil
+  add(fn, START, false)
+  for _, value in ipairs(queue) do
     if type(value) == "table" then
       add_fields(value)
     elseif type(value) == "function" then
@@ -75,7 +80,44 @@ function reach.from(fn)
       tensors[#tensors + 1] = value
     end
   end
-  return { name = name, tensors = tensors, keys = keys }
+  return { name = name, owner = owner, key = key_of, tensors = tensors, keys = keys }
+end
+
+--- The fields and upvalues that lead to some tensors. What lies behind a key that is an object, as
+--- an optimizer's state does, is its owner's business.
+---@param reached gpu.Reach
+---@param tensors gpu.Tensor[]
+---@return gpu.Link[]
+function reach.links(reached, tensors)
+  local links, is_named = {}, { [START] = true }
+  local function add(value)
+    if is_named[value] == nil then
+      local owner, key = reached.owner[value], reached.key[value]
+      is_named[value] = add(owner) and key ~= nil
+      if is_named[value] and key then links[#links + 1] = { owner, key, value } end
+    end
+    return is_named[value]
+  end
+  for _, tensor in ipairs(tensors) do
+    add(tensor)
+  end
+  return links
+end
+
+---@param links gpu.Link[]
+---@return boolean
+function reach.are_intact(links)
+  for i = 1, #links do
+    local owner, key = links[i][1], links[i][2]
+    local value
+    if type(owner) == "table" then
+      value = rawget(owner, key)
+    else
+      value = select(2, debug.getupvalue(owner, key))
+    end
+    if not rawequal(value, links[i][3]) then return false end
+  end
+  return true
 end
 
 return reach

@@ -5,6 +5,7 @@ local guards = require "gpu.compile.guards"
 local inputs = require "gpu.compile.inputs"
 local internal = require("gpu.native").internal
 local outputs = require "gpu.compile.outputs"
+local reach = require "gpu.compile.reach"
 local spans = require "gpu.compile.spans"
 local tree = require "gpu.tree"
 local try = require "gpu.compile.trial"
@@ -21,6 +22,7 @@ local recording = {}
 ---@field guards gpu.Guard[]
 ---@field watched table<gpu.Tensor, number> what it knows by name and uses, and each view's hash
 ---@field frozen table<gpu.Tensor, any> what it knows by name, and each entry of tree.frozen
+---@field links gpu.Link[] the fields and upvalues that lead to what it uses
 ---@field changes integer this and the next are counters at the last check
 ---@field freezes integer
 ---@field conversions integer
@@ -54,6 +56,23 @@ local function watch(self, reached)
     end
   end
   self.changes = internal.changes()
+end
+
+--- Of each storage that the graph uses and no argument has, the nearest tensor.
+---@param graph gpu.Graph
+---@param reached gpu.Reach
+---@param call gpu.Call
+---@return gpu.Tensor[]
+local function used_by_name(graph, reached, call)
+  local used, seen = {}, {}
+  for _, tensor in ipairs(reached.tensors) do
+    local _, _, storage = layout(tensor)
+    if storage and not (seen[storage] or call.position[storage]) then
+      seen[storage] = true
+      used[#used + 1] = internal.graphWrites(graph, tensor) ~= nil and tensor or nil
+    end
+  end
+  return used
 end
 
 --- Records a call. An error of fn's is raised, and the work before it is dropped: unless fn has
@@ -92,6 +111,7 @@ function recording.new(fn, call, earlier, release, ...)
     inputs = planned,
     outputs = outputs.new(trial.results, trial.assignments, trial),
     guards = trial.guards,
+    links = reach.links(trial.before, used_by_name(graph, trial.before, call)),
     freezes = freezes,
     conversions = conversions,
     kept = trial.kept,
@@ -99,6 +119,9 @@ function recording.new(fn, call, earlier, release, ...)
   }
   if freezes ~= tree.freezes or conversions ~= tree.conversions then
     self.kept = self.kept or "it calls nn.freeze or nn.to"
+  end
+  if not reach.are_intact(self.links) then
+    self.kept = self.kept or "it assigns to an upvalue or field that leads to one of its tensors"
   end
   watch(self, trial.reached)
   self.is_direct = not self.kept and prefers_direct(self, call[1])
@@ -109,7 +132,7 @@ end
 ---@param self gpu.Recording
 ---@return boolean
 function recording.is_stale(self)
-  if self.conversions ~= tree.conversions then return true end
+  if self.conversions ~= tree.conversions or not reach.are_intact(self.links) then return true end
   local changes = internal.changes()
   if changes == self.changes then return false end
   for tensor, hash in next, self.watched do

@@ -11,6 +11,7 @@ local unpack = table.unpack or unpack
 
 ---@class gpu.Trial: gpu.Surroundings
 ---@field graph gpu.Graph
+---@field before gpu.Reach what fn could reach before it ran
 ---@field results { n: integer, [integer]: any }
 ---@field problem? { [1]: any } the error that fn raised
 ---@field assignments any[][]
@@ -161,7 +162,7 @@ return function(fn, call, plan, ...)
   end
   ---@type gpu.Trial
   ---@diagnostic disable-next-line: missing-fields
-  local self = { stand_ins = planned.stand_ins, newest = newest, rearranged = {} }
+  local self = { stand_ins = planned.stand_ins, newest = newest, before = reached, rearranged = {} }
 
   local function run(...)
     if planned.late then inputs.make_stand_ins(planned, call) end
