@@ -49,8 +49,9 @@ local function reply() return json.decode((assert(replies:read(), "the peer has 
 
 --- The median of 5 batches, or of fewer where one call is long.
 ---@param call function
+---@param is_quick boolean whether LuaJIT's compiling of the loop would show
 ---@return number
-local function seconds_per_call(call)
+local function seconds_per_call(call, is_quick)
   local function batch(calls)
     local start = measure.clock(clock)
     for _ = 1, calls do
@@ -59,9 +60,8 @@ local function seconds_per_call(call)
     gpu.synchronize()
     return measure.clock(clock) - start
   end
-  gpu.synchronize()
+  batch(is_quick and 256 or 0)
   local calls, times = 1, { batch(1) }
-  if times[1] < batch_seconds / 16 then batch(256) end -- LuaJIT compiles the loop meanwhile
   while times[1] < batch_seconds do
     calls = 2 * calls
     times[1] = batch(calls)
@@ -80,8 +80,9 @@ end
 
 ---@param case bench.Case
 ---@param row bench.Row
+---@param kind string
 ---@return number ours, number theirs
-local function time_both(case, row)
+local function time_both(case, row, kind)
   jit.flush() -- the peer's loop is new too; one trace for all rows would leave it at every call
   collectgarbage()
   local call = operands.bind(case, row)
@@ -93,7 +94,7 @@ local function time_both(case, row)
     end
     collectgarbage()
   end
-  local ours = seconds_per_call(call)
+  local ours = seconds_per_call(call, kind == "small" or kind == "view")
   local request = {
     call = for_peer(case),
     setup = case.setup and for_peer(case.setup),
@@ -138,7 +139,7 @@ for _, case in ipairs(cases) do
   do
     for draw = 1, not options.rows:find(kind) and 0 or kind == "drawn" and options.draws or 1 do
       local row = operands.draw(case, kind, options.seed * 1000 + draw, on_cpu and "cpu" or "gpu")
-      local timed, ours, theirs = pcall(time_both, case, row)
+      local timed, ours, theirs = pcall(time_both, case, row, kind)
       local title = name_of(case) .. " | " .. row.label
       if timed then
         results[#results + 1] = { title = title, kind = kind, ours = ours, speed = theirs / ours }

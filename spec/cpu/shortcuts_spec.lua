@@ -52,6 +52,11 @@ describe("the CPU", function()
       end
       assert.is_true(plain:equal(mixed))
       assert.equal(of_two:bytes(), mixed_of_two:bytes())
+      for _, exponent in ipairs { 2, 0.5, 3, -1, -0.5, -2, 1.7 } do
+        assert.equal(gpu.pow(x, y:clone():fill(exponent)):bytes(), gpu.pow(x, exponent):bytes())
+      end
+      local turned = x:view(40, 50):repeatTensor(4, 3):t()
+      assert.equal(gpu.pow(turned:clone(), 1.7):bytes(), gpu.pow(turned, 1.7):bytes())
       local exact = gpu.pow(x:double(), y:double()):narrow(1, 1, 299):clamp(1e-30, 1e30)
       assert.is_true(
         mixed:double():narrow(1, 1, 299):clamp(1e-30, 1e30):cdiv(exact):csub(1):abs():max() < 5e-7

@@ -16,7 +16,8 @@ static void copy_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const CopyPlan *plan = args->plan;
   for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
-    tile_prefetch(&tile, (Dtype[MAX_OPERANDS]){plan->to, plan->from});
+    Prefetches prefetches = tile_prefetches(&tile, (Dtype[MAX_OPERANDS]){plan->to, plan->from});
+    prefetch_share(&prefetches, 0, 1);
     convert_block(tile_block(&tile, 0, plan->to), tile_block(&tile, 1, plan->from), tile.rows,
                   tile.columns);
   }

@@ -26,6 +26,27 @@ enum { BY_ARITHMETIC = 1, BY_EXP2 = 2, BY_POW = 4 };
 DEFINE_SURVEY(float32, float)
 DEFINE_SURVEY(float64, double)
 
+// For one exponent that needs only arithmetic. A vector loop works out every branch of a formula;
+// with the exponent tested before the loop, the compiler keeps only the one that is taken.
+#define POWERS_IF(condition)                   \
+  if (condition) {                             \
+    SIMD for (int64_t i = 0; i < count; i++) { \
+      __attribute__((unused)) int way;         \
+      to[i] = POWER(x[i], b);                  \
+    }                                          \
+    return;                                    \
+  }
+#define DEFINE_RAISE(name, Real)                                                                  \
+  VECTORIZED(raise_##name, (void *const *data, int64_t count), (data, count)) {                   \
+    const Real *x = data[1], b = *(const Real *)data[2];                                          \
+    Real *to = data[0];                                                                           \
+    POWERS_IF(b == 2)                                                                             \
+    POWERS_IF(b == 0.5F)                                                                          \
+    POWERS_IF(b == 3) POWERS_IF(b == -1) POWERS_IF(b == -0.5F) POWERS_IF(b == -2) POWERS_IF(true) \
+  }
+DEFINE_RAISE(float32, float)
+DEFINE_RAISE(float64, double)
+
 #include "cpu/staging.h"
 
 // The formulas that are one call of a function of their own name. They need no stages.
@@ -108,31 +129,12 @@ DEFINE_APPLY(int64, int64_t, int64_t, INTEGER_CASE, integer)
 DEFINE_APPLY(int32, int32_t, int32_t, INTEGER_CASE, integer)
 DEFINE_APPLY(uint8, uint8_t, int32_t, INTEGER_CASE, integer)
 
-// A vector loop works out every branch of a formula. With the exponent tested before the loop, the
-// compiler keeps only the one that is taken.
-#define POWERS_IF(condition)                                          \
-  if (condition) {                                                    \
-    EVALUATE(count, INPUT(a, x), ((Element *)result)[i], POWER(a, b)) \
-    return;                                                           \
-  }
-#define DEFINE_RAISE(name, Real)                                                                  \
-  APPLY(raise_##name) {                                                                           \
-    DECLARE_OPERANDS(Real, Real, real);                                                           \
-    (void)z;                                                                                      \
-    const Value b = *y;                                                                           \
-    POWERS_IF(b == 2)                                                                             \
-    POWERS_IF(b == 0.5F)                                                                          \
-    POWERS_IF(b == 3) POWERS_IF(b == -1) POWERS_IF(b == -0.5F) POWERS_IF(b == -2) POWERS_IF(true) \
-  }
-DEFINE_RAISE(float32, float)
-DEFINE_RAISE(float64, double)
 // NOLINTEND(clang-analyzer-core.*)
 
 static void apply_as_written(const MapPlan *plan, Dtype dtype, void *const *data, int64_t count) {
-  bool raises = plan->op == MAP_pow && !plan->walk.data[2];
   switch (dtype) {
-  case DTYPE_FLOAT32: (raises ? raise_float32 : apply_float32)(plan, data, count); break;
-  case DTYPE_FLOAT64: (raises ? raise_float64 : apply_float64)(plan, data, count); break;
+  case DTYPE_FLOAT32: apply_float32(plan, data, count); break;
+  case DTYPE_FLOAT64: apply_float64(plan, data, count); break;
   case DTYPE_INT64: apply_int64(plan, data, count); break;
   case DTYPE_INT32: apply_int32(plan, data, count); break;
   default: apply_uint8(plan, data, count);
@@ -152,7 +154,7 @@ static int survey(Dtype dtype, void *const *data, int64_t count) {
 static void apply_powers(const MapPlan *plan, Dtype dtype, void *const *data, int64_t count) {
   const int64_t piece = 512;
   if (!plan->walk.data[2] && survey(dtype, data, 1) == BY_ARITHMETIC) {
-    apply_as_written(plan, dtype, data, count);
+    (dtype == DTYPE_FLOAT32 ? raise_float32 : raise_float64)(data, count);
     return;
   }
   for (int64_t start = 0; start < count; start += piece) {

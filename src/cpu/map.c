@@ -54,6 +54,19 @@ static void repeat_number(void *to, Dtype dtype, Scalar number, int64_t count) {
   convert_elements(dtype, to, 1, dtype, element, 0, count);
 }
 
+// The processor follows only a few prefetches at once, so a long formula asks a few at a time.
+static void apply_while_prefetching(const Args *args, void *const *operands, int64_t count,
+                                    const Prefetches *prefetches) {
+  const int64_t piece = 256, size = (int64_t)dtype_size(args->working);
+  const int shares = (int)((count - 1) / piece + 1);
+  for (int share = 0; share < shares; share++) {
+    void *data[MAX_OPERANDS];
+    for (int i = 0; i < MAX_OPERANDS; i++) data[i] = (char *)operands[i] + share * piece * size;
+    prefetch_share(prefetches, share, shares);
+    apply_formula(args->plan, args->working, data, least(piece, count - share * piece));
+  }
+}
+
 static void map_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const MapPlan *plan = args->plan;
@@ -67,11 +80,13 @@ static void map_tiles(const void *context, int64_t first, int64_t end) {
     repeat_number(data[i], args->working, plan->constant[i - 1],
                   args->tiling.rows * args->tiling.columns);
   }
-  bool turns = goes_by_columns(args);
+  bool turns = goes_by_columns(args),
+       overlaps = args->tiling.is_transposed && args->formula.cost > 1 && !args->formula.compares;
   Dtype dtypes[MAX_OPERANDS] = {plan->result_dtype};
   for (int i = 1; i < MAX_OPERANDS; i++) dtypes[i] = map_input_dtype(plan, i - 1);
   for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
-    tile_prefetch(&tile, dtypes);
+    Prefetches prefetches = tile_prefetches(&tile, dtypes);
+    if (!overlaps) prefetch_share(&prefetches, 0, 1);
     int64_t rows = turns ? tile.columns : tile.rows, columns = turns ? tile.rows : tile.columns;
     for (int i = 1; i < MAX_OPERANDS; i++) {
       if (!plan->walk.data[i]) continue;
@@ -83,7 +98,10 @@ static void map_tiles(const void *context, int64_t first, int64_t end) {
     if (turns) turn(&result);
     bool is_direct = result.dtype == computed && is_packed(&result, rows, columns);
     data[0] = is_direct ? result.data : &slots[0].buffer;
-    apply_formula(plan, args->working, data, rows * columns);
+    if (overlaps)
+      apply_while_prefetching(args, data, rows * columns, &prefetches);
+    else
+      apply_formula(plan, args->working, data, rows * columns);
     if (!is_direct) convert_block(result, packed(computed, data[0], columns), rows, columns);
   }
 }

@@ -104,28 +104,39 @@ Block tile_block(const Tile *tile, int operand, Dtype dtype) {
                  stride[walk->rank - 2], stride[walk->rank - 1]};
 }
 
-static void prefetch_operand(const Tile *tile, int operand, Dtype dtype) {
+static Runs runs_of(const Tile *tile, int operand, Dtype dtype) {
+  const int64_t piece = 256, size = (int64_t)dtype_size(dtype);
   Block block = tile_block(tile, operand, dtype);
-  int64_t size = (int64_t)dtype_size(dtype), runs = tile->rows, length = tile->columns;
-  if (block.row_stride < block.column_stride) turn(&block), swap(&runs, &length);
-  int64_t bytes = length * block.column_stride * size;
-  if (block.column_stride < 1 || block.column_stride * size > CACHE_LINE) return;
-  if (block.row_stride * size < bytes + CACHE_LINE)
-    bytes += (runs - 1) * block.row_stride * size, runs = 1;
-  for (int64_t run = 0; run < runs; run++) {
-    const char *start = block_element(&block, run, 0);
-    for (int64_t at = -(int64_t)((uintptr_t)start % CACHE_LINE); at < bytes; at += CACHE_LINE)
-      prefetch(start, at);
-  }
+  int64_t count = tile->rows, length = tile->columns;
+  if (count > 1 && block.row_stride < block.column_stride) turn(&block), swap(&count, &length);
+  int64_t step = block.column_stride * size, spacing = block.row_stride * size;
+  if (step <= 0 || step > CACHE_LINE || spacing < 0) return (Runs){0};
+  if (count > 1 && spacing >= length * step + CACHE_LINE)
+    return (Runs){block.data, count, spacing, length * step};
+  return (Runs){block.data, pieces((count - 1) * spacing + length * step, piece), piece, piece};
 }
 
-void tile_prefetch(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
-  const Tiling *tiling = tile->tiling;
-  if (tiling->count == 1) return;
-  prefetch_operand(tile, 0, dtypes[0]);
-  if (!tiling->is_transposed) return;
+Prefetches tile_prefetches(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
+  if (tile->tiling->count == 1) return (Prefetches){0};
+  Prefetches prefetches = {1, {runs_of(tile, 0, dtypes[0])}};
+  if (!tile->tiling->is_transposed) return prefetches;
   Tile next = *tile;
   tile_advance(&next);
   for (int i = 1; i < MAX_OPERANDS; i++)
-    if (tiling->walk.data[i]) prefetch_operand(&next, i, dtypes[i]);
+    if (tile->tiling->walk.data[i])
+      prefetches.runs[prefetches.operands++] = runs_of(&next, i, dtypes[i]);
+  return prefetches;
+}
+
+void prefetch_share(const Prefetches *prefetches, int share, int shares) {
+  for (const Runs *runs = prefetches->runs; runs < prefetches->runs + prefetches->operands;
+       runs++) {
+    int64_t each = (runs->count + shares - 1) / shares,
+            end = least((share + 1) * each, runs->count);
+    for (int64_t run = share * each; run < end; run++) {
+      const char *start = runs->start + run * runs->spacing;
+      int64_t skew = runs->spacing == runs->bytes ? 0 : (int64_t)((uintptr_t)start % CACHE_LINE);
+      prefetch_all(start, -skew, runs->bytes + skew);
+    }
+  }
 }

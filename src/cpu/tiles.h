@@ -25,6 +25,18 @@ typedef struct {
 Tile tile_at(const Tiling *tiling, int64_t index);
 void tile_advance(Tile *tile);
 Block tile_block(const Tile *tile, int operand, Dtype dtype);
-// Asks for the lines that the processor does not foresee: this tile's of the result, and the next
+
+// The cache lines that work on a tile can ask for ahead of need: the result's, and the next
 // tile's of the inputs if one is transposed.
-void tile_prefetch(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]);
+typedef struct {
+  const char *start;
+  int64_t count, spacing, bytes;
+} Runs;
+typedef struct {
+  int operands;
+  Runs runs[MAX_OPERANDS];
+} Prefetches;
+
+Prefetches tile_prefetches(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]);
+// Asks for one of so many equal shares of them.
+void prefetch_share(const Prefetches *prefetches, int share, int shares);

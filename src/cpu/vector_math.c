@@ -114,8 +114,10 @@ VECTORIZED(raise_floats, (float *to, const float *x, const float *y, int64_t cou
       ordinary += IS_ORDINARY(i);
       wide[i] = IS_ORDINARY(i) ? x[i] : 1;
     }
+    prefetch_all(x, PREFETCH_BYTES, PIECE * sizeof *x);
     call(wide, MATH_log2, DTYPE_FLOAT64, wide, NULL, length);
     SIMD for (int64_t i = 0; i < length; i++) wide[i] *= y[i];
+    prefetch_all(y, PREFETCH_BYTES, PIECE * sizeof *y);
     call(wide, MATH_exp2, DTYPE_FLOAT64, wide, NULL, length);
     if (ordinary == length) {
       SIMD for (int64_t i = 0; i < length; i++) to[i] = (float)wide[i];
