@@ -200,7 +200,7 @@ local function map(value, convert, results, depth, on_function)
     check_depth(depth)
     local fields, metatable = tree.fields(value)
     if metatable and on_function then on_function(metatable) end
-    local copy = false
+    local copy
     for key, field in next, fields do
       local kind = type(field)
       local result = (kind == "table" or kind == "userdata")
@@ -210,7 +210,7 @@ local function map(value, convert, results, depth, on_function)
         copy[key] = result
       end
     end
-    results[value] = copy
+    results[value] = copy or false
   elseif is_tensor(value) then
     results[value] = convert(value) or false
   end

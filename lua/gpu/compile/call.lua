@@ -4,7 +4,7 @@ local is_tensor = require("gpu").isTensor
 local spans = require "gpu.compile.spans"
 local tree = require "gpu.tree"
 
-local layout, frozen, math_type = internal.layout, tree.frozen, math.type
+local layout, frozen, math_type = internal.layout, tree.frozen, rawget(math, "type")
 
 local call = {}
 
@@ -93,7 +93,7 @@ end
 
 --- Only the tokens, which keep no tensor alive.
 ---@param self gpu.Call
----@return any[]
+---@return table
 function call.tokens(self)
   local tokens = { n = self.n }
   for i = 1, self.n do
@@ -103,7 +103,7 @@ function call.tokens(self)
 end
 
 ---@param self gpu.Call
----@param tokens any[]
+---@param tokens table
 ---@return boolean
 function call.matches(self, tokens)
   if self.n ~= tokens.n then return false end

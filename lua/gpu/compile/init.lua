@@ -73,7 +73,7 @@ end
 local function make_room(self, earlier, plan)
   local superseded = earlier ~= nil
   for i, hash in pairs(plan.bound) do
-    superseded = superseded and earlier and earlier.inputs.bound[i] == hash
+    superseded = superseded and earlier ~= nil and earlier.inputs.bound[i] == hash
   end
   for at = #self, 1, -1 do
     if at >= MOST_RECORDINGS or superseded and self[at] == earlier then drop(self, at) end

@@ -17,7 +17,7 @@ local outputs = {}
 ---@field views table<gpu.Tensor, { position?: integer, start: integer }> of an argument, or else of
 --- what fn knows by name
 ---@field made gpu.Tensor[]
----@field spans gpu.Span[] of those, each with the `options` for its memory
+---@field spans gpu.Span[] of those
 ---@field tables table[]
 
 --- What fn was given and what it left behind.

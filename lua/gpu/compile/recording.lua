@@ -16,7 +16,7 @@ local recording = {}
 
 ---@class gpu.Recording
 ---@field graph gpu.Graph
----@field tokens any[]
+---@field tokens table
 ---@field inputs gpu.Inputs
 ---@field outputs gpu.Outputs
 ---@field guards gpu.Guard[]

@@ -12,6 +12,7 @@ local spans = {}
 ---@field storage integer
 ---@field first integer
 ---@field last integer
+---@field options? table for gpu.empty, to make its copies
 ---@field is_substitutable? boolean a replay can use other memory in place of this
 
 local function precedes(a, b)

@@ -82,7 +82,7 @@ end
 local binary_entropy = tape.operation(
   function(x, y) return internal.binaryEntropy(x, y), x, y end,
   function(g, needs, x, y)
-    return needs[1] and gpu.sigmoid(x):mul(1 - y):csub((-x):sigmoid():mul(y)):mul(g),
+    return needs[1] and gpu.sigmoid(x):mul(1 - y):csub(gpu.neg(x):sigmoid():mul(y)):mul(g),
       needs[2] and gpu.mul(x, g):neg()
   end
 )
