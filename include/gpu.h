@@ -39,7 +39,7 @@ GPU_API int gpu_preload(struct lua_State *L, const char *lua_folder);
 //
 // `release(owner)` is called once, when Lua has dropped the tensor and its work on it has ended: at
 // the latest in lua_close, and never after a failure here. It may call CUDA, but not Lua or these
-// functions. It may be NULL.
+// functions. It may be NULL. If Lua exports the tensor through DLPack, the call waits for that too.
 GPU_API int gpu_push_tensor(struct lua_State *L, const gpu_Tensor *tensor,
                             void (*release)(void *owner), void *owner);
 

@@ -19,6 +19,8 @@ end
 gpu.doctor = lazy "gpu.doctor"
 gpu.save = lazy("gpu.files", "save")
 gpu.load = lazy("gpu.files", "load")
+gpu.fromDlpack = lazy("gpu.exchange", "fromDlpack")
+gpu.fromPointer = lazy("gpu.exchange", "fromPointer")
 gpu.grad = lazy("gpu.autograd", "grad")
 gpu.customGradient = lazy("gpu.autograd", "customGradient")
 gpu.compile = lazy("gpu.compile", "compile")

@@ -20,13 +20,13 @@ describe("every function of tensors", function()
   -- These have no gradient, and refuse a tracked tensor.
   local REFUSED = [[
     reluGradient geluGradient geluTanhGradient siluGradient softplusGradient leakyReluGradient
-    apply map map2 pointer save
+    apply map map2 pointer toDlpack save
     zeros ones empty eye range linspace logspace rand randn randperm
   ]]
   local WITHOUT_ELEMENTS = [[
     count current device devices doctor use with buffer memory resetPeak trim free isFreed isTensor
     capture event kernel stream synchronize time load tensor grad customGradient autocast
-    compile graphs
+    compile graphs fromDlpack fromPointer
     getRNGState initialSeed manualSeed seed setRNGState __gc __close __tostring
   ]]
   local functions, known = require "gpu.autograd.functions", require("gpu.autograd.hooks").known

@@ -10,6 +10,7 @@ void open_compile(lua_State *L);
 void open_constructors(lua_State *L);
 void open_batched_copy(lua_State *L);
 void open_embedding(lua_State *L);
+void open_exchange(lua_State *L);
 void open_file(lua_State *L);
 void open_graph(lua_State *L);
 void open_group(lua_State *L);

@@ -1,4 +1,4 @@
-// Tensors over memory that belongs to the program that embeds Lua.
+// Tensors over memory that belongs to another library, or to the program that embeds Lua.
 #pragma once
 
 #include "core/tensor/tensor.h"
@@ -16,5 +16,7 @@ typedef struct {
 // The device that CUDA calls `ordinal`; -1 is the CPU.
 Status device_from_ordinal(int ordinal, Device **device);
 int device_ordinal(const Device *device);
+// Whether the host can read the first and the last of these bytes, of which there is at least one.
+bool is_readable(const void *data, size_t bytes);
 // After a failure the memory is still the lender's, and `release` is not called.
 Status tensor_wrap_external(Tensor *owned, Place *place, const ExternalMemory *external);

@@ -5,25 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-  atomic_int references;
-  Device *device;
-  void *data;
-  size_t bytes;
-} Block;
-
-// What owns one session's Memory over a block. The bytes count towards that place's collections.
-typedef struct {
-  Block *block;
-  Place *place;
-} BlockUse;
+#include "core/runtime/shared_block.h"
 
 typedef struct SharedStorage {
   int references;
   uint64_t id;
   Device *device;
-  Block *block; // NULL while it is empty
-  size_t bytes; // which only grow
+  SharedBlock *block; // NULL while it is empty
+  size_t bytes;       // which only grow
   Storage *replicas;
 } SharedStorage;
 
@@ -44,53 +33,9 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
   __attribute__((cleanup(unlock), unused)) pthread_mutex_t *held = &mutex; \
   pthread_mutex_lock(held)
 
-static void release_block(Block *block) {
-  if (!block || --block->references > 0) return;
-  block->device->backend->release(block->device, NULL, block->data);
-  block->device->used -= block->bytes;
-  free(block);
-}
-
-static void end_use(void *owner) {
-  BlockUse *use = owner;
-  place_uncount(use->place, use->block->bytes);
-  release_block(use->block);
-  free(use);
-}
-
-static Block *block_of(const Memory *memory) {
-  bool is_shared = memory && memory->external.release == end_use;
-  return is_shared ? ((BlockUse *)memory->external.owner)->block : NULL;
-}
-
-// From now on the process owns the memory, and the session borrows it.
-static Status hand_over(Memory *memory) {
-  TRY(memory_back(memory));
-  Block *block = malloc(sizeof *block);
-  BlockUse *use = malloc(sizeof *use);
-  if (!block || !use) {
-    free(block), free(use);
-    return NO_HOST_MEMORY();
-  }
-  *block = (Block){1, memory->place->device, memory->data, memory->bytes};
-  *use = (BlockUse){block, memory->place};
-  memory->external.release = end_use;
-  memory->external.owner = use;
-  return STATUS_OK;
-}
-
-static Status borrow(Storage *replica, Block *block) {
-  BlockUse *use = malloc(sizeof *use);
-  if (!use) return NO_HOST_MEMORY();
-  *use = (BlockUse){block, replica->place};
+static Status borrow(Storage *replica, SharedBlock *block) {
   Memory *memory = NULL;
-  Status status = memory_borrow(use->place, block->data, block->bytes, end_use, use, &memory);
-  if (status != STATUS_OK) {
-    free(use);
-    return status;
-  }
-  block->references++;
-  place_count(replica->place, block->bytes);
+  TRY(memory_borrow_shared(replica->place, block, &memory));
   storage_abandon_memory(replica);
   replica->memory = memory;
   return STATUS_OK;
@@ -99,14 +44,13 @@ static Status borrow(Storage *replica, Block *block) {
 static Status exchange_memory(Storage *replica) {
   SharedStorage *shared = replica->shared;
   if (storage_bytes(replica) > shared->bytes) {
-    if (!block_of(replica->memory)) TRY(hand_over(replica->memory));
-    Block *block = block_of(replica->memory);
-    block->references++;
-    release_block(shared->block);
+    SharedBlock *block = NULL;
+    TRY(memory_share(replica->memory, &block));
+    shared_block_release(shared->block);
     shared->block = block;
     shared->bytes = storage_bytes(replica);
   } else if (shared->block) {
-    if (block_of(replica->memory) != shared->block) TRY(borrow(replica, shared->block));
+    if (shared_block_of(replica->memory) != shared->block) TRY(borrow(replica, shared->block));
     replica->spare = shared->block->bytes - shared->bytes;
   }
   // Copies to and from other GPUs run on their streams, which must follow the other sessions too.
@@ -115,7 +59,7 @@ static Status exchange_memory(Storage *replica) {
 
 static void release_storage(SharedStorage *shared) {
   if (!shared || --shared->references > 0) return;
-  release_block(shared->block);
+  shared_block_release(shared->block);
   free(shared);
 }
 
@@ -136,7 +80,7 @@ void storage_stop_sharing(Storage *storage) {
 }
 
 static void start_sharing(Storage *storage) {
-  if (storage->pinned_by || (storage->memory && storage->memory->external.release)) return;
+  if (storage->pinned_by || (storage->memory && memory_is_foreign(storage->memory))) return;
   SharedStorage *shared = malloc(sizeof *shared);
   if (!shared) return;
   *shared = (SharedStorage){.id = storage->id, .device = storage->place->device};

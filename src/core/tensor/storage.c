@@ -2,6 +2,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/text.h"
+#include "core/runtime/shared_block.h"
 #include "core/runtime/task.h"
 #include "core/runtime/transfer.h"
 #include "core/tensor/sharing.h"
@@ -63,7 +64,7 @@ static Status move_to_larger(Storage *storage, size_t bytes) {
 Status storage_grow(Storage *storage, size_t bytes) {
   Memory *old = storage->memory;
   if (bytes <= storage_bytes(storage)) return STATUS_OK;
-  if (old && old->external.release && !storage->shared)
+  if (old && memory_is_foreign(old))
     return INVALID("the memory is the host program's, and cannot grow from %s to %s",
                    bytes_text(old->bytes).text, bytes_text(bytes).text);
   if (!old || bytes > old->bytes) TRY(move_to_larger(storage, bytes));
