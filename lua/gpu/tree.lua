@@ -40,14 +40,13 @@ end
 --- A table's own fields, and those that it inherits through `__index` tables.
 ---@param branch table
 ---@return table fields the table itself if it inherits no tensor or table
----@return table? metatable whose `__index` is a function, where the chain ends in one
+---@return table? last of the chain, if its `__index` is a function
 function tree.fields(branch)
-  local fields, metatable = branch, debug.getmetatable(branch)
+  local fields, last = branch, branch
   for _ = 1, MOST_DEPTH do
+    local metatable = debug.getmetatable(last)
     local parent = metatable and rawget(metatable, "__index")
-    if type(parent) ~= "table" then
-      return fields, type(parent) == "function" and metatable or nil
-    end
+    if type(parent) ~= "table" then return fields, type(parent) == "function" and last or nil end
     for key, value in next, parent do
       local may_lead = type(value) == "table" or type(value) == "userdata"
       if may_lead and rawget(fields, key) == nil and not tostring(key):find "^__" then
@@ -55,7 +54,7 @@ function tree.fields(branch)
         fields[key] = value
       end
     end
-    metatable = debug.getmetatable(parent)
+    last = parent
   end
   return fields
 end
@@ -198,8 +197,8 @@ local function map(value, convert, results, depth, on_function)
   results[value] = false -- a link back to a table on the path is passed over
   if type(value) == "table" then
     check_depth(depth)
-    local fields, metatable = tree.fields(value)
-    if metatable and on_function then on_function(metatable) end
+    local fields, last = tree.fields(value)
+    if last and on_function then on_function(last) end
     local copy
     for key, field in next, fields do
       local kind = type(field)
@@ -221,7 +220,7 @@ end
 --- Those for which it returns nothing are left out, and so are tables that stay empty.
 ---@param root table|gpu.Tensor
 ---@param convert fun(tensor: gpu.Tensor): any is called once for each
----@param on_function? fun(metatable: table) is told of each `__index` that cannot be followed
+---@param on_function? fun(branch: table) is told of each table whose `__index` is a function
 ---@return any
 function tree.map(root, convert, on_function)
   local results = {}

@@ -202,6 +202,21 @@ support.each_device("gpu.compile", function(device)
     same({ 13 }, b)
   end)
 
+  it("sees into the functions that it is given and returns", function()
+    local w = vector(1, 2)
+    local function total() return w:sum() end
+    local later = gpu.compile(function(get, x)
+      local y = get() + x
+      return function() return y end
+    end)
+    local first, second = later(total, vector(10)), later(total, vector(20))
+    same({ { 13 }, { 23 } }, { first(), second() })
+    local now = gpu.compile(function(get) return get() end)
+    same({ 3 }, now(total))
+    w:resize(1)
+    same({ 1 }, now(total))
+  end)
+
   it("draws what the plain calls draw, after a new seed too", function()
     local function draw() return gpu.rand(3) end
     local compiled = gpu.compile(draw)

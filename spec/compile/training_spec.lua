@@ -21,12 +21,14 @@ local function train(wrap, passes_model)
   local optimizer, dtype, seen, saved =
     optim.adamw(model, { learningRate = 0.05 }), "float32", {}, nil
   local gradient = gpu.grad(function(net, x, y) return nn.crossEntropy(net(x), y) end)
-  local step = wrap(function(net, x, y)
-    local grads, loss = gradient(net or model, x, y)
+  local function update(net, its_optimizer, x, y)
+    local grads, loss = gradient(net, x, y)
     optim.clipNorm(grads, 1)
-    optimizer:step(grads)
+    its_optimizer:step(grads)
     return loss
-  end)
+  end
+  local step =
+    wrap(passes_model and update or function(_, _, ...) return update(model, optimizer, ...) end)
   local rate = gpu.tensor { 0.2 }
   for _, change in ipairs {
     function() saved = { copy_of(nn.state(model)) } end,
@@ -50,7 +52,7 @@ local function train(wrap, passes_model)
     change()
     for _ = 1, 2 do
       local x, y = gpu.randn(5, 4, { dtype = dtype }), gpu.empty(5, { dtype = "int64" }):random(3)
-      seen[#seen + 1] = step(passes_model and model, x, y)
+      seen[#seen + 1] = step(passes_model and model, passes_model and optimizer, x, y)
     end
   end
   return { seen, model[1].weight, model[2].running_mean, model[5].weight }

@@ -10,27 +10,30 @@ local parameters = {}
 ---@field [integer] gpu.Tensor in the order of their regions, which count from 0
 ---@field layout table|integer tables with the keys that lead to them, and their positions there
 
---- The `__index` functions of the model's tables, by metatable, while others stand in for them.
-local watched = {}
+--- The `__index` functions of the model's tables, by metatable, while others stand in for them; and
+--- those tables.
+local watched, is_part = {}, {}
+
+local function is_lost(tensor)
+  return tree.trainable(tensor)
+    and not internal.tracks(tensor)
+    and internal.layout(tensor) ~= internal.layout(tensor:detach())
+end
 
 --- What an `__index` function leads to cannot be listed, so it is checked as it is used.
----@param metatable table
-local function watch(metatable)
+---@param part table
+local function watch(part)
+  local metatable = debug.getmetatable(part)
+  is_part[part] = true
   if watched[metatable] then return end
-  local index, newest = metatable.__index, gpu.empty(0, { device = "cpu" }):storageId()
-  local function is_lost(tensor)
-    return tree.trainable(tensor)
-      and tensor:storageId() < newest
-      and not internal.tracks(tensor)
-      and internal.layout(tensor) ~= internal.layout(tensor:detach())
-  end
+  local index = metatable.__index
   watched[metatable] = index
   function metatable.__index(self, key)
     local value = index(self, key)
-    local holds = type(value) == "table" or gpu.isTensor(value)
+    local holds = is_part[self] and (type(value) == "table" or gpu.isTensor(value))
     if holds and select(3, internal.tapeState()) and tree.map(value, is_lost) then
       local problem = "gpu.grad: '%s' comes from an __index function, and would get no gradient. "
-        .. "Keep it in a field or an __index table, or make it a constant with nn.freeze"
+        .. "Keep it in a field or an __index table, or make it a constant with :detach()"
       error(problem:format(tostring(key)), 0)
     end
     return value
@@ -41,6 +44,7 @@ function parameters.end_watch()
   for metatable, index in next, watched do
     metatable.__index, watched[metatable] = index, nil
   end
+  if next(is_part) then is_part = {} end
 end
 
 --- Has the open tape track the trainable tensors.

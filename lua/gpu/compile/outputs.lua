@@ -2,6 +2,7 @@
 -- tensors and tables that fn made are kept as patterns, and each call gets copies of them.
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
+local reach = require "gpu.compile.reach"
 local spans = require "gpu.compile.spans"
 
 local is_tensor, layout, view_like = gpu.isTensor, internal.layout, internal.viewLike
@@ -19,6 +20,7 @@ local outputs = {}
 ---@field made gpu.Tensor[]
 ---@field spans gpu.Span[] of those
 ---@field tables table[]
+---@field hides_tensor? boolean a function or metatable among them holds one that fn made
 
 --- What fn was given and what it left behind.
 ---@class gpu.Surroundings
@@ -63,8 +65,11 @@ function outputs.new(results, assignments, around)
       self.made[#self.made + 1] = tensor
     end
   end
-  local pending, seen = {}, {}
+  local pending, seen, opaque = {}, {}, {}
   local function add(value)
+    local inner = type(value) == "table" and debug.getmetatable(value)
+      or type(value) == "function" and value
+    if inner and not around.reached.name[inner] then opaque[#opaque + 1] = inner end
     if type(value) ~= "table" and not is_tensor(value) or seen[value] then return end
     seen[value] = true
     self.given_tensors[value], self.given_tables[value] = tensor_at[value], table_at[value]
@@ -84,6 +89,9 @@ function outputs.new(results, assignments, around)
       add(key)
       add(value)
     end
+  end
+  for _, tensor in ipairs(#opaque > 0 and reach.from(opaque).tensors or {}) do
+    self.hides_tensor = self.hides_tensor or (select(3, layout(tensor)) or 0) > around.newest
   end
   self.spans = spans.of(self.made)
   for _, span in ipairs(self.spans) do

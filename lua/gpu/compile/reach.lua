@@ -1,4 +1,4 @@
--- What a function can reach other than through its arguments: upvalues, globals and their fields.
+-- What a function can reach besides its tensor arguments: upvalues, globals and their fields.
 local is_tensor = require("gpu").isTensor
 
 local reach = {}
@@ -33,9 +33,9 @@ local function is_own_note(closure, upvalue)
     and debug.getinfo(closure, "S").source:find(FOLDER or "", 1, true) == 1
 end
 
----@param fn function|table
+---@param roots any[] such as a function
 ---@return gpu.Reach
-function reach.from(fn)
+function reach.from(roots)
   local name, owner, key_of, tensors, keys, queue, count = {}, {}, {}, {}, {}, {}, 0
   local function add(value, holder, key, called)
     if not OBJECT[type(value)] or name[value] ~= nil then return end
@@ -69,8 +69,9 @@ function reach.from(fn)
   for module, fields in pairs(package.loaded) do
     if tostring(module):find "^gpu%." and type(fields) == "table" then name[fields] = module end
   end
-  name[fn] = nil
-  add(fn, START, false)
+  for _, root in ipairs(roots) do
+    add(root, START, false)
+  end
   for _, value in ipairs(queue) do
     if type(value) == "table" then
       add_fields(value)

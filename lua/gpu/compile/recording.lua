@@ -120,6 +120,7 @@ function recording.new(fn, call, earlier, release, ...)
   if freezes ~= tree.freezes or conversions ~= tree.conversions then
     self.kept = self.kept or "it calls nn.freeze or nn.to"
   end
+  if self.outputs.hides_tensor then self.kept = "it returns a function that holds a new tensor" end
   if not reach.are_intact(self.links) then
     self.kept = self.kept or "it assigns to an upvalue or field that leads to one of its tensors"
   end

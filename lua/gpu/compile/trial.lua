@@ -108,11 +108,11 @@ end
 
 --- Finds what fn has done that a replay would not.
 ---@param self gpu.Trial
----@param fn function
+---@param roots any[]
 ---@param hashes table<gpu.Tensor, number|false> of what fn could reach before it ran
 ---@param spares table<integer, gpu.Tensor>
-local function look_around(self, fn, hashes, spares)
-  self.reached = reach.from(fn)
+local function look_around(self, roots, hashes, spares)
+  self.reached = reach.from(roots)
   for _, tensor in ipairs(self.reached.tensors) do
     local _, _, storage = layout(tensor)
     if storage and storage > self.newest and not hashes[tensor] then
@@ -150,7 +150,11 @@ end
 ---@param ... any the arguments
 ---@return gpu.Trial, gpu.Inputs
 return function(fn, call, plan, ...)
-  local reached, newest = reach.from(fn), gpu.empty(0, { device = "cpu" }):storageId()
+  local roots = { fn } -- and what its arguments lead to unseen, as an optimizer does to a model
+  for i = 1, call.n do
+    roots[#roots + 1] = call[i] or nil
+  end
+  local reached, newest = reach.from(roots), gpu.empty(0, { device = "cpu" }):storageId()
   local planned = plan(reached)
   local hashes = view_hashes(reached.tensors, {})
   for i, hash in pairs(planned.bound) do
@@ -176,7 +180,7 @@ return function(fn, call, plan, ...)
     swap(call, spares)
     self.results = pack(pcall(call_guarded, fn, reached, unpack(arguments, 1, select("#", ...))))
     self.given, self.guards = given, guards.finish()
-    local looked, problem = pcall(look_around, self, fn, hashes, spares)
+    local looked, problem = pcall(look_around, self, roots, hashes, spares)
     swap(call, spares)
     self.assignments = undo_assignments(given.tables, snapshots)
     if not looked then error(problem, 0) end
