@@ -114,6 +114,16 @@ support.each_device("gpu.compile", function(device)
     assert.same({ 8, 2, 1 }, { x:min(), runs(), #gpu.graphs(double) })
   end)
 
+  it("records twice for large arguments that are freed after each call", function()
+    local highest, runs = counted(function(x) return x:max() end)
+    for i = 1, 4 do
+      local x = gpu.full(i, 2 ^ 20)
+      same({ i }, highest(x))
+      x:free()
+    end
+    assert.same({ 2, 1 }, { runs(), #gpu.graphs(highest) })
+  end)
+
   it("assigns to its arguments' tables at each call", function()
     local advance, runs = counted(function(state)
       state.h, state.before = state.h * 2, state.h

@@ -49,7 +49,7 @@ local function add_value(self, value, depth)
     add_tensor(self, value)
   else
     if depth > MOST_DEPTH then
-      error(("gpu.compile: the arguments' tables nest more than %d deep"):format(MOST_DEPTH), 0)
+      error(("the arguments' tables nest more than %d deep"):format(MOST_DEPTH), 0)
     end
     self.tables[#self.tables + 1] = value
     self.position[value] = #self.tables

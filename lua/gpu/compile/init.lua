@@ -1,5 +1,6 @@
 -- gpu.compile: a function that records another, and replays its recordings.
 local call_of = require "gpu.compile.call"
+local cause = require "gpu.cause"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
 local reach = require "gpu.compile.reach"
@@ -48,25 +49,25 @@ local function find(self, call)
   local at, earlier = 1, nil
   while self[at] do
     local candidate = self[at]
-    local matches = call_of.matches(call, candidate.tokens)
-    if recording.is_stale(candidate) then
-      drop(self, at)
-    elseif
-      matches
+    local is_obsolete, is_stale = recording.is_obsolete(candidate), recording.is_stale(candidate)
+    local is_alike = not is_obsolete
+      and call_of.matches(call, candidate.tokens)
       and recording.has_mode(candidate)
-      and recording.accepts(candidate, call.tensors)
-    then
+    if is_alike and not is_stale and recording.accepts(candidate, call.tensors) then
       if at > 1 then table.insert(self, 1, table.remove(self, at)) end
       return candidate
+    end
+    earlier = earlier or is_alike and candidate or nil
+    if is_obsolete or is_stale and candidate ~= earlier then
+      drop(self, at)
     else
-      if matches and recording.has_mode(candidate) then earlier = earlier or candidate end
       at = at + 1
     end
   end
   return nil, earlier
 end
 
---- Drops `earlier` if the new recording stages what that one has bound, and the longest unused.
+--- Drops `earlier` if it is stale or the new recording serves its calls too, and the longest unused.
 ---@param self gpu.Compiled
 ---@param earlier? gpu.Recording
 ---@param plan gpu.Inputs
@@ -75,21 +76,23 @@ local function make_room(self, earlier, plan)
   for i, hash in pairs(plan.bound) do
     superseded = superseded and earlier ~= nil and earlier.inputs.bound[i] == hash
   end
+  superseded = superseded or earlier ~= nil and recording.is_stale(earlier)
   for at = #self, 1, -1 do
     if at >= MOST_RECORDINGS or superseded and self[at] == earlier then drop(self, at) end
   end
 end
 
-local function warn(fn, cause)
+local function warn(fn, reason)
   local text =
     "%sgpu.compile: %d calls in a row have been recorded afresh, which is slow, since %s\n"
-  io.stderr:write(text:format(place_of(fn), WARN_AFTER, cause))
+  io.stderr:write(text:format(place_of(fn), WARN_AFTER, reason))
 end
 
 --- A tail call leaves no line behind, so the error then gets the function's.
 local function reword(fn, problem)
-  if type(problem) ~= "string" or not problem:find "gpu%.c[ao][pm][tp]" then return problem end
+  if type(problem) ~= "string" then return problem end
   problem = problem:gsub("gpu%.capture", "gpu.compile"):gsub("after a replay", "after the call")
+  if not problem:find("gpu.compile", 1, true) then return problem end
   return problem:find "^[^\n]-:%d+: " and problem or place_of(fn) .. problem
 end
 
@@ -127,7 +130,8 @@ function compile.compile(fn)
   local function compiled(...)
     -- There it becomes part of the outer recording, or of the tape.
     if internal.isRecording() or select(2, internal.tapeState()) then return fn(...) end
-    local call = call_of.describe(gpu.current() or gpu.empty(0):device(), ...)
+    local is_valid, call = pcall(call_of.describe, gpu.current() or gpu.empty(0):device(), ...)
+    if not is_valid then error("gpu.compile: " .. cause(call), 2) end
     local found, earlier = find(self, call)
     if not found then return record(self, fn, call, earlier, ...) end
     if self.misses < WARN_AFTER then self.misses = 0 end

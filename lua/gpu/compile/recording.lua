@@ -129,19 +129,26 @@ function recording.new(fn, call, earlier, release, ...)
   return self
 end
 
---- Whether it can serve no call any more.
+--- Whether fn would now use other tensors by name.
+---@param self gpu.Recording
+---@return boolean
+function recording.is_obsolete(self)
+  return self.conversions ~= tree.conversions or not reach.are_intact(self.links)
+end
+
+--- Whether one of its tensors, which may have been an argument, has been freed, set or resized.
 ---@param self gpu.Recording
 ---@return boolean
 function recording.is_stale(self)
-  if self.conversions ~= tree.conversions or not reach.are_intact(self.links) then return true end
   local changes = internal.changes()
   if changes == self.changes then return false end
   for tensor, hash in next, self.watched do
     local _, actual = layout(tensor)
     if actual ~= hash then return true end
   end
+  if internal.graphIsStale(self.graph) then return true end
   self.changes = changes
-  return internal.graphIsStale(self.graph)
+  return false
 end
 
 --- Whether the models are in the modes that it recorded.
