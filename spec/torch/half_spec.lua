@@ -52,6 +52,11 @@ torch7.each_device("Half precision on the Torch7 bridge", function()
     { with(nn.LinearWeightNorm(2, 2), { v = tiny, g = T { 8, 16 } }), other / 2 ^ 12 },
     { nn.LayerNormalization(3), T { { 6e4, 6e4, -4e4 }, { 5e4, 4e4, 6e4 } }, 1024 },
     { nn.Mean(2), huge },
+    { nn.MixtureTable(), { large, other:view(2, 2, 1) } },
+    { with(nn.Kmeans(2, 2), { weight = other }), large },
+    { nn.CAdd(2), large },
+    { nn.SpatialSubtractiveNormalization(1, torch.ones(3, 3)), image * 64 },
+    { nn.WeightedMSECriterion(T { 1, 2 }), huge[1] / 4, huge[2] / 4 },
     { nn.DotProduct(), { large, other } },
     { nn.SoftSign(), large, 1024 },
     { nn.TanhShrink(), large / 2 ^ 13 },
@@ -84,6 +89,16 @@ torch7.each_device("Half precision on the Torch7 bridge", function()
       assert_close(run "torch.DoubleTensor", run "torch.CudaHalfTensor", "results")
     end)
   end
+
+  it("updates a composed layer's parameters in one pass", function()
+    local function run(tensor_type)
+      local layer, input = nn.LayerNormalization(3):type(tensor_type), T { { 6e4, 5e4, -4e4 } }
+      input = input:type(tensor_type)
+      layer:backwardUpdate(input, layer:forward(input):clone(), 0.25)
+      return (layer:parameters())
+    end
+    assert_close(run "torch.DoubleTensor", run "torch.CudaHalfTensor", "parameters")
+  end)
 
   describe("in optim", function()
     after_each(function() rawset(package.loaded._G, "r", nil) end) -- lbfgs leaves a tensor there

@@ -71,7 +71,7 @@ when_loaded("optim", function(optim)
     local own = optim[name]
     -- Scripts save these with their options, so no upvalue may lead to a C function.
     local function optimise(objective, x, config, state)
-      if require("torch").typename(x) ~= "torch.CudaHalfTensor" then
+      if type(x) ~= "userdata" or x:type() ~= "torch.CudaHalfTensor" then
         return own(objective, x, config, state)
       end
       config = config or {}

@@ -9,7 +9,9 @@ local torch = require "torch" ---@type any
 
 local pinned = {}
 
----@type table<number, { storage: any, memory: gpu.Tensor }> by the storage's pointer
+---@alias gpu.torch.Loan { storage: any, memory: gpu.Tensor?, guard: userdata? }
+
+---@type table<number, gpu.torch.Loan> by the storage's pointer
 local borrowed = {}
 
 local watching, has_collected = false, false
@@ -39,7 +41,7 @@ end
 
 ---A closing state takes its pinned memory along. Another thread that holds the storage is left with
 ---ordinary memory. Finalisers run newest first, so this one precedes those of what it uses.
----@param entry { storage: any, guard: userdata }
+---@param entry gpu.torch.Loan
 local function guard(entry)
   local proxy = newproxy(true)
   entry.guard = proxy
@@ -55,7 +57,7 @@ local function guard(entry)
 end
 
 ---Points the storage at new pinned memory that starts with its present contents.
----@param entry { storage: any, memory: gpu.Tensor? }
+---@param entry gpu.torch.Loan
 ---@param dtype string
 ---@param count integer
 local function lend(entry, dtype, count)

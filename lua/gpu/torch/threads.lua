@@ -46,7 +46,7 @@ local start = constructor.__new
 function constructor.__new(code)
   prepare_for_messages()
   local selected = require("gpu").current()
-  local device = not selected and "" or selected.kind == "cpu" and "cpu" or tostring(selected.index)
+  local device = selected and (selected.kind == "cpu" and "cpu" or tostring(selected.index)) or ""
   return start(PROLOGUE:format(package.path, package.cpath, device) .. code)
 end
 
