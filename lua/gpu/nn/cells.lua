@@ -7,23 +7,26 @@ local mul = gpu.cmul
 local cells = {}
 
 ---@param gates gpu.Tensor
----@param count integer
----@return gpu.Tensor ... a view of each
-local function split(gates, count)
-  local size, views = math.floor(gates:size(2) / count), {}
-  for i = 1, count do
-    views[i] = gates:narrow(2, (i - 1) * size + 1, size)
-  end
-  return (table.unpack or unpack)(views)
+---@param nth integer
+---@param size integer
+---@return gpu.Tensor
+local function gate(gates, nth, size) return gates:narrow(2, (nth - 1) * size + 1, size) end
+
+---@param gates gpu.Tensor
+---@param size integer
+---@return any ... a view of each of the three or four
+local function split(gates, size)
+  local fourth = gates:size(2) > 3 * size and gate(gates, 4, size) or nil
+  return gate(gates, 1, size), gate(gates, 2, size), gate(gates, 3, size), fourth
 end
 
 ---@param terms gpu.Tensor of the input, forget, candidate and output gates
 ---@param before gpu.Tensor the cell state
 ---@return gpu.Tensor hidden, gpu.Tensor after, gpu.Tensor gates
 function cells.lstm(terms, before)
-  local gates = gpu.sigmoid(terms)
-  local input, forget, candidate, output = split(gates, 4)
-  candidate:tanh((select(3, split(terms, 4))))
+  local gates, size = gpu.sigmoid(terms), before:size(2)
+  local input, forget, candidate, output = split(gates, size)
+  candidate:tanh(gate(terms, 3, size))
   local after = mul(forget, before):addcmul(1, input, candidate)
   return gpu.tanh(after):cmul(output), after, gates
 end
@@ -35,12 +38,13 @@ end
 ---@param after gpu.Tensor
 ---@return gpu.Tensor by_terms, gpu.Tensor by_before
 function cells.lstmBackward(by_hidden, by_after, gates, before, after)
-  local input, forget, candidate, output = split(gates, 4)
+  local size = before:size(2)
+  local input, forget, candidate, output = split(gates, size)
   local squashed = gpu.tanh(after)
   local by_cell = gpu.tanhGradient(mul(by_hidden, output), squashed)
   if by_after then by_cell:add(by_after) end
   local by_terms = gates.new(gates:size())
-  local by_input, by_forget, by_candidate, by_output = split(by_terms, 4)
+  local by_input, by_forget, by_candidate, by_output = split(by_terms, size)
   by_input:sigmoidGradient(mul(by_cell, candidate), input)
   by_forget:sigmoidGradient(mul(by_cell, before), forget)
   by_candidate:tanhGradient(mul(by_cell, input), candidate)
@@ -53,9 +57,10 @@ end
 ---@param before gpu.Tensor the state
 ---@return gpu.Tensor after, gpu.Tensor gates, gpu.Tensor proposal the state's term of the candidate
 function cells.gru(input, recurrent, before)
-  local gates, proposal = (input + recurrent):sigmoid(), select(3, split(recurrent, 3))
-  local reset, update, candidate = split(gates, 3)
-  candidate:tanh(gpu.addcmul(select(3, split(input, 3)), 1, reset, proposal))
+  local size = before:size(2)
+  local gates, proposal = (input + recurrent):sigmoid(), gate(recurrent, 3, size)
+  local reset, update, candidate = split(gates, size)
+  candidate:tanh(gpu.addcmul(gate(input, 3, size), 1, reset, proposal))
   return gpu.addcmul(candidate, 1, update, before - candidate), gates, proposal
 end
 
@@ -65,14 +70,15 @@ end
 ---@param before gpu.Tensor
 ---@return gpu.Tensor by_input, gpu.Tensor by_recurrent, gpu.Tensor by_before
 function cells.gruBackward(by_after, gates, proposal, before)
-  local reset, update, candidate = split(gates, 3)
+  local size = before:size(2)
+  local reset, update, candidate = split(gates, size)
   local by_input = gates.new(gates:size())
-  local by_reset, by_update, by_candidate = split(by_input, 3)
+  local by_reset, by_update, by_candidate = split(by_input, size)
   by_candidate:tanhGradient((1 - update):cmul(by_after), candidate)
   by_update:sigmoidGradient((before - candidate):cmul(by_after), update)
   by_reset:sigmoidGradient(mul(by_candidate, proposal), reset)
   local by_recurrent = by_input:clone()
-  select(3, split(by_recurrent, 3)):cmul(reset)
+  gate(by_recurrent, 3, size):cmul(reset)
   return by_input, by_recurrent, mul(by_after, update)
 end
 
