@@ -67,7 +67,7 @@ local function find(self, call)
   return nil, earlier
 end
 
---- Drops `earlier` if it is stale or the new recording serves its calls too, and the longest unused.
+--- Drops the longest unused, and `earlier` if it is stale or the new recording serves its calls.
 ---@param self gpu.Compiled
 ---@param earlier? gpu.Recording
 ---@param plan gpu.Inputs
