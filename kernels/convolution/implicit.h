@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 enum { IMPLICIT_ROWS = 128, IMPLICIT_DEPTH = 32, IMPLICIT_MOST_COLUMNS = 128 }; // of a tile
-enum { IMPLICIT_MOST_TAPS = 31 };       // of both axes together
+enum { IMPLICIT_MOST_TAPS = 30 };       // that are checked, on both axes together
 enum { IMPLICIT_MOST_ITEMS = 1 << 30 }; // in a tensor, and in an offset
 
 // A tap at a position reads start + position·stride + tap·dilation, or 0 outside the extent.
@@ -21,11 +21,19 @@ typedef struct {
   int extent, positions, taps, start, stride, dilation;
 } PatchAxis;
 
-// A matrix of pixels (image, row, column) by lines (channel, vertical tap, horizontal tap). The
-// images are contiguous, and aligned to 16 bytes.
+// None, unless a window reaches outside the extent.
+SHARED_FUNCTION int checked_taps(const PatchAxis *axis) {
+  int reach = (axis->taps - 1) * axis->dilation;
+  int lowest = axis->start + (reach < 0 ? reach : 0),
+      highest = axis->start + (axis->positions - 1) * axis->stride + (reach > 0 ? reach : 0);
+  return lowest < 0 || highest >= axis->extent ? axis->taps : 0;
+}
+
+// A matrix of pixels (image, row, column) by lines (channel, vertical tap, horizontal tap). Each
+// image is contiguous, and aligned to 16 bytes if its planes' size allows.
 typedef struct {
   float *data;
-  int images, channels;
+  int images, channels, image_stride;
   PatchAxis axis[IMAGE_AXES];
 } Patches;
 

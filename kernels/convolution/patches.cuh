@@ -1,29 +1,10 @@
 // Finding the entries of an implicit product's matrices, and gathering patches into shared memory.
 #pragma once
 
-#include "kernels/common/walk.cuh"
 #include "kernels/common/warp.cuh"
 #include "kernels/convolution/implicit.h"
+#include "kernels/convolution/nesting.cuh"
 #include "kernels/matmul/sm90.cuh"
-
-// Takes a number apart into its positions in three nested dimensions.
-struct Nesting {
-  int count;
-  Divisor middle, inner;
-
-  Nesting(int outer_size, int middle_size, int inner_size)
-      : count(outer_size * middle_size * inner_size), middle(middle_size), inner(inner_size) {}
-
-  __device__ int3 operator[](unsigned number) const {
-    unsigned run = divide(number, inner), outer = divide(run, middle);
-    return make_int3(outer, run - outer * middle.value, number - run * inner.value);
-  }
-
-  // Divisor::divide may call a function, which would make ptxas serialise every wgmma.
-  static __device__ unsigned divide(unsigned number, const Divisor &by) {
-    return by.value == 1 ? number : __umul64hi(by.reciprocal, number);
-  }
-};
 
 struct Nested : NestedMatrix {
   Nesting rows;
@@ -38,9 +19,9 @@ struct Nested : NestedMatrix {
   }
 };
 
-// Half of an entry's address. `taps` has a bit for each vertical tap and each horizontal one: a
-// line sets its own two, and a pixel those that fall outside the image. The top bit is for lines
-// that do not exist.
+// Half of an entry's address. `taps` has a bit for each tap that is checked: a
+// line sets its own, and a pixel those that fall outside the image. Two more bits are for lines and
+// pixels that do not exist.
 struct Coordinate {
   int offset;
   unsigned taps;
@@ -53,11 +34,13 @@ struct Coordinate {
 
 struct PatchMatrix : Patches {
   Nesting pixels, lines;
+  int checked[IMAGE_AXES];
   bool has_quads; // each four pixels are an aligned vector
 
   explicit PatchMatrix(const Patches &patches)
       : Patches(patches), pixels(images, axis[0].positions, axis[1].positions),
-        lines(channels, axis[0].taps, axis[1].taps),
+        lines(channels, axis[0].taps, axis[1].taps), checked{checked_taps(&axis[0]),
+                                                             checked_taps(&axis[1])},
         has_quads(axis[0].extent * axis[1].extent % 4 == 0) {
     for (const PatchAxis &a : axis)
       has_quads &= a.taps == 1 && a.start == 0 && a.stride == 1 && a.positions == a.extent;
@@ -67,8 +50,8 @@ struct PatchMatrix : Patches {
     if (number >= pixels.count) return {0, ~0U};
     int3 at = pixels[number];
     int row = axis[0].start + at.y * axis[0].stride, column = axis[1].start + at.z * axis[1].stride;
-    return {(at.x * channels * axis[0].extent + row) * axis[1].extent + column,
-            outside(axis[0], row) | outside(axis[1], column) << axis[0].taps | NO_LINE};
+    return {at.x * image_stride + row * axis[1].extent + column,
+            outside(0, row) | outside(1, column) << checked[0] | NO_LINE};
   }
 
   __device__ Coordinate line(int number) const {
@@ -76,16 +59,18 @@ struct PatchMatrix : Patches {
     int3 at = lines[number];
     return {(at.x * axis[0].extent + at.y * axis[0].dilation) * axis[1].extent +
                 at.z * axis[1].dilation,
-            1U << at.y | 1U << (axis[0].taps + at.z)};
+            (checked[0] ? 1U << at.y : 0) | (checked[1] ? 1U << (checked[0] + at.z) : 0) |
+                NO_PIXEL};
   }
 
 private:
-  static constexpr unsigned NO_LINE = 1U << IMPLICIT_MOST_TAPS;
+  static constexpr unsigned NO_PIXEL = 1U << IMPLICIT_MOST_TAPS, NO_LINE = NO_PIXEL << 1;
 
-  static __device__ unsigned outside(const PatchAxis &a, int first) {
+  __device__ unsigned outside(int which, int first) const {
+    const PatchAxis &a = axis[which];
     unsigned bits = 0;
 #pragma unroll 1
-    for (int tap = 0; tap < a.taps; tap++, first += a.dilation)
+    for (int tap = 0; tap < checked[which]; tap++, first += a.dilation)
       bits |= unsigned{static_cast<unsigned>(first) >= static_cast<unsigned>(a.extent)} << tap;
     return bits;
   }

@@ -43,11 +43,6 @@ struct Job {
     return {number / tiling.across * IMPLICIT_ROWS, number % tiling.across * tiling.columns, first,
             stages, partial};
   }
-
-  __device__ Cell *parts_of(int column, int stage) const {
-    return parts +
-           (int64_t{column} * tiling.stages + int64_t{stage} * tiling.columns) * PARTS * CELLS;
-  }
 };
 
 template <int Columns> struct Stage {
@@ -60,6 +55,11 @@ template <int Columns> constexpr int STAGES = (194 << 10) / sizeof(Stage<Columns
 template <int Columns> constexpr int SHARED_BYTES = STAGES<Columns> *(sizeof(Stage<Columns>) + 16);
 
 #if SM90_CODE
+__device__ Cell *parts_of(const Job &job, int column, int stage) {
+  int64_t lines = int64_t{column} * job.tiling.stages + int64_t{stage} * job.tiling.columns;
+  return job.parts + lines * PARTS * CELLS;
+}
+
 template <int Columns> struct Shared {
   Stage<Columns> stage[STAGES<Columns>];
   Pipeline<STAGES<Columns>> pipeline;
@@ -80,7 +80,7 @@ __device__ void produce(const Job &job, Shared<Columns> &shared) {
       Stage<Columns> &stage = shared.stage[state.index];
       if (threadIdx.x % WARPGROUP == 0) {
         full.arrive_expecting(sizeof stage.b);
-        bulk_copy(stage.b, job.parts_of(piece.column, nth), sizeof stage.b, full);
+        bulk_copy(stage.b, parts_of(job, piece.column, nth), sizeof stage.b, full);
       }
       gatherer.copy(stage.a, located);
       full.arrive_after_copies();
@@ -123,8 +123,7 @@ template <int Columns> struct Consumer {
       LongSum<Columns / 2, 1> long_sum(carried);
       for (int left = piece.stages; left > 0; left -= RUN) {
         long_sum.before_addition(total);
-#pragma unroll 1
-        for (int count = min(left, RUN); count > 0; count--) add_stage(total);
+        add_stages(total, min(left, RUN));
       }
       long_sum.finish(total);
       finish(total, piece);
@@ -146,27 +145,53 @@ template <int Columns> struct Consumer {
     }
   }
 
-  __device__ void add_stage(Sums &total) {
-    Stage<Columns> &stage = shared.stage[state.index];
+  __device__ void split_stage(Parts (&rows)[2]) {
     alignas(16) float values[2][8];
     shared.pipeline.wait(state);
-    read(stage.a, values);
-    Parts rows[2];
+    read(shared.stage[state.index].a, values);
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       split(values[half], rows[half]);
 #pragma unroll
       for (auto &part : rows[half]) pin(part);
     }
+  }
+
+  template <typename Meanwhile>
+  __device__ void add_stage(Sums &total, Parts (&rows)[2], Meanwhile meanwhile) {
     Sums latest;
+    int index = state.index;
     pin(latest);
-    multiply_stage<PARTS, PARTS>(latest, rows, stage.b);
+    multiply_stage<PARTS, PARTS>(latest, rows, shared.stage[index].b);
+    state.advance();
+    meanwhile();
     wgmma_wait<0>();
     pin(latest);
-    shared.pipeline.release(state.index);
-    state.advance();
+    shared.pipeline.release(index);
 #pragma unroll
     for (int i = 0; i < Columns / 2; i++) total[i] += latest[i];
+  }
+
+  // A narrow tile's products are too short for the other warpgroup's to hide the splitting, and
+  // leave registers for doing it a stage ahead. The two sets take turns: ptxas would drop a copy
+  // from one to the other, and overwrite what wgmma still reads.
+  __device__ void add_stages(Sums &total, int count) {
+    Parts even[2], odd[2];
+    if constexpr (Columns < IMPLICIT_MOST_COLUMNS) {
+      split_stage(even);
+#pragma unroll 1
+      for (; count > 2; count -= 2) {
+        add_stage(total, even, [&] { split_stage(odd); });
+        add_stage(total, odd, [&] { split_stage(even); });
+      }
+      add_stage(total, even, [&] {
+        if (count == 2) split_stage(odd);
+      });
+      if (count == 2) add_stage(total, odd, [] {});
+    } else {
+#pragma unroll 1
+      for (; count > 0; count--) split_stage(even), add_stage(total, even, [] {});
+    }
   }
 
   __device__ void finish(Sums &total, const Piece &piece) const {
@@ -253,7 +278,7 @@ __global__ void __launch_bounds__(HELPING_THREADS) split_columns(const __grid_co
   Parts parts;
   split(values, parts);
   int in_tile = column % tiling.columns;
-  Cell *cells = job.parts_of(column - in_tile, stage) + in_tile;
+  Cell *cells = parts_of(job, column - in_tile, stage) + in_tile;
 #pragma unroll
   for (int i = 0; i < PARTS * CELLS; i++)
     reinterpret_cast<uint32_t *>(cells + i * tiling.columns)[quarter] = parts[i / CELLS][i % CELLS];

@@ -159,7 +159,7 @@ template <typename T, int Lanes> struct Share {
       write(plan.result, step, [&](int lane) {
         float y = NORMALIZED(in.x[lane], mean, inverse) * weight + bias;
         if (plan.addend) y = rounded(y) + in.addend[lane];
-        return plan.rectifies && y < 0 ? 0 : y;
+        return plan.rectifies && rounded(y) < 0 ? 0 : y;
       });
     });
   }

@@ -22,6 +22,7 @@ for _, case in ipairs {
   { { 1, 1, 7, 9 }, { 1, 2 }, { stride = 4, ceil = true } },
   { { 1, 2, 4, 3 }, 5, { stride = 1, padding = 2 } },
   { { 3, 1, 2, 2 }, 3, { ceil = true } },
+  { { 3, 7, 4, 5 }, { 4, 5 }, {} },
 } do
   add_pooling("maxPool2d", "max_pool2d", support.unpack(case))
   add_pooling("avgPool2d", "avg_pool2d", support.unpack(case))
@@ -92,6 +93,11 @@ support.each_device("pooling and upsampling", function()
     end)(row { 3, 3, -inf, -inf, 0 / 0, 9, 1, 0 / 0 })
     support.same(row { 3, -inf, 0 / 0, 0 / 0 }, y)
     support.same(row { 1, 0, 1, 0, 1, 0, 0, 1 }, grad)
+    for first, values in ipairs { { 3, 1, 3 }, { 1, 0 / 0, 9 } } do
+      local largest, index = nn.adaptiveMaxPool2d(row(values), 1, { indices = true })
+      support.same(row { values[first] }, largest)
+      assert.equal(first, index:item())
+    end
     support.same(row { 1, inf, 2 }, nn.upsample(row { 1, inf, 2 }, 1, "bilinear"))
   end)
 
@@ -112,6 +118,7 @@ support.each_device("pooling and upsampling", function()
 
   it("take an empty batch", function()
     assert.is_true(nn.maxPool2d(gpu.zeros(0, 2, 4, 4), 2):isSize { 0, 2, 2, 2 })
+    assert.is_true(nn.maxPool2d(gpu.zeros(0, 2, 4, 4), 4):isSize { 0, 2, 1, 1 })
     assert.is_true(nn.upsample(gpu.zeros(0, 2, 4, 4), 2):isSize { 0, 2, 8, 8 })
   end)
 

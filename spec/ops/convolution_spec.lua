@@ -147,15 +147,17 @@ support.each_device("the passes of a convolution", function(device)
     local scale = device.kind == "cpu" and 1 or 10
     local function up_to(most) return math.floor(gpu.rand(1)[1] ^ 2 * most) + 1 end
     for _ = 1, 8 * scale do
-      local inputs, size = up_to(30 * scale), up_to(4)
-      local x, w, window = { up_to(2 * scale), inputs }, { up_to(30 * scale), inputs }, { [7] = 1 }
+      local groups, size, widest = up_to(3), up_to(6), ({ 4, 30, 10 * scale })[up_to(3)]
+      local inputs, outputs = up_to(widest), up_to(2) ^ 2 * up_to(widest)
+      local x, w = { up_to(2 * scale), groups * inputs }, { groups * outputs, inputs }
+      local window = { [7] = groups }
       for axis = 1, 2 do
         window[axis], window[2 + axis], window[4 + axis] = up_to(3), up_to(size) - 1, up_to(2)
         w[2 + axis] = size + up_to(2) - 1
         x[2 + axis] = (w[2 + axis] - 1) * window[4 + axis] + 2 * up_to(10) - axis + 1
       end
       local p = problem(x, w, window)
-      local operands = { x = p.x, w = p.w, y = p.y, on_x = { inputs }, on_y = { w[1] } }
+      local operands = { x = p.x, w = p.w, y = p.y, on_x = { x[2] }, on_y = { w[1] } }
       local function run(dtype, composed)
         local t = {}
         for name, tensor in pairs(operands) do
@@ -264,10 +266,10 @@ simulator.describe("cuDNN", function()
     local convolution = require("gpu.native").internal.convolution
     for _, which in ipairs { 1, 1, 2 } do
       module.use(which)
-      local x = module.empty(2, 6, 8, 8, { dtype = dtype })
-      local w = module.empty(4, 3, 3, 3, { dtype = dtype })
+      local x = module.empty(2, 16, 8, 32, { dtype = dtype })
+      local w = module.empty(4, 16, 1, 31, { dtype = dtype })
       probe.mark "call"
-      convolution(x, w, { 2, 4, 6, 6 }, { 1, 1, 0, 0, 1, 1, 2 }) -- our own kernel has no groups
+      convolution(x, w, { 2, 4, 8, 4 }, { 1, 1, 0, 1, 1, 1, 1 }) -- too wide for our own kernel
     end
   end
 

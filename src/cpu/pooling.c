@@ -6,7 +6,9 @@
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 
+enum { LANES = 4 };
 typedef double Real;
+typedef int64_t Offset;
 typedef struct {
   Dtype dtype;
   const void *data;
@@ -28,11 +30,12 @@ GENERIC Real source_at(Source source, int64_t offset) {
 
 enum { CHUNK = 256, PIXEL_COST = 32 };
 
-GENERIC void pool_lanes(const PoolingPlan *plan, Source source, int64_t plane) {
+GENERIC void pool_lanes(const PoolingPlan *plan, Dtype dtype, int64_t group) {
   int64_t width = plan->size[IMAGE_WIDTH], count = plan->size[IMAGE_HEIGHT] * width;
   size_t element_size = dtype_size(plan->dtype);
   Pixels at = {0};
-  place_lanes(plan, plane, plane / plan->size[IMAGE_CHANNELS], &at);
+  place_lanes(plan, group / groups_of_lanes(plan), group % groups_of_lanes(plan), &at);
+  Source source = {dtype, (const char *)plan->source + at.offset * element_size};
   for (int64_t start = 0; start < count; start += CHUNK) {
     Real values[CHUNK][LANES];
     int64_t length = count - start < CHUNK ? count - start : CHUNK;
@@ -40,8 +43,8 @@ GENERIC void pool_lanes(const PoolingPlan *plan, Source source, int64_t plane) {
       pool_pixels(plan->kind, plan->backward, plan, source, &at, values[i]);
       if (++at.column == width) at.column = 0, at.row++;
     }
-    FOR_LANES (lane) {
-      char *result = (char *)plan->result + (at.plane[lane] * count + start) * element_size;
+    for (int lane = 0; lane <= at.last_lane; lane++) {
+      char *result = (char *)plan->result + ((at.plane + lane) * count + start) * element_size;
       convert_elements(plan->dtype, result, 1, DTYPE_FLOAT64, &values[0][lane], LANES, length);
     }
   }
@@ -51,9 +54,9 @@ static void pool_groups(const void *context, int64_t first, int64_t end) {
   const PoolingPlan plan = *(const PoolingPlan *)context;
   for (int64_t group = first; group < end; group++) {
     if (plan.dtype == DTYPE_FLOAT32)
-      pool_lanes(&plan, (Source){DTYPE_FLOAT32, plan.source}, group * LANES);
+      pool_lanes(&plan, DTYPE_FLOAT32, group);
     else
-      pool_lanes(&plan, (Source){plan.dtype, plan.source}, group * LANES);
+      pool_lanes(&plan, plan.dtype, group);
   }
 }
 
@@ -61,9 +64,9 @@ static Status pool(const Launch *launch, const void *untyped) {
   (void)launch;
   const PoolingPlan *plan = untyped;
   const PoolingAxis *axis = plan->axis;
-  int64_t planes = plane_count(plan);
+  int64_t images = plan->size[IMAGE_BATCH], planes = images * plan->size[IMAGE_CHANNELS];
   double pixels = (double)axis[0].input * axis[1].input + (double)axis[0].output * axis[1].output;
-  parallel_for((planes + LANES - 1) / LANES, (double)planes * pixels * PIXEL_COST, pool_groups,
+  parallel_for(images * groups_of_lanes(plan), (double)planes * pixels * PIXEL_COST, pool_groups,
                plan);
   return STATUS_OK;
 }

@@ -63,6 +63,10 @@ local WHOLE = { [0] = whole_from(0), whole_from(1) }
 ---@return integer[]
 function images.pair(value, what, axes, lowest)
   if value == nil then return { lowest, lowest } end
+  if type(value) == "number" and value >= lowest and value <= images.LARGEST and value % 1 == 0 then
+    value = math.floor(value)
+    return { axes == 2 and value or lowest, value }
+  end
   local height, width = images.each_axis(value, what, axes, WHOLE[lowest])
   return { height or lowest, width }
 end

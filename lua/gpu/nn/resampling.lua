@@ -1,7 +1,6 @@
 -- Pooling and upsampling without the tape, for gpu.nn and the Torch7 bridge. Each constructor takes
 -- the input's height and width. src/binding/images.c says how an axis is described.
 local check = require "gpu.nn.check"
-local gpu = require "gpu"
 local images = require "gpu.nn.images"
 
 local internal = require("gpu.native").internal
@@ -11,6 +10,25 @@ local resampling = {}
 local UPSAMPLERS = { nearest = internal.upsampleNearest, bilinear = internal.upsampleBilinear }
 local MODES = { "nearest", "bilinear" }
 local LARGEST_DENOMINATOR = 2 ^ 16
+
+local function mean(x) return x:mean { 3, 4 } end
+
+local function maximum(x)
+  local y, indices = x:flatten(3):max(3)
+  return y:unsqueeze(4), indices:unsqueeze(4)
+end
+
+local REDUCTIONS = {
+  [internal.averagePool] = mean,
+  [internal.adaptiveAveragePool] = mean,
+  [internal.maxPool] = maximum,
+  [internal.adaptiveMaxPool] = maximum,
+}
+
+--- Whether one window is just the whole axis.
+local function is_one_window(axis)
+  return axis[2] == 1 and (#axis == 2 or (axis[3] == axis[1] and axis[5] == 0 and axis[6] == 1))
+end
 
 ---@class gpu.Resampler
 ---@field output integer[] the result's height and width
@@ -23,12 +41,12 @@ Resampler.__index = Resampler
 ---@param x gpu.Tensor
 ---@param index_dtype? "int64"|"int32"
 ---@return gpu.Tensor y
----@return gpu.Tensor? indices of each maximum in its plane, if a dtype was given for them
+---@return gpu.Tensor? indices of each maximum in its plane, if a dtype was given; int64 may
+--- stand for int32
 function Resampler:forward(x, index_dtype)
   -- A reduction shares a plane among many threads, and pooling would give it to one.
-  if self.pass == internal.adaptiveAveragePool and self.rows[2] * self.columns[2] == 1 then
-    return x:mean { 3, 4 }
-  end
+  local reduce = REDUCTIONS[self.pass]
+  if reduce and is_one_window(self.rows) and is_one_window(self.columns) then return reduce(x) end
   return self.pass(x, self.rows, self.columns, false, index_dtype)
 end
 
@@ -51,12 +69,10 @@ local function check_sides(pair, what)
 end
 
 ---@param pass function
----@param input integer[]
----@param describe fun(axis: integer): integer[]
+---@param rows integer[]
+---@param columns integer[]
 ---@return gpu.Resampler
-local function new(pass, input, describe)
-  check_sides(input, "an image")
-  local rows, columns = describe(1), describe(2)
+local function new(pass, rows, columns)
   local output = check_sides({ rows[2], columns[2] }, "the result")
   return setmetatable({ pass = pass, rows = rows, columns = columns, output = output }, Resampler)
 end
@@ -77,9 +93,11 @@ local function pool(pass, input, size, options)
   local round = check.boolean(options.ceil, "option 'ceil'", false) and math.ceil or math.floor
   local counts = check.boolean(options.countPadding, "option 'countPadding'", true) and 1 or 0
   local reach = { (size[1] - 1.0) * dilation[1] + 1, (size[2] - 1.0) * dilation[2] + 1 }
+  check_sides(input, "an image")
   check_sides(reach, "the window")
 
-  return new(pass, input, function(a)
+  local axes = {}
+  for a = 1, 2 do
     if 2 * padding[a] > reach[a] then
       check.fail(
         "option 'padding' (%s) must be at most half the size (%s)",
@@ -97,8 +115,9 @@ local function pool(pass, input, size, options)
         images.text(reach, 2)
       )
     end
-    return { input[a], last + 1, size[a], stride[a], padding[a], dilation[a], counts }
-  end)
+    axes[a] = { input[a], last + 1, size[a], stride[a], padding[a], dilation[a], counts }
+  end
+  return new(pass, axes[1], axes[2])
 end
 
 ---@param input integer[]
@@ -122,7 +141,8 @@ end
 local function adaptive(pass)
   return function(input, output)
     local sides = read_size(output)
-    return new(pass, input, function(a) return { input[a], sides[a] } end)
+    check_sides(input, "an image")
+    return new(pass, { input[1], sides[1] }, { input[2], sides[2] })
   end
 end
 
@@ -142,17 +162,24 @@ local function fraction(factor, what)
   return { math.floor(factor * LARGEST_DENOMINATOR + 0.5), LARGEST_DENOMINATOR }
 end
 
+local function scaled_axis(side, ratio)
+  return { side, math.floor(side * ratio[1] / ratio[2]), ratio[1], ratio[2], 0 }
+end
+
 ---@param input integer[]
 ---@param factor number|number[]
 ---@param mode? "nearest"|"bilinear"
 ---@return gpu.Resampler
 function resampling.upsample(input, factor, mode)
   local pass = UPSAMPLERS[check.choice(mode, "the mode", MODES)]
-  local ratios = { images.each_axis(factor, "the factor", 2, fraction) }
-  return new(pass, input, function(a)
-    local numerator, denominator = ratios[a][1], ratios[a][2]
-    return { input[a], math.floor(input[a] * numerator / denominator), numerator, denominator, 0 }
-  end)
+  local down, across = images.each_axis(factor, "the factor", 2, fraction)
+  check_sides(input, "an image")
+  return new(pass, scaled_axis(input[1], down), scaled_axis(input[2], across))
+end
+
+local function resized_axis(from, to, aligns_corners)
+  local ends = aligns_corners and math.min(from, to) > 1 and 1 or 0
+  return { from, to, to - ends, from - ends, aligns_corners and 1 or 0 }
 end
 
 ---@param input integer[]
@@ -166,11 +193,9 @@ function resampling.resize(input, output, mode, aligns_corners)
   if aligns_corners and mode ~= "bilinear" then
     check.fail 'only the mode "bilinear" can align the corners'
   end
-  return new(UPSAMPLERS[mode], input, function(a)
-    local from, to = input[a], sides[a]
-    local ends = aligns_corners and math.min(from, to) > 1 and 1 or 0
-    return { from, to, to - ends, from - ends, aligns_corners and 1 or 0 }
-  end)
+  check_sides(input, "an image")
+  local rows = resized_axis(input[1], sides[1], aligns_corners)
+  return new(UPSAMPLERS[mode], rows, resized_axis(input[2], sides[2], aligns_corners))
 end
 
 --- Puts each value at its index in a plane of zeros. Of equal indices, the last wins.
@@ -183,8 +208,7 @@ function resampling.unpool(y, indices, output)
   if not check.tensor(indices, "the indices"):isSameSizeAs(y) then
     check.fail("the input is %s, but the indices are %s", check.shape(y), check.shape(indices))
   end
-  local kind = { dtype = y:dtype(), device = y:device() }
-  local planes = gpu.zeros({ sizes[1], sizes[2], sides[1] * sides[2] }, kind)
+  local planes = y.new(sizes[1], sizes[2], sides[1] * sides[2]):zero()
   planes:scatter(3, indices:flatten(3), y:flatten(3))
   return planes:view(sizes[1], sizes[2], sides[1], sides[2])
 end

@@ -66,6 +66,11 @@ Status tensor_pool(Tensor *result, Tensor *winners, const Pooling *call) {
       plan.size[d] = shape.size[d];
       plan.stride[d] = source->stride[d];
     }
+    if (shape.size[IMAGE_CHANNELS] == 1) plan.stride[IMAGE_CHANNELS] = plan.stride[IMAGE_BATCH];
+    if (plan.stride[IMAGE_BATCH] == plan.size[IMAGE_CHANNELS] * plan.stride[IMAGE_CHANNELS]) {
+      plan.size[IMAGE_CHANNELS] *= plan.size[IMAGE_BATCH]; // the backends take channels together
+      plan.size[IMAGE_BATCH] = 1;
+    }
     plan.source = tensor_data(source);
     plan.result = tensor_data(&out);
     plan.winners = data_if_present(&packed);

@@ -1,7 +1,8 @@
 // The elements of a PoolingPlan's result. The CPU and the GPU run this same code.
 //
-// The including file defines `Source`, the type `Real` that it computes in, `source_at(source,
-// offset)`, and GENERIC, which in C++ makes a function a template over the first two.
+// The including file defines LANES, `Source`, the type `Real` that it computes in, a type `Offset`
+// that spans that many planes, `source_at(source, offset)`, and GENERIC, which in C++ makes a
+// function a template over the types.
 #pragma once
 
 #include <math.h>
@@ -114,66 +115,49 @@ SHARED_FUNCTION Span outputs_of(PoolingKind kind, const PoolingAxis *axis, int i
                      strides_in(axis, padded) + 1, axis->output);
 }
 
-// Finding what a pixel reads costs more than reading it, so several planes share that work.
-enum { LANES = 4 };
 #define FOR_LANES(lane) for (int lane = 0; (lane) < LANES; (lane)++)
 
-// One position in LANES planes of the result. Lanes past the last plane repeat that.
+// One position in a few neighbouring channels of the result, since finding what a pixel reads costs
+// more than reading it. Lanes past the last channel repeat that.
 typedef struct {
-  int row, column;
-  int64_t plane[LANES];  // counting those of all the images
-  int64_t offset[LANES]; // of that plane in the source
+  int row, column, last_lane;
+  int64_t plane;  // of the first lane, counting those of all the images
+  int64_t offset; // of that plane in the source
 } Pixels;
 
-SHARED_FUNCTION int64_t plane_count(const PoolingPlan *plan) {
-  return plan->size[IMAGE_BATCH] * plan->size[IMAGE_CHANNELS];
+SHARED_FUNCTION int64_t groups_of_lanes(const PoolingPlan *plan) {
+  return (plan->size[IMAGE_CHANNELS] + LANES - 1) / LANES;
 }
 
-// The lanes start at `plane`, which is in `image`.
-SHARED_FUNCTION void place_lanes(const PoolingPlan *plan, int64_t plane, int64_t image,
+SHARED_FUNCTION void place_lanes(const PoolingPlan *plan, int64_t image, int64_t group,
                                  Pixels *pixels) {
-  int64_t channel = plane - image * plan->size[IMAGE_CHANNELS];
-  FOR_LANES (lane) {
-    pixels->plane[lane] = plane;
-    pixels->offset[lane] =
-        image * plan->stride[IMAGE_BATCH] + channel * plan->stride[IMAGE_CHANNELS];
-    if (plane + 1 == plane_count(plan)) continue;
-    plane++;
-    if (++channel == plan->size[IMAGE_CHANNELS]) channel = 0, image++;
-  }
+  int64_t channel = group * LANES, left = plan->size[IMAGE_CHANNELS] - channel;
+  pixels->last_lane = (int)(left < LANES ? left : LANES) - 1;
+  pixels->plane = image * plan->size[IMAGE_CHANNELS] + channel;
+  pixels->offset = image * plan->stride[IMAGE_BATCH] + channel * plan->stride[IMAGE_CHANNELS];
 }
 
-SHARED_FUNCTION int64_t offset_in_plane(const PoolingPlan *plan, int row, int column) {
-  return row * plan->stride[IMAGE_HEIGHT] + column * plan->stride[IMAGE_WIDTH];
+SHARED_FUNCTION int clamped_lane(const Pixels *at, int lane) {
+  return lane < at->last_lane ? lane : at->last_lane;
 }
 
-SHARED_FUNCTION int64_t position_of(const PoolingPlan *plan, int row, int column) {
-  return (int64_t)row * plan->axis[1].input + column + 1;
+// The source begins at the first lane's plane.
+GENERIC void read_lanes(const PoolingPlan *plan, Source source, const Pixels *at, int row,
+                        int column, Real *values) {
+  Offset offset =
+      row * (Offset)plan->stride[IMAGE_HEIGHT] + column * (Offset)plan->stride[IMAGE_WIDTH];
+  FOR_LANES (lane)
+    values[lane] =
+        source_at(source, offset + clamped_lane(at, lane) * (Offset)plan->stride[IMAGE_CHANNELS]);
 }
 
-SHARED_FUNCTION int64_t winner_offset(const PoolingPlan *plan, int64_t plane, int row, int column) {
-  int64_t width = plan->axis[1].output;
-  return plane * (plan->axis[0].output * width) + (row * width + column);
-}
-
-#define WINNER(Type, lane, row, column) \
-  ((Type *)plan->winners + winner_offset(plan, at->plane[lane], row, column))
-
-// These two look at the dtype once, so that the lanes' accesses overlap.
-SHARED_FUNCTION void get_winners(const PoolingPlan *plan, const Pixels *at, int row, int column,
-                                 int64_t *winner) {
-  if (plan->winner_dtype == DTYPE_INT32)
-    FOR_LANES (lane) winner[lane] = *WINNER(int32_t, lane, row, column);
-  else
-    FOR_LANES (lane) winner[lane] = *WINNER(int64_t, lane, row, column);
-}
-
-SHARED_FUNCTION void set_winners(const PoolingPlan *plan, const Pixels *at, const int64_t *winner) {
-  if (plan->winner_dtype == DTYPE_INT32)
-    FOR_LANES (lane) *WINNER(int32_t, lane, at->row, at->column) = (int32_t)winner[lane];
-  else
-    FOR_LANES (lane) *WINNER(int64_t, lane, at->row, at->column) = winner[lane];
-}
+#define POSITION(row, column) ((Offset)(row)*plan->axis[1].input + (column) + 1)
+#define WINNER(Type, lane, row, column)                                                         \
+  (((Type *)plan->winners +                                                                     \
+    at->plane * plan->axis[0].output *                                                          \
+        plan->axis[1].output)[((Offset)clamped_lane(at, lane) * plan->axis[0].output + (row)) * \
+                                  plan->axis[1].output +                                        \
+                              (column)])
 
 // The first of equal values wins, and NaN beats all. A dilated window may hold only padding, and
 // then has position 0.
@@ -182,23 +166,28 @@ GENERIC void find_maxima(PoolingKind kind, const PoolingPlan *plan, Source sourc
   const PoolingAxis *down = &plan->axis[0], *across = &plan->axis[1];
   Span rows = inputs_of(kind, down, at->row), columns = inputs_of(kind, across, at->column);
   bool is_empty = rows.first >= rows.end || columns.first >= columns.end;
-  int64_t winner[LANES];
+  Offset winner[LANES];
   FOR_LANES (lane) {
     largest[lane] = -INFINITY;
-    winner[lane] = is_empty ? 0 : position_of(plan, rows.first, columns.first);
+    winner[lane] = is_empty ? 0 : POSITION(rows.first, columns.first);
   }
   FOR_STEPS (r, rows, down->dilation) {
     FOR_STEPS (c, columns, across->dilation) {
-      int64_t position = position_of(plan, r, c);
+      Real values[LANES];
+      read_lanes(plan, source, at, r, c, values);
       FOR_LANES (lane) {
-        Real value = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
+        Real value = values[lane];
         bool wins = value > largest[lane] || value != value;
         largest[lane] = wins ? value : largest[lane];
-        winner[lane] = wins ? position : winner[lane];
+        winner[lane] = wins ? POSITION(r, c) : winner[lane];
       }
     }
   }
-  if (plan->winners) set_winners(plan, at, winner);
+  if (!plan->winners) return;
+  if (plan->winner_dtype == DTYPE_INT32)
+    FOR_LANES (lane) WINNER(int32_t, lane, at->row, at->column) = (int32_t)winner[lane];
+  else
+    FOR_LANES (lane) WINNER(int64_t, lane, at->row, at->column) = winner[lane];
 }
 
 // Adds to each sum what element (r, c) of the source contributes.
@@ -217,9 +206,12 @@ GENERIC void add_terms(PoolingKind kind, bool backward, const PoolingPlan *plan,
         (Real)vertical * (Real)horizontal * (1 / ((Real)spacing(down) * (Real)spacing(across)));
   }
   Real value[LANES];
-  int64_t winner[LANES], own = position_of(plan, at->row, at->column);
-  FOR_LANES (lane) value[lane] = source_at(source, at->offset[lane] + offset_in_plane(plan, r, c));
-  if (takes_maximum(kind)) get_winners(plan, at, r, c, winner);
+  Offset winner[LANES], own = POSITION(at->row, at->column);
+  read_lanes(plan, source, at, r, c, value);
+  if (takes_maximum(kind) && plan->winner_dtype == DTYPE_INT32)
+    FOR_LANES (lane) winner[lane] = WINNER(int32_t, lane, r, c);
+  else if (takes_maximum(kind))
+    FOR_LANES (lane) winner[lane] = (Offset)WINNER(int64_t, lane, r, c);
   FOR_LANES (lane)
     sum[lane] += !takes_maximum(kind) || winner[lane] == own ? weight * value[lane] : 0;
 }
@@ -236,8 +228,7 @@ GENERIC void pool_pixels(PoolingKind kind, bool backward, const PoolingPlan *pla
   Span columns =
       backward ? outputs_of(kind, across, at->column) : inputs_of(kind, across, at->column);
   if (kind == UPSAMPLE_NEAREST && !backward) {
-    int64_t offset = offset_in_plane(plan, rows.first, columns.first);
-    FOR_LANES (lane) result[lane] = source_at(source, at->offset[lane] + offset);
+    read_lanes(plan, source, at, rows.first, columns.first, result);
     return;
   }
   // Rows are summed apart, which keeps the rounding of a large window small.

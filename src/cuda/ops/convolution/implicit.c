@@ -10,16 +10,16 @@ enum { FOLDED_ITEMS = 1 << 26 }; // the patches of a batch of images, unless one
 
 static int pieces(int size, int piece) { return (size + piece - 1) / piece; }
 
-// Images as a matrix of pixels by channels, or weights as one of lines by outputs.
+// The first group of some images as a matrix of pixels by channels, or of weights as one of lines
+// by outputs.
 static NestedMatrix as_matrix(const ConvolutionPlan *plan, ConvolutionTensor which) {
   const int64_t *size = plan->problem.size[which];
   int first = (int)size[0], second = (int)size[1], height = (int)size[2], width = (int)size[3];
-  int area = height * width;
+  int area = height * width, block = second * area, groups = (int)plan->problem.window.groups;
   float *data = plan->data[which];
-  return which == CONVOLUTION_W
-             ? (NestedMatrix){data, {second, height, width}, {area, width, 1}, first, second * area}
-             : (NestedMatrix){
-                   data, {first, height, width}, {second * area, width, 1}, second, area};
+  if (which == CONVOLUTION_W)
+    return (NestedMatrix){data, {second, height, width}, {area, width, 1}, first / groups, block};
+  return (NestedMatrix){data, {first, height, width}, {block, width, 1}, second / groups, area};
 }
 
 // Exchanges the weights' inputs and outputs.
@@ -33,10 +33,10 @@ static NestedMatrix by_inputs(NestedMatrix w) {
 
 // Each pixel alone.
 static Patches as_patches(const ConvolutionPlan *plan, ConvolutionTensor which) {
-  const int64_t *size = plan->problem.size[which];
-  Patches patches = {plan->data[which], (int)size[IMAGE_BATCH], (int)size[IMAGE_CHANNELS]};
+  NestedMatrix matrix = as_matrix(plan, which);
+  Patches patches = {matrix.data, matrix.size[0], matrix.columns, matrix.stride[0]};
   for (int axis = 0; axis < IMAGE_AXES; axis++) {
-    int side = (int)size[IMAGE_HEIGHT + axis];
+    int side = matrix.size[1 + axis];
     patches.axis[axis] = (PatchAxis){side, side, .taps = 1, .stride = 1, .dilation = 1};
   }
   return patches;
@@ -87,17 +87,18 @@ static ImplicitProduct input_gradient(const ConvolutionPlan *plan) {
 static int64_t folded_items(const ConvolutionProblem *problem) {
   const int64_t *w = problem->size[CONVOLUTION_W], *y = problem->size[CONVOLUTION_Y],
                 *stride = problem->window.stride;
-  int64_t taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH];
-  bool folds = stride[0] * stride[1] > 1 || (taps > 1 && 4 * w[1] <= w[0] && w[1] <= 16);
-  return folds && problem->written == CONVOLUTION_X ? w[1] * taps * y[IMAGE_HEIGHT] * y[IMAGE_WIDTH]
-                                                    : 0;
+  int64_t taps = w[IMAGE_HEIGHT] * w[IMAGE_WIDTH], channels = w[1] * problem->window.groups;
+  bool folds = stride[0] * stride[1] > 1 || (taps > 1 && 4 * channels <= w[0] && w[1] <= 16);
+  return folds && problem->written == CONVOLUTION_X
+             ? channels * taps * y[IMAGE_HEIGHT] * y[IMAGE_WIDTH]
+             : 0;
 }
 
 static ImplicitProduct patch_gradients(const ConvolutionPlan *plan, float *patches) {
   NestedMatrix w = as_matrix(plan, CONVOLUTION_W), c = as_matrix(plan, CONVOLUTION_Y);
   c.data = patches;
   c.columns = nested_rows(&w);
-  c.stride[0] = c.columns * c.column_stride;
+  c.stride[0] = (int)folded_items(&plan->problem);
   NestedMatrix b = {w.data, {w.columns, 1, 1}, {w.column_stride}, c.columns, 1};
   return (ImplicitProduct){as_patches(plan, CONVOLUTION_Y), b, c};
 }
@@ -125,6 +126,18 @@ static ConvolutionPlan batch_at(const ConvolutionPlan *plan, int first) {
     batch.problem.size[t][IMAGE_BATCH] = images < all - first ? images : all - first;
   }
   return batch;
+}
+
+// The plan with that group first.
+static ConvolutionPlan group_at(const ConvolutionPlan *plan, int group) {
+  ConvolutionPlan shifted = *plan;
+  for (int t = 0; t < CONVOLUTION_TENSORS; t++) {
+    NestedMatrix matrix = as_matrix(plan, t);
+    shifted.data[t] = matrix.data + (ptrdiff_t)group * matrix.columns * matrix.column_stride;
+  }
+  int channels = as_matrix(plan, plan->problem.written).columns;
+  if (plan->bias) shifted.bias = (const float *)plan->bias + (ptrdiff_t)group * channels;
+  return shifted;
 }
 
 // In microseconds, on an H100.
@@ -155,24 +168,12 @@ static ImplicitTiling choose_tiling(const ImplicitProduct *product, int multipro
   return best;
 }
 
-// The kernel counts in 32 bits, even where a window reaches into the padding.
-static bool fits_kernel(const ConvolutionProblem *problem) {
-  const ConvolutionWindow *window = &problem->window;
-  const int64_t *x = problem->size[CONVOLUTION_X], *w = problem->size[CONVOLUTION_W],
-                *y = problem->size[CONVOLUTION_Y];
-  if (problem->dtype != DTYPE_FLOAT32 || window->groups > 1 ||
-      w[IMAGE_HEIGHT] + w[IMAGE_WIDTH] > IMPLICIT_MOST_TAPS ||
-      folded_items(problem) > IMPLICIT_MOST_ITEMS / 2)
+static bool fits_kernel(const ConvolutionPlan *plan) {
+  if (plan->problem.dtype != DTYPE_FLOAT32 ||
+      folded_items(&plan->problem) > IMPLICIT_MOST_ITEMS / 2)
     return false;
-  double area = 1;
-  for (int axis = 0; axis < IMAGE_AXES; axis++) {
-    int d = IMAGE_HEIGHT + axis;
-    area *= (double)(x[d] + window->padding[axis] + y[d] * window->stride[axis] +
-                     w[d] * window->dilation[axis]);
-  }
-  for (int t = 0; t < CONVOLUTION_TENSORS; t++)
-    if (convolution_count(problem, t) > IMPLICIT_MOST_ITEMS) return false;
-  return area <= IMPLICIT_MOST_ITEMS / 2;
+  Patches a = product_of(plan, NULL).a;
+  return checked_taps(&a.axis[0]) + checked_taps(&a.axis[1]) <= IMPLICIT_MOST_TAPS;
 }
 
 // The scratch holds the product's own, and then any patches.
@@ -183,7 +184,7 @@ static ImplicitTiling tile_batch(const Device *device, const ConvolutionPlan *ba
 
 Status implicit_prepare(const Device *device, const ConvolutionPlan *plan,
                         Preparation *preparation) {
-  if (!fits_kernel(&plan->problem)) return STATUS_DECLINED;
+  if (!fits_kernel(plan)) return STATUS_DECLINED;
   TRY(check_hopper(device));
   for (int first = 0; first < images_in(plan);) {
     ConvolutionPlan batch = batch_at(plan, first);
@@ -203,12 +204,17 @@ Status implicit_run(const Launch *launch, const ConvolutionPlan *plan) {
     ConvolutionPlan batch = batch_at(plan, first);
     ImplicitTiling tiling = tile_batch(launch->device, &batch);
     float *patches = (float *)((char *)launch->scratch + implicit_scratch_bytes(&tiling));
-    ImplicitProduct product = product_of(&batch, patches);
     Patches images = input_patches(&batch);
-    error = launch_implicit(&product, &tiling, launch->scratch, gpu->ordinal, gpu->multiprocessors,
-                            launch->stream);
-    if (!error && folded_items(&plan->problem))
-      error = launch_fold(&images, patches, plan->bias, launch->stream);
+    int groups = (int)plan->problem.window.groups;
+    int64_t items = folded_items(&plan->problem);
+    for (int g = 0; !error && g < groups; g++) {
+      ConvolutionPlan group = group_at(&batch, g);
+      ImplicitProduct product = product_of(&group, patches + items / groups * g);
+      error = launch_implicit(&product, &tiling, launch->scratch, gpu->ordinal,
+                              gpu->multiprocessors, launch->stream);
+    }
+    images.channels *= groups;
+    if (!error && items) error = launch_fold(&images, patches, plan->bias, launch->stream);
     first += images_in(&batch);
   }
   return cuda_check(launch->device, error, "starting a convolution");

@@ -4,7 +4,7 @@
 #include "core/device/backend.h"
 #include "core/plans/convolution.h"
 
-// Declines what the kernel cannot do.
+// The problem must fit 32 bits. This declines what else the kernel cannot do.
 Status implicit_prepare(const Device *device, const ConvolutionPlan *plan,
                         Preparation *preparation);
 Status implicit_run(const Launch *launch, const ConvolutionPlan *plan);
