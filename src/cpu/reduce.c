@@ -5,7 +5,7 @@
 #include "cpu/passes.h"
 #include "cpu/vectors.h"
 
-enum { SHORTEST_ALONE = 64, CHUNK = 256 };
+enum { SHORTEST_ALONE = 64, SHORTEST_PACKED_ALONE = 128, CHUNK = 256 };
 
 // Visits in order the elements of one result, or their pairs' differences, until `visit` says no.
 static void each_element(const Subject *subject, int result, bool (*visit)(double x, void *state),
@@ -156,10 +156,11 @@ static void find_sums(const Subject *subject, Lanes *lanes) {
   run_pass(subject, pass, term == TERM_MAGNITUDE ? TERMS_MAGNITUDES : TERMS_ELEMENTS, lanes);
 }
 
-#define FINISH_IF(known) \
+#define FINISH_IF(known)         \
   if (recipe->finish == (known)) \
-    SIMD for (int i = 0; i < count; i++) values[i].real = finish_value(known, bound, values[i].real)
-VECTORIZED(finish_all, (const Recipe *recipe, bool is_real, Wide *values, int count), (recipe, is_real, values, count)) {
+  SIMD for (int i = 0; i < count; i++) values[i].real = finish_value(known, bound, values[i].real)
+VECTORIZED(finish_all, (const Recipe *recipe, bool is_real, Wide *values, int count),
+           (recipe, is_real, values, count)) {
   const double bound = recipe->bound;
   if (!is_real) SIMD for (int i = 0; i < count; i++) values[i].real = (double)values[i].integer;
   FINISH_IF(FINISH_QUOTIENT);
@@ -205,7 +206,9 @@ static Status reduce(const Launch *launch, const void *untyped) {
   (void)launch;
   const ReducePlan *plan = untyped;
   const Lines *lines = &plan->lines;
-  Bundling bundling = bundling_of(lines, SHORTEST_ALONE, reads_in_place(plan));
+  bool in_place = reads_in_place(plan);
+  Bundling bundling =
+      bundling_of(lines, in_place ? SHORTEST_ALONE : SHORTEST_PACKED_ALONE, in_place);
   int64_t elements = lines->starts.count * lines->length;
   if (plan->whole) {
     reduce_subject(&(Subject){plan, &bundling, 0, bundling.count, 1, elements});

@@ -4,9 +4,10 @@
 #include "cpu/bundles.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
+#include "cpu/tiles.h"
 #include "cpu/vectors.h"
 
-enum { SHORTEST_ALONE = 32 };
+enum { SHORTEST_ALONE = 32, FEWEST_ABREAST = 8 };
 
 // For each line, the total of its strips so far.
 typedef union {
@@ -70,11 +71,16 @@ static void scan_bundle(const ScanPlan *plan, const Bundle *bundle) {
   Dtype wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
   for (Strip strip = {0};
        strip_advance(&strip, bundle, plan->lines.length, BUFFER_BYTES / sizeof(double));) {
-    strip_load(&strip, bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), wide, &buffer);
+    Block input = bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start),
+          result = bundle_block(bundle, LINE_RESULT, is_real ? plan->dtype : wide, strip.start);
+    if (!strip.alone && strip.rows < plan->lines.length)
+      prefetch_share(&(Prefetches){2,
+                                   {runs_of(input, strip.rows, strip.lanes),
+                                    runs_of(result, strip.rows, strip.lanes)}},
+                     0, 1);
+    strip_load(&strip, input, wide, &buffer);
     scan_strip(plan, &carries, &buffer, strip.rows * strip.lanes, strip.lanes);
-    strip_store(&strip,
-                bundle_block(bundle, LINE_RESULT, is_real ? plan->dtype : wide, strip.start), wide,
-                &buffer);
+    strip_store(&strip, result, wide, &buffer);
   }
 }
 
@@ -90,7 +96,11 @@ static Status scan(const Launch *launch, const void *untyped) {
   (void)launch;
   const ScanPlan *plan = untyped;
   const Lines *lines = &plan->lines;
-  Args args = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
+  // A line that went alone would be written a cache line for each element.
+  bool interleaves =
+      lines->starts.stride[LINE_RESULT][lines->starts.rank - 1] < lines->step[LINE_RESULT] &&
+      lines->starts.size[lines->starts.rank - 1] >= FEWEST_ABREAST;
+  Args args = {plan, bundling_of(lines, interleaves ? INT64_MAX : SHORTEST_ALONE, false)};
   parallel_for(args.bundling.count, 16 * (double)lines->starts.count * (double)lines->length,
                scan_bundles, &args);
   return STATUS_OK;

@@ -28,7 +28,13 @@ static inline Entry entry_at(const SortPlan *plan, const void *row, int64_t posi
   return (Entry){sort_key(&plan->format, element), position};
 }
 
-static bool inserts(const SortPlan *plan) { return plan->first + plan->kept <= MOST_INSERTED; }
+// Two passes of small digits sort bytes sooner than many insertions do.
+static bool inserts(const SortPlan *plan) {
+  int64_t wanted = plan->first + plan->kept;
+  bool is_few =
+      plan->element_size > 1 || plan->length <= MOST_INSERTED || wanted <= plan->length / 6;
+  return wanted <= MOST_INSERTED && is_few;
+}
 
 static const Entry *insertion_sort(const SortPlan *plan, const void *row, Entry *kept) {
   int64_t wanted = plan->first + plan->kept;

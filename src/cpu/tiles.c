@@ -104,10 +104,9 @@ Block tile_block(const Tile *tile, int operand, Dtype dtype) {
                  stride[walk->rank - 2], stride[walk->rank - 1]};
 }
 
-static Runs runs_of(const Tile *tile, int operand, Dtype dtype) {
-  const int64_t piece = 256, size = (int64_t)dtype_size(dtype);
-  Block block = tile_block(tile, operand, dtype);
-  int64_t count = tile->rows, length = tile->columns;
+Runs runs_of(Block block, int64_t rows, int64_t columns) {
+  const int64_t piece = 256, size = (int64_t)dtype_size(block.dtype);
+  int64_t count = rows, length = columns;
   if (count > 1 && block.row_stride < block.column_stride) turn(&block), swap(&count, &length);
   int64_t step = block.column_stride * size, spacing = block.row_stride * size;
   if (step <= 0 || step > CACHE_LINE || spacing < 0) return (Runs){0};
@@ -118,13 +117,14 @@ static Runs runs_of(const Tile *tile, int operand, Dtype dtype) {
 
 Prefetches tile_prefetches(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
   if (tile->tiling->count == 1) return (Prefetches){0};
-  Prefetches prefetches = {1, {runs_of(tile, 0, dtypes[0])}};
+  Prefetches prefetches = {1, {runs_of(tile_block(tile, 0, dtypes[0]), tile->rows, tile->columns)}};
   if (!tile->tiling->is_transposed) return prefetches;
   Tile next = *tile;
   tile_advance(&next);
   for (int i = 1; i < MAX_OPERANDS; i++)
     if (tile->tiling->walk.data[i])
-      prefetches.runs[prefetches.operands++] = runs_of(&next, i, dtypes[i]);
+      prefetches.runs[prefetches.operands++] =
+          runs_of(tile_block(&next, i, dtypes[i]), next.rows, next.columns);
   return prefetches;
 }
 

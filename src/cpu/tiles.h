@@ -37,6 +37,7 @@ typedef struct {
   Runs runs[MAX_OPERANDS];
 } Prefetches;
 
+Runs runs_of(Block block, int64_t rows, int64_t columns);
 Prefetches tile_prefetches(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]);
 // Asks for one of so many equal shares of them.
 void prefetch_share(const Prefetches *prefetches, int share, int shares);
