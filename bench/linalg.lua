@@ -14,8 +14,8 @@ parser:option("--seconds", "How long to repeat each call.", "0.01"):convert(tonu
 local options = parser:parse()
 
 -- Batch, rows, columns, and the columns of b.
-local SQUARES = "1e5,4 1e4,32 500,64 64,256 1,32 1,256 1,1024 1,4096"
-local SPECTRA = "1e4,4 1000,32 16,64 1,32 1,64 1,256 1,1024"
+local SQUARES = "1e5,4 5e4,14 1e4,32 500,64 64,256 8,1024 1,32 1,256 1,1024 1,4096"
+local SPECTRA = "1e4,4 5000,14 1000,32 16,64 1,32 1,64 1,256 1,1024"
 local SHAPES = {
   { "cholesky", SQUARES .. " 1,16384" },
   { "solve", SQUARES .. " 1,1024,1024,1024 1,16384" },

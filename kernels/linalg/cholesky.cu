@@ -7,79 +7,82 @@ namespace {
 // A square of side × side threads covers the matrix in TILES × TILES tiles, one entry in each.
 constexpr int TILES = 8, MOST_SIDE = LARGEST_TRIANGLE / TILES;
 
-__host__ __device__ int shared_entries(int side) { return 3 * TILES * side + 1; }
+// Small matrices share a block. In shared memory each of their rows of threads has a slot.
+constexpr int SLOTS = 2 * WARP, COLUMN = TILES * SLOTS;
 
 template <typename T>
 __global__ void __launch_bounds__(MOST_SIDE *MOST_SIDE)
-    factor(const __grid_constant__ CholeskyPlan plan, int side, Fault *fault) {
+    factor(const __grid_constant__ CholeskyPlan plan, int side, int together, Fault *fault) {
   int x = threadIdx.x % side, y = threadIdx.x / side % side, local = threadIdx.x / (side * side);
-  int64_t index = int64_t(blockIdx.x) * (blockDim.x / (side * side)) + local;
-  int n = int(plan.n), rows = index < plan.batch ? n : 0;
+  int64_t index = int64_t(blockIdx.x) * together + local;
+  int n = int(plan.n), rows = local < together && index < plan.batch ? n : 0;
   Entries<T> matrix(plan.a, index);
+  __shared__ T shared[3 * COLUMN]; // two columns, and the pivots
+  T *columns = in_register(shared + local * side), *pivots = columns + 2 * COLUMN;
+  auto each_entry = [&](auto visit) {
+    T *row = &matrix(y, x);
+#pragma unroll
+    for (int i = 0; i < TILES; i++, row += side * matrix.leading)
+#pragma unroll
+      for (int k = 0; k <= i; k++)
+        visit(i, k, i * side + y < rows && (k < i || x <= y), row + k * side);
+  };
   // The diagonal is kept apart from what is subtracted from it, which saves it many roundings.
-  T *diagonal = dynamic_shared<T>() + local * shared_entries(side);
-  T a[TILES][TILES];
+  T a[TILES][TILES], diagonal[TILES];
   grid_dependency_wait();
+  each_entry([&](int i, int k, bool exists, T *entry) { a[i][k] = exists ? *entry : 0; });
 #pragma unroll
-  for (int i = 0; i < TILES; i++)
-#pragma unroll
-    for (int k = 0; k <= i; k++)
-      a[i][k] = i * side + y < rows && (k < i || x <= y) ? matrix(i * side + y, k * side + x) : 0;
-#pragma unroll
-  for (int i = 0; i < TILES; i++)
-    if (x == y) diagonal[i * side + y] = a[i][i], a[i][i] = 0;
+  for (int i = 0; i < TILES; i++) diagonal[i] = a[i][i], a[i][i] = x == y ? 0 : a[i][i];
 
-  T bad_pivot = 1;
+  int buffer = 0;
 #pragma unroll
   for (int k = 0; k < TILES; k++) {
+    int steps = min(side, n - k * side);
 #pragma unroll 1
-    for (int step = 0, j = k * side; step < side && j < n; step++, j++) {
-      T *column = diagonal + (1 + j % 2) * TILES * side;
+    for (int step = 0; step < steps; step++, buffer ^= COLUMN) {
+      T *down = columns + buffer + y, *across = columns + buffer + x;
 #pragma unroll
       for (int i = k; i < TILES; i++)
-        if (x == step) column[i * side + y] = a[i][k];
+        if (x == step) down[i * SLOTS] = i > k || y > step ? a[i][k] : 0;
+      if (x == step && y == step) pivots[k * SLOTS + step] = diagonal[k] + a[k][k];
       __syncthreads();
-      T pivot = diagonal[j] + column[j], across[TILES], down[TILES];
+      T pivot = pivots[k * SLOTS + step], factors[TILES], entries[TILES];
 #pragma unroll
-      for (int i = k; i < TILES; i++) {
-        across[i] = i > k || x > step ? column[i * side + x] : 0;
-        down[i] = i > k || y > step ? column[i * side + y] : 0;
-      }
-      T reciprocal = 1 / pivot;
+      for (int i = k; i < TILES; i++) factors[i] = across[i * SLOTS], entries[i] = down[i * SLOTS];
+      T reciprocal = quick_reciprocal(pivot);
 #pragma unroll
       for (int c = k; c < TILES; c++)
 #pragma unroll
-        for (int i = c; i < TILES; i++) a[i][c] = fma(-down[i], across[c] * reciprocal, a[i][c]);
-      if (bad_pivot == 1 && !(pivot > 0 && isfinite(pivot))) bad_pivot = pivot;
+        for (int i = c; i < TILES; i++)
+          a[i][c] = fma(-entries[i], factors[c] * reciprocal, a[i][c]);
     }
   }
-  if (x == 0 && y == 0 && rows > 0)
-    report_matrix(fault, cholesky_pivot_fault(bad_pivot), index, plan.batch);
 
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < TILES; i++)
-    if (x == y && i * side + y < rows)
-      diagonal[i * side + y] = sqrt(diagonal[i * side + y] + a[i][i]);
-  __syncthreads();
+  T roots[TILES], reciprocals[TILES];
+  bool is_bad = false;
 #pragma unroll
   for (int k = 0; k < TILES; k++) {
-    if (k * side + x >= rows) break;
-    T root = diagonal[k * side + x], reciprocal = 1 / root;
-#pragma unroll
-    for (int i = k; i < TILES; i++)
-      if (i * side + y < rows && (k < i || x <= y))
-        matrix(i * side + y, k * side + x) =
-            k == i && x == y ? root : quotient(a[i][k], root, reciprocal);
+    T square = k * side + x < rows ? pivots[k * SLOTS + x] : 1;
+    is_bad |= !(square > 0 && isfinite(square));
+    reciprocals[k] = rsqrt(square), roots[k] = square * reciprocals[k];
+    roots[k] = fma(fma(-roots[k], roots[k], square), reciprocals[k] / 2, roots[k]);
   }
+  each_entry([&](int i, int k, bool exists, T *entry) {
+    if (exists) *entry = k == i && x == y ? roots[k] : quotient(a[i][k], roots[k], reciprocals[k]);
+  });
+  FaultKind kind = FAULT_NONE; // only the first bad pivot says what is wrong
+#pragma unroll 1
+  for (int j = 0; is_bad && kind == FAULT_NONE; j++)
+    kind = cholesky_pivot_fault(pivots[j / side * SLOTS + j % side]);
+  report_matrix(fault, kind, index, plan.batch);
 }
 
 } // namespace
 
 cudaError_t launch_cholesky(const CholeskyPlan *plan, const LinalgQueue *queue) {
-  int side = int(ceil_div(plan->n, TILES)), together = std::max(2 * WARP / (side * side), 1);
-  Grid grid = {unsigned(ceil_div(plan->batch, together)), unsigned(together * side * side),
-               together * shared_entries(side) * dtype_size(plan->dtype)};
+  int side = int(ceil_div(plan->n, TILES)), together = std::max(SLOTS / (side * side), 1);
+  auto threads = unsigned(ceil_div(together * side * side, WARP) * WARP);
+  Grid grid = {unsigned(ceil_div(plan->batch, together)), threads};
   return launch_dependent(FOR_DTYPE(plan->dtype, factor), grid, queue->stream, *plan, side,
-                          queue->fault);
+                          together, queue->fault);
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/plans/pivots.h"
 #include "kernels/common/fault.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/linalg/launchers.h"
@@ -12,13 +13,13 @@ static_assert(PANEL_COLUMNS == WARP);
 // Of a Matrix that is not transposed, or as it lies in memory if it is.
 template <typename T> struct Entries {
   T *data;
-  int64_t leading;
+  int leading;
 
   __device__ Entries(const Matrix &matrix, int64_t index)
-      : data(static_cast<T *>(matrix.data) + index * matrix.batch_stride), leading(matrix.leading) {
-  }
-  __device__ T &operator()(int64_t row, int64_t column) const {
-    return data[row * leading + column];
+      : data(static_cast<T *>(matrix.data) + index * matrix.batch_stride),
+        leading(int(matrix.leading)) {}
+  __device__ T &operator()(int row, int column) const {
+    return (data + column)[int64_t(row) * leading];
   }
 };
 
@@ -29,12 +30,47 @@ template <typename T> struct alignas(16) Line {
 };
 
 template <typename T> constexpr T EPSILON = sizeof(T) == 4 ? FLT_EPSILON : DBL_EPSILON;
-// The threads of a block that each have registers for a Line.
-template <typename T> constexpr int MOST_THREADS = 4096 / sizeof(T);
 
 template <typename T> __device__ T *dynamic_shared() {
   extern __shared__ __align__(16) char bytes[];
   return reinterpret_cast<T *>(bytes);
+}
+
+// The same address in shared memory, for a whole warp to call. The compiler would otherwise work it
+// out again in each step of a loop, from a slow special register.
+template <typename T> __device__ T *in_register(T *shared) {
+  auto address = uint32_t(__cvta_generic_to_shared(shared));
+  return static_cast<T *>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, address, own_lane())));
+}
+
+// The neighbouring lanes that share a job: a power of two.
+constexpr int GROUP_THREADS = 256;
+struct Group {
+  int size, lane;
+  int64_t job;
+
+  __device__ explicit Group(int lanes) : size(lanes) {
+    lane = threadIdx.x & (lanes - 1);
+    job = (int64_t(blockIdx.x) * GROUP_THREADS + threadIdx.x) >> (__ffs(lanes) - 1);
+  }
+};
+
+inline int lanes_for(int64_t count) {
+  int lanes = 1;
+  while (lanes < count && lanes < GROUP_THREADS) lanes *= 2;
+  return lanes;
+}
+
+inline Grid group_grid(int64_t jobs, int lanes) {
+  return {unsigned(ceil_div(jobs * lanes, GROUP_THREADS)), GROUP_THREADS};
+}
+
+// To the last bit but for rare ties, and in float32 with no branch.
+__device__ inline double quick_reciprocal(double x) { return 1 / x; }
+__device__ inline float quick_reciprocal(float x) {
+  float rough;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(rough) : "f"(x));
+  return fma(fma(-x, rough, 1.0F), rough, rough);
 }
 
 // a / b, to the last bit but for rare ties, in three instructions.
@@ -56,14 +92,18 @@ __device__ inline void report_matrix(Fault *fault, FaultKind kind, int64_t index
 // Each kernel has a float32 and a float64 form.
 #define FOR_DTYPE(dtype, kernel) ((dtype) == DTYPE_FLOAT32 ? kernel<float> : kernel<double>)
 
+// For a kernel whose shared memory is all dynamic. It is allowed the most, or another thread's
+// request could lower that again before the launch.
+inline cudaError_t allow_shared(const void *kernel, size_t bytes, const LinalgGpu &gpu) {
+  if (bytes <= 48 << 10) return cudaSuccess;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              gpu.shared_bytes);
+}
+
 template <typename... Parameters>
 cudaError_t launch_with_shared(void (*kernel)(Parameters...), Grid grid, const LinalgQueue &queue,
                                typename Exactly<Parameters>::Type... arguments) {
-  // Always the most, or another thread's request could lower it again before the launch.
-  cudaError_t error = grid.shared_bytes <= 48 << 10
-                          ? cudaSuccess
-                          : cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                                                 cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                 queue.gpu.shared_bytes);
+  cudaError_t error =
+      allow_shared(reinterpret_cast<const void *>(kernel), grid.shared_bytes, queue.gpu);
   return error ? error : launch_dependent(kernel, grid, queue.stream, arguments...);
 }

@@ -4,62 +4,110 @@
 
 namespace {
 
-template <typename T> struct Shared {
-  Line<T> column[MOST_THREADS<T> / WARP];     // each warp's rows of the column in hand
-  Line<T> partial[2][MOST_THREADS<T> / WARP]; // of each warp's rows, and of the messages it took
-  Line<T> multiple;                           // of the reflection's vector, for each column
+constexpr int MOST_THREADS = 512;
+
+// For each column: its product with the column in hand, and its entry in that one's diagonal row.
+template <typename T> struct Products { Line<T> sums, on_row; };
+
+// A warp's shared memory.
+template <typename T> struct WarpRoom {
+  Line<T> column; // its rows of the column in hand
+  Products<T> products;
+  Line<T> factors; // in the first warp's: one for each column, for all the warps
 };
 
-// Combines each lane's values over all the warps of the team, in a fixed order. Only each block's
-// first warp gets the result. Combining with 0 must change nothing.
+// Combines each lane's values over all the warps of the team, in a fixed order, and hands on the
+// first block's `on_row`. Only each block's first warp gets them. Combining with 0 must change
+// nothing.
 template <typename T, typename Combine>
-__device__ T combine_all(Shared<T> &shared, const Team &team, int step, T value, Combine combine) {
+__device__ T combine_all(WarpRoom<T> *rooms, const Team &team, int step, T value, T &on_row,
+                         Combine combine) {
   int lane = own_lane(), warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-  auto in_block = [&](Line<T> *partial, int count) {
-    partial[warp][lane] = value;
-    __syncthreads();
-    if (warp > 0) return;
-    T sums[4] = {};
-    for (int i = 0; i < count; i += 4)
+  auto combined = [&](int count, auto part) {
+    T parts[4] = {};
+#pragma unroll 1
+    for (int first = 0; first < count; first += 8)
 #pragma unroll
-      for (int k = 0; k < 4; k++)
-        sums[k] = combine(sums[k], i + k < count ? partial[i + k][lane] : 0);
-    value = combine(combine(sums[0], sums[1]), combine(sums[2], sums[3]));
+      for (int i = 0; i < 8; i++)
+        if (first + i < count) parts[i % 4] = combine(parts[i % 4], part(first + i));
+    return combine(combine(parts[0], parts[1]), combine(parts[2], parts[3]));
   };
-  in_block(shared.partial[0], warps);
+  Products<T> &own = rooms[warp].products;
+  own.sums[lane] = value;
+  __syncthreads();
+  if (warp == 0) value = combined(warps, [&](int i) { return rooms[i].products.sums[lane]; });
   if (team.blocks == 1) return value;
-  if (warp == 0) team.post(step, blockIdx.y, value);
-  value = 0;
-  for (int block = warp; block < team.blocks; block += warps)
-    value = combine(value, team.receive<T>(step, block));
-  in_block(shared.partial[1], min(warps, team.blocks));
-  return value;
+  if (warp == 0) own.sums[lane] = value, own.on_row[lane] = on_row;
+  __syncwarp();
+  Products<T> *of_blocks =
+      reinterpret_cast<Exchange<Products<T>> *>(rooms + warps)->share(team, step, own);
+  if (warp > 0) return 0;
+  on_row = of_blocks[0].on_row[lane];
+  return combined(team.blocks, [&](int i) { return of_blocks[i].sums[lane]; });
 }
 
-template <typename T>
-__global__ void __launch_bounds__(MOST_THREADS<T>)
+// Registers cannot be indexed.
+template <int COUNT = WARP, int FIRST = 0, typename T> __device__ T entry_of(Line<T> &line, int i) {
+  if constexpr (COUNT == 1) {
+    return line[FIRST];
+  } else {
+    T low = entry_of<COUNT / 2, FIRST>(line, i),
+      high = entry_of<COUNT / 2, FIRST + COUNT / 2>(line, i);
+    return i & COUNT / 2 ? high : low;
+  }
+}
+
+// The reflection of a column, whose vector is the column with `head` on the diagonal.
+template <typename T> struct Reflection {
+  T diagonal, head, over_head, over_diagonal; // the last three are 0 if it changes nothing
+
+  __device__ Reflection(T on_diagonal, T squares_under) {
+    // Smaller squares have lost bits, and are nothing beside a column whose peak was 1.
+    bool reflects = isfinite(squares_under) &&
+                    squares_under > (sizeof(T) == 4 ? FLT_MIN : DBL_MIN) / EPSILON<T>;
+    T square = reflects ? fma(on_diagonal, on_diagonal, squares_under) : 1,
+      over_norm = rsqrt(square);
+    T norm = square * over_norm;
+    norm = fma(fma(-norm, norm, square), over_norm / 2, norm);
+    over_norm = fma(fma(-norm, over_norm, T(1)), over_norm, over_norm);
+    T sum = on_diagonal + copysign(norm, on_diagonal), over_sum = quick_reciprocal(sum);
+    diagonal = reflects ? -copysign(norm, on_diagonal) : on_diagonal;
+    over_diagonal = reflects ? -copysign(over_norm, on_diagonal) : 0;
+    head = reflects ? sum : 0, over_head = reflects ? over_sum : 0;
+  }
+};
+
+// Unless the rows are resident, each warp takes several sets of them, which wait in v.
+template <typename T, bool IS_RESIDENT>
+__global__ void __launch_bounds__(MOST_THREADS)
     reflect(const __grid_constant__ QrPlan plan, const __grid_constant__ Team team) {
-  __shared__ Shared<T> shared;
   int lane = own_lane(), warp = threadIdx.x / WARP, width = int(plan.width);
   unsigned rows = plan.rows, start = blockIdx.y * blockDim.x + warp * WARP;
-  unsigned stride = team.blocks * blockDim.x;
-  // Otherwise each warp takes several sets of rows, which wait in v.
-  bool is_resident = stride >= rows;
   int64_t index = team.first_matrix + blockIdx.x;
-  Line<T> &x = shared.column[warp], a;
+  WarpRoom<T> *rooms = in_register(dynamic_shared<WarpRoom<T>>());
+  reinterpret_cast<Exchange<Products<T>> *>(rooms + blockDim.x / WARP)->open(team);
+  Line<T> &x = rooms[warp].column, a;
+  T &factor = rooms[0].factors[lane];
 
-  auto each_row = [&](const Matrix &matrix, unsigned top, auto visit) {
+  auto each_set = [&](auto visit) {
+    if constexpr (IS_RESIDENT)
+      visit(start);
+    else
+      for (unsigned top = start; top < rows; top += team.blocks * blockDim.x) visit(top);
+  };
+  auto each_row = [&](const Matrix &matrix, unsigned top, int count, auto visit) {
     T *entry = &Entries<T>(matrix, index)(top, lane);
-    int count = lane < width ? min(rows - top, WARP) : 0;
+    count = lane < width ? min(int(rows - top), count) : 0;
 #pragma unroll
     for (int i = 0; i < WARP; i++, entry += matrix.leading) visit(i, i < count, entry);
   };
   auto load = [&](const Matrix &matrix, unsigned top) {
-    each_row(matrix, top, [&](int i, bool exists, T *entry) { a[i] = exists ? *entry : 0; });
+    each_row(matrix, top, WARP, [&](int i, bool exists, T *entry) { a[i] = exists ? *entry : 0; });
   };
-  auto store = [&](unsigned top) {
-    each_row(plan.v, top, [&](int i, bool exists, T *entry) {
-      if (exists) *entry = a[i];
+  auto store = [&](const Matrix &matrix, unsigned top, int count, auto value) {
+    each_row(matrix, top, count, [&](int i, bool exists, T *entry) {
+      T stored = value(i);
+      if (exists) *entry = stored;
     });
   };
   // Gives every lane the part of column j that is under the diagonal.
@@ -73,91 +121,93 @@ __global__ void __launch_bounds__(MOST_THREADS<T>)
 
   // Scaling a column by a power of two changes nothing but its part of r.
   grid_dependency_wait();
-  T peak = 0;
-  for (unsigned top = start; top < rows; top += stride) {
+  T peak = 0, on_row = 0;
+  each_set([&](unsigned top) {
     load(plan.a, top);
 #pragma unroll
     for (int i = 0; i < WARP; i++) peak = fmax(peak, fabs(a[i]));
-  }
-  peak = combine_all(shared, team, 0, peak, [](T p, T q) { return fmax(p, q); });
+  });
+  peak = combine_all(rooms, team, 0, peak, on_row, [](T p, T q) { return fmax(p, q); });
   int exponent = exponent_of(peak);
-  if (warp == 0) shared.multiple[lane] = ldexp(T(1), -exponent);
+  if (warp == 0) factor = ldexp(T(1), -exponent);
   __syncthreads();
-
-  // A vector is its column, with `head` on the diagonal, until the end divides it by that. The
-  // first warp has these for the last reflection, and for its lanes' own.
-  T head = 0, own_reciprocal = 0, own_diagonal = 0;
-#pragma unroll 1
-  for (int j = 0; j <= width; j++) {
-    T sums[4] = {}, on_row = 0, multiple = shared.multiple[lane];
-    for (unsigned top = start; top < rows; top += stride) {
-      if (!is_resident) load(j == 0 ? plan.a : plan.v, top);
-      if (j == 0) {
+  if constexpr (IS_RESIDENT) {
 #pragma unroll
-        for (int i = 0; i < WARP; i++) a[i] *= multiple;
-      } else if (j < width) {
-        if (!is_resident) broadcast(j - 1, top);
+    for (int i = 0; i < WARP; i++) a[i] *= factor;
+  }
+
+  // The first warp keeps the last reflection's head, and the lanes' own reflections.
+  T head = 0, own_over_head = 0, own_diagonal = 0, *s = &Entries<T>(plan.s, index)(lane, 0);
+#pragma unroll 1
+  for (int j = 0; j < width; j++) {
+    T sums[4] = {}, multiple = factor;
+    each_set([&](unsigned top) {
+      if (!IS_RESIDENT) load(j == 0 ? plan.a : plan.v, top);
+      if (j > 0) {
+        if (!IS_RESIDENT) broadcast(j - 1, top);
         if (top == 0 && lane == 0) x[j - 1] = head;
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < WARP; i++) a[i] = fma(-multiple, x[i], a[i]);
-      } else {
-        // The last reflection has no column to change, so `multiple` has the heads' reciprocals.
-        if (top == 0) {
-          T scale = ldexp(T(1), exponent);
-          each_row(plan.a, 0, [&](int i, bool exists, T *entry) {
-            if (exists && i <= lane) *entry = (i == lane ? own_diagonal : a[i]) * scale;
-          });
-        }
-#pragma unroll
-        for (int i = 0; i < WARP; i++)
-          a[i] = top > 0 || i > lane ? a[i] * multiple : i == lane && multiple != 0;
       }
-      if (!is_resident || j == width) store(top);
-      if (j == width) continue;
+      if constexpr (!IS_RESIDENT) {
+#pragma unroll
+        for (int i = 0; i < WARP; i++) a[i] *= j == 0 ? multiple : 1;
+        store(plan.v, top, WARP, [&](int i) { return a[i]; });
+      }
       broadcast(j, top);
 #pragma unroll
       for (int i = 0; i < WARP; i++) sums[i % 4] = fma(x[i], a[i], sums[i % 4]);
-      if (top > 0) continue;
-#pragma unroll
-      for (int i = 0; i < WARP; i++) on_row = i == j ? a[i] : on_row;
-      if (team.blocks > 1) team.post(j + 1, team.blocks, on_row);
-    }
-    if (j == width) break;
-
-    T product = combine_all(shared, team, j + 1, (sums[0] + sums[1]) + (sums[2] + sums[3]),
+      if (top == 0) on_row = entry_of(a, j);
+    });
+    T product = combine_all(rooms, team, j + 1, (sums[0] + sums[1]) + (sums[2] + sums[3]), on_row,
                             [](T p, T q) { return p + q; });
     if (warp == 0) {
-      if (blockIdx.y > 0) on_row = team.receive<T>(j + 1, team.blocks);
-      T under = __shfl_sync(ALL_LANES, product, j), diagonal = __shfl_sync(ALL_LANES, on_row, j);
-      // Smaller squares have lost bits, and are nothing beside a column whose peak was 1.
-      bool reflects = under > (sizeof(T) == 4 ? FLT_MIN : DBL_MIN) / EPSILON<T>;
-      T reflected = -copysign(sqrt(fma(diagonal, diagonal, under)), diagonal);
-      head = reflects ? diagonal - reflected : 0;
-      T half_square = reflects ? -reflected * head : 1;
-      product = reflects ? fma(on_row, head, product) / half_square : 0;
-      T reciprocal = reflects ? 1 / head : 0;
-      if (lane == j) own_reciprocal = reciprocal, own_diagonal = reflects ? reflected : diagonal;
-      shared.multiple[lane] = j == width - 1 ? own_reciprocal : lane > j ? product : 0;
-      if (blockIdx.y == 0 && lane <= j)
-        Entries<T>(plan.s, index)(lane, j) = lane < j   ? -product * reflected * own_reciprocal
-                                             : reflects ? -reflected * reciprocal
-                                                        : 1;
+      Reflection<T> h(__shfl_sync(ALL_LANES, on_row, j), __shfl_sync(ALL_LANES, product, j));
+      head = h.head;
+      product = fma(product, h.over_head, on_row); // with the vector whose head is 1
+      if (lane == j) own_over_head = h.over_head, own_diagonal = h.diagonal;
+      // The last reflection has no column to change.
+      factor = j == width - 1          ? own_over_head
+               : lane > j && head != 0 ? -product * h.over_diagonal
+                                       : 0;
+      T in_s = lane < j ? product * own_over_head : -h.diagonal * h.over_head;
+      if (blockIdx.y == 0 && lane <= j) s[j] = head != 0 ? in_s : lane == j;
     }
     __syncthreads();
   }
+
+  T over_head = factor, scale = ldexp(T(1), exponent);
+  each_set([&](unsigned top) {
+    if (!IS_RESIDENT) load(plan.v, top);
+    if (top == 0)
+      store(plan.a, 0, lane + 1, [&](int i) { return (i == lane ? own_diagonal : a[i]) * scale; });
+    int diagonal = top == 0 ? lane : -1;
+    store(plan.v, top, WARP,
+          [&](int i) { return i > diagonal ? a[i] * over_head : i == diagonal && over_head != 0; });
+  });
 }
 
+template <typename T> constexpr auto reflect_resident = reflect<T, true>;
+template <typename T> constexpr auto reflect_in_turns = reflect<T, false>;
+
+template <typename T>
+constexpr TeamNeeds NEEDS = {MOST_THREADS, sizeof(WarpRoom<T>), sizeof(Products<T>)};
+
 Team team_for(const QrPlan &plan, const LinalgGpu &gpu) {
-  return plan_team(plan.dtype, plan.batch, plan.rows, gpu);
+  return plan_team(FOR_DTYPE(plan.dtype, NEEDS), plan.batch, plan.rows, gpu);
 }
 
 } // namespace
 
 size_t qr_scratch_bytes(const QrPlan *plan, LinalgGpu gpu) {
-  return team_scratch_bytes(team_for(*plan, gpu), gpu);
+  return team_scratch_bytes(team_for(*plan, gpu), FOR_DTYPE(plan->dtype, NEEDS), gpu);
 }
 
 cudaError_t launch_qr(const QrPlan *plan, const LinalgQueue *queue) {
-  return launch_teams(FOR_DTYPE(plan->dtype, reflect), *plan, team_for(*plan, queue->gpu), *queue);
+  Team team = team_for(*plan, queue->gpu);
+  return launch_teams(int64_t(team.blocks) * team.threads >= plan->rows
+                          ? FOR_DTYPE(plan->dtype, reflect_resident)
+                          : FOR_DTYPE(plan->dtype, reflect_in_turns),
+                      *plan, team, FOR_DTYPE(plan->dtype, NEEDS), *queue);
 }

@@ -161,6 +161,15 @@ support.each_device("gpu.linalg", function(device)
     same({ 1, 0 }, linalg.lstsq(a, b, { rcond = 0.01 }), 1e-14)
   end)
 
+  it("drops just the singular values under rcond, however near to it they lie", function()
+    local a, values = matrices.conditioned(40, 30, 100)
+    local b, lowest = normal(40), values[30]
+    local function kept(rcond) return (linalg.lstsq(a, a, { rcond = rcond }):trace()) end
+    same({ 30, 30, 29 }, { kept(0.4 * lowest), kept(0.99 * lowest), kept(1.01 * lowest) }, 1e-10)
+    -- A closer bound spares this the SVD, whose bits would differ.
+    same(linalg.lstsq(a, b), linalg.lstsq(a, b, { rcond = 0.7 * lowest }))
+  end)
+
   it("takes empty matrices and batches", function()
     local function sizes(...)
       local list = {}
@@ -202,6 +211,34 @@ support.each_device("gpu.linalg", function(device)
       triangle[170][170] = 0
       refused("solveTriangular", triangle, "the matrix is singular")
     end
+  end)
+
+  it("refuses a matrix that lacks only one in rank, and accepts one that nearly does", function()
+    local function accepts(a)
+      return (
+        pcall(
+          function() return linalg.solve(a, gpu.ones(a:size(1), { dtype = a:dtype() })):sum() end
+        )
+      )
+    end
+    for _, dtype in ipairs(matrices.dtypes) do
+      for _, n in ipairs { 4, 12, 50, 200 } do
+        local twins, dependent = normal(n, n), normal(n, n)
+        twins[n - 1]:copy(twins[1])
+        dependent:select(2, n):add(dependent:select(2, 1), 1, dependent:select(2, 2))
+        for i, a in ipairs { twins, dependent, normal(n, n - 1) * normal(n - 1, n) } do
+          local label = ("%s %d, kind %d"):format(dtype, n, i)
+          assert.is_false(accepts(a:to(dtype)), label)
+          local nudged = normal(n, n):mul(1000 * n * support.epsilon[dtype]):add(a)
+          assert.is_true(accepts(nudged:to(dtype)), label)
+        end
+      end
+    end
+    local counting = gpu.range(1, 12):double():view(12, 1)
+    assert.is_true(
+      accepts(gpu.add(counting:expand(12, 12), t(counting)):csub(1):cinv()),
+      "Hilbert's"
+    )
   end)
 
   it("does not take a badly scaled matrix for a singular one", function()
@@ -337,9 +374,9 @@ support.each_gpu("gpu.linalg", function()
     assert.is_true(x:isnan():all())
   end)
 
-  it("factors a panel with more rows than the GPU has threads for", function()
+  local function check_tall_lu(rows)
     local internal = require("gpu.native").internal
-    local a = normal(1, 200000, 40)
+    local a = normal(1, rows, 40)
     local lu, pivots = internal.lu(a)
     local l, u = gpu.tril(lu[1], -1), gpu.triu(lu[1]:narrow(1, 1, 40))
     assert.is_true(gpu.abs(l):max() < 1.01)
@@ -350,5 +387,11 @@ support.each_gpu("gpu.linalg", function()
       a[1][pivot + 1]:copy(row)
     end
     matrices.small(l * u - a[1], a:norm(), "float64", "l·u − a")
+  end
+
+  it("factors panels that are too tall for a cluster, and for the GPU's threads", function()
+    for _, rows in ipairs { 4200, 20000, 200000 } do
+      check_tall_lu(rows)
+    end
   end)
 end)

@@ -131,7 +131,9 @@ for _, name in ipairs(NAMES) do
         { 301, 3, 3 },
         { 2, 3, 10, 10 },
         { 1, 5, 5 },
-        { 70, 20, 20 },
+        { 50, 13, 13 },
+        { 300, 20, 20 },
+        { 70, 40, 40 },
         { 3, 140, 140 },
       } do
         check_normal(sizes)
@@ -175,7 +177,11 @@ for _, name in ipairs(NAMES) do
       it("on tall and wide matrices", function()
         local shapes =
           { { 5, 1 }, { 9, 4 }, { 6, 40, 3 }, { 100, 33 }, { 2, 300, 140 }, { 1500, 40 } }
-        if is_fast then shapes[#shapes + 1] = { 300000, 35 } end
+        for _, sizes in
+          ipairs(is_fast and { { 20, 6000, 35 }, { 30000, 35 }, { 300000, 35 } } or {})
+        do
+          shapes[#shapes + 1] = sizes
+        end
         for _, sizes in ipairs(shapes) do
           local a = normal(support.unpack(sizes))
           check(a)
@@ -185,8 +191,20 @@ for _, name in ipairs(NAMES) do
     end
 
     if TAKES_ANY_SHAPE[name] or name == "eigh" then
+      it("on matrices with parts whose squares underflow", function()
+        for dtype, tiny in pairs { float32 = 3e-23, float64 = 2e-162 } do
+          for _, n in ipairs { 20, 77 } do
+            local noise = (PREPARE[name] or same)(normal(3, n, n)):mul(tiny)
+            noise[1]:add(matrices.eye(n))
+            noise[2][1][1], noise[3] = 1, 0
+            local given = noise:to(dtype)
+            checks[name](given, given:double(), ("%d %s"):format(n, dtype))
+          end
+        end
+      end)
+
       it("on matrices of low rank, and with equal values", function()
-        for _, n in ipairs { 2, 5, 24, 64, 90 } do
+        for _, n in ipairs { 2, 5, 24, 64, 66, 90 } do
           local shift = gpu.diag(gpu.ones(n - 1, { dtype = "float64" }), 1)
           local cycle = shift:clone()
           cycle[n][1] = 1
@@ -206,3 +224,51 @@ for _, name in ipairs(NAMES) do
     end
   end)
 end
+
+describe("what is built on cuSOLVER, with LAPACK in its place,", function()
+  local internal = require("gpu.native").internal
+  local real_eigh, real_svd, is_spoilt = internal.eigh, internal.svd, nil
+
+  before_each(function()
+    gpu.use "cpu"
+    gpu.manualSeed(21)
+    local calls = 0
+    internal.svd = function() end
+    internal.eigh = function(a)
+      local values, vt = real_eigh(a)
+      calls = calls + 1
+      if is_spoilt(calls) then vt[-1][1]:mul(1.001) end
+      return values, vt, true
+    end
+  end)
+  after_each(function()
+    internal.eigh, internal.svd = real_eigh, real_svd
+  end)
+
+  it("finds singular vectors from eigenvectors, whatever the rank", function()
+    is_spoilt = function() return false end
+    for _, a in ipairs {
+      normal(2, 30, 30),
+      (matrices.conditioned(40, 25, 1e20)),
+      normal(20, 2) * normal(2, 30),
+    } do
+      for _, dtype in ipairs(matrices.dtypes) do
+        checks.svd(a:to(dtype), a:to(dtype):double(), dtype)
+      end
+    end
+  end)
+
+  it("finds eigenvectors again if they are not orthogonal", function()
+    is_spoilt = function(call_number) return call_number % 2 == 1 end
+    local a = PREPARE.eigh(normal(3, 30, 30)):mul(1e-15)
+    a[1]:zero()
+    for _, dtype in ipairs(matrices.dtypes) do
+      checks.eigh(a:to(dtype), a:to(dtype):double(), dtype)
+    end
+  end)
+
+  it("gives up with an error if they still are not", function()
+    is_spoilt = function() return true end
+    support.fails(function() gpu.linalg.eigh(gpu.eye(30)) end, "linalg.eigh", "did not converge")
+  end)
+end)

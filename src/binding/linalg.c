@@ -11,12 +11,10 @@ static int cholesky(lua_State *L) {
   return 1;
 }
 
-enum { LU, EIGH };
-
-static int two_factors(lua_State *L) {
+static int lu(lua_State *L) {
   const Tensor *a = check_tensor(L, 1);
-  Tensor *first = push_result(L, 0), *second = push_result(L, 0);
-  RUN(L, (call_variant(L) == LU ? tensor_lu : tensor_eigh)(first, second, a));
+  Tensor *factors = push_result(L, 0), *pivots = push_result(L, 0);
+  RUN(L, tensor_lu(factors, pivots, a));
   return 2;
 }
 
@@ -24,9 +22,10 @@ enum { ORDER, DETERMINANT };
 
 // (lu, pivots)
 static int lu_result(lua_State *L) {
-  const Tensor *lu = check_tensor(L, 1), *pivots = check_tensor(L, 2);
+  const Tensor *factors = check_tensor(L, 1), *pivots = check_tensor(L, 2);
   Tensor *result = push_result(L, 0);
-  RUN(L, (call_variant(L) == ORDER ? tensor_lu_order : tensor_lu_determinant)(result, lu, pivots));
+  RUN(L, (call_variant(L) == ORDER ? tensor_lu_order : tensor_lu_determinant)(result, factors,
+                                                                              pivots));
   return 1;
 }
 
@@ -57,6 +56,16 @@ static int qr(lua_State *L) {
   return 2;
 }
 
+// The third result says whether cuSOLVER did it.
+static int eigh(lua_State *L) {
+  const Tensor *a = check_tensor(L, 1);
+  Tensor *values = push_result(L, 0), *vt = push_result(L, 0);
+  bool by_library = false;
+  RUN(L, tensor_eigh(values, vt, a, &by_library));
+  lua_pushboolean(L, by_library);
+  return 3;
+}
+
 // Returns nothing where the device declines.
 static int svd(lua_State *L) {
   const Tensor *a = check_tensor(L, 1);
@@ -68,12 +77,12 @@ static int svd(lua_State *L) {
 
 void open_linalg(lua_State *L) {
   define_internals(L, (const Function[]){{"cholesky", cholesky},
-                                         {"lu", two_factors, LU},
+                                         {"lu", lu},
                                          {"luOrder", lu_result, ORDER},
                                          {"luDeterminant", lu_result, DETERMINANT},
                                          {"substitute", substitute},
                                          {"qr", qr},
-                                         {"eigh", two_factors, EIGH},
+                                         {"eigh", eigh},
                                          {"svd", svd},
                                          {NULL}});
 }

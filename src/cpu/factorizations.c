@@ -2,13 +2,14 @@
 // so it gets only small parts: the products between them use all the cores.
 #include <string.h>
 
+#include "core/plans/pivots.h"
 #include "cpu/convert.h"
 #include "cpu/lapack.h"
 #include "cpu/operations.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { LARGEST_TRIANGLE = 128, COLUMNS_IN_A_PIECE = 256, PIVOTS_IN_A_PIECE = 16 };
+enum { LARGEST_TRIANGLE = 128, COLUMNS_IN_A_PIECE = 256 };
 
 static int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
 
@@ -43,7 +44,7 @@ static void substitute(const Launch *launch, const void *untyped, int64_t piece,
   const void *entries = entry_at(triangle, plan->dtype, index, 0, 0);
   for (int64_t j = 0; plan->form.checked && first == 0 && j < plan->n; j++) {
     double pivot = real_at(plan->dtype, entries, j * triangle->leading + j);
-    report_matrix(launch->fault, pivot_fault(plan->dtype, pivot, 0), index, plan->batch);
+    report_matrix(launch->fault, pivot_fault(plan->dtype, pivot), index, plan->batch);
   }
   // To LAPACK a row-major b is bᵀ, which is divided on the right by the triangle's transpose.
   int n = (int)plan->n, columns = (int)least(COLUMNS_IN_A_PIECE, plan->columns - first);
@@ -101,51 +102,6 @@ static Status prepare_lu(const Device *device, const void *untyped, Preparation 
                         rows * plan->width * dtype_size(plan->dtype));
 }
 
-static void write_order(const LuResultPlan *plan, int64_t index) {
-  int64_t *order = plan->order + index * plan->n;
-  for (int64_t j = 0; j < plan->n; j++) order[j] = j + 1;
-  for (int64_t j = 0; j < plan->n; j++) swap(&order[j], &order[plan->pivots[index * plan->n + j]]);
-}
-
-static void write_determinant(const LuResultPlan *plan, int64_t index, const void *lu) {
-  WideProduct product = {1};
-  for (int64_t j = 0; j < plan->n; j++) {
-    double pivot = real_at(plan->dtype, lu, j * plan->lu.leading + j);
-    product = wide_multiply(product, plan->pivots[index * plan->n + j] == j ? pivot : -pivot);
-  }
-  for (int part = 0; part < DETERMINANT_PARTS; part++)
-    set_real(plan->dtype, plan->determinant, part * plan->batch + index,
-             determinant_part(product, part));
-}
-
-static void examine_lu(const Launch *launch, const void *untyped, int64_t piece, void *room) {
-  const LuResultPlan *plan = untyped;
-  Dtype dtype = plan->dtype;
-  int64_t down = pieces(plan->n, PIVOTS_IN_A_PIECE), index = piece / down,
-          first = piece % down * PIVOTS_IN_A_PIECE, end = least(first + PIVOTS_IN_A_PIECE, plan->n);
-  int64_t leading = plan->lu.leading;
-  const void *lu = entry_at(&plan->lu, dtype, index, 0, 0);
-  double cancelled[PIVOTS_IN_A_PIECE] = {0};
-  for (int64_t j = 0; j < end; j++)
-    for (int64_t k = j < first ? first : j + 1; k < end; k++)
-      cancelled[k - first] +=
-          fabs(real_at(dtype, lu, k * leading + j) * real_at(dtype, lu, j * leading + k));
-  for (int64_t k = first; k < end; k++) {
-    FaultKind kind = pivot_fault(dtype, real_at(dtype, lu, k * leading + k), cancelled[k - first]);
-    if (plan->order || kind != FAULT_SINGULAR)
-      report_matrix(launch->fault, kind, index, plan->batch);
-  }
-  if (first == 0 && plan->order) write_order(plan, index);
-  if (first == 0 && plan->determinant) write_determinant(plan, index, lu);
-}
-
-static Status prepare_lu_result(const Device *device, const void *untyped,
-                                Preparation *preparation) {
-  const LuResultPlan *plan = untyped;
-  return prepare_pieces(preparation, plan->batch * pieces(plan->n, PIVOTS_IN_A_PIECE),
-                        cost_of(plan->n, PIVOTS_IN_A_PIECE, 8), 0);
-}
-
 static void factor_qr(const Launch *launch, const void *untyped, int64_t index, void *room) {
   const QrPlan *plan = untyped;
   Dtype dtype = plan->dtype;
@@ -179,5 +135,4 @@ static Status prepare_qr(const Device *device, const void *untyped, Preparation 
 CPU_PIECEWISE(cholesky, factor_cholesky, any_plan);
 CPU_PIECEWISE(substitution, substitute, substitution_may_fault);
 CPU_PIECEWISE(lu, factor_lu, NULL);
-CPU_PIECEWISE(lu_result, examine_lu, any_plan);
 CPU_PIECEWISE(qr, factor_qr, NULL);

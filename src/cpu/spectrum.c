@@ -1,5 +1,6 @@
 // Eigenvalues and singular values by LAPACK's divide and conquer, on one thread for each matrix.
 #include <limits.h>
+#include <math.h>
 
 #include "cpu/lapack.h"
 #include "cpu/operations.h"

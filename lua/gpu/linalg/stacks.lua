@@ -74,10 +74,51 @@ function stacks.determinant(a)
   return parts:select(1, 1), parts:select(1, 2), parts:select(1, 3)
 end
 
+---@param a gpu.Tensor contiguous
+---@return gpu.Tensor # batch × 1: each matrix's Frobenius norm
+local function norms(a) return a:view(a:size(1), -1):norm(2, 2) end
+
+--- Numbers from −1 to 1 with no pattern, which leave the user's random numbers alone.
+---@param model gpu.Tensor
+---@param rows integer
+---@param columns integer
+---@return gpu.Tensor
+local function scattered(model, rows, columns)
+  local counting = gpu.range(1, rows * columns, { dtype = "float64", device = model:device() })
+  return counting:pow(2):sin():to(model:dtype()):view(rows, columns)
+end
+
+--- Whether a few probes find vt·vtᵀ within `margin`·n·ε of the identity. This waits.
+---@param vt gpu.Tensor
+---@param margin number
+---@return boolean
+local function is_orthogonal(vt, margin)
+  local n = vt:size(2)
+  local probes = scattered(vt, n, 4) -- whose squares sum to about 2 in a row
+  local errors = norms((vt * (t(vt) * probes)):csub(probes))
+  return errors:max() <= 2 ^ 0.5 * margin * n * EPSILON[vt:dtype()]
+end
+
+--- cuSOLVER's reflections go wrong, unreported, where a column's squares underflow: in a matrix of
+--- ones, say, or in a narrow Gaussian kernel. Noise of the size of rounding keeps them from that.
+---@param a gpu.Tensor
+---@return gpu.Tensor values, gpu.Tensor vt
+local function eigen_rows(a)
+  local values, vt, by_cusolver = internal.eigh(a)
+  if not by_cusolver or is_orthogonal(vt, 4) then return values, vt end
+  local lower, n = gpu.tril(a), a:size(2)
+  local peaks = gpu.abs(lower):view(a:size(1), -1):max(2)
+  lower:cdiv(peaks:eq(0):to(a:dtype()):add(peaks):unsqueeze(3):expandAs(a))
+  local noise = gpu.abs(lower):add(1 / n):cmul(scattered(a, n, n):expandAs(a))
+  values, vt = internal.eigh(noise:mul(2 * EPSILON[a:dtype()]):add(lower))
+  if not is_orthogonal(vt, 30) then error("cuSOLVER's eigenvectors did not converge", 0) end
+  return values:cmul(peaks:expandAs(values)), vt
+end
+
 ---@param a gpu.Tensor
 ---@return gpu.Tensor values, gpu.Tensor vectors
 function stacks.eigh(a)
-  local values, vt = internal.eigh(a)
+  local values, vt = eigen_rows(a)
   return values, t(vt):contiguous()
 end
 
@@ -88,14 +129,14 @@ local function right_singular(a)
   local n = a:size(2)
   if a:dtype() == "float32" then -- float64 has the digits that squaring costs
     local wide = a:double()
-    local squares, vt = internal.eigh(t(wide) * wide)
+    local squares, vt = eigen_rows(t(wide) * wide)
     return squares:flip(2):cmax(0):sqrt():float(), vt:float():flip(2)
   end
   -- The eigenvalues of [0 aᵀ; a 0] are ±s, and its eigenvectors [v; ±u]. Where s is tiny, the two
   -- mix, and v's are no longer orthogonal.
   local augmented = a.new(a:size(1), 2 * n, 2 * n):zero()
   augmented:narrow(2, n + 1, n):narrow(3, 1, n):copy(a)
-  local values, vt = internal.eigh(augmented)
+  local values, vt = eigen_rows(augmented)
   local v = internal.qr(t(vt:narrow(2, n + 1, n):narrow(3, 1, n):flip(2)))
   return values:narrow(2, n + 1, n):flip(2):cmax(0), t(v):contiguous()
 end
@@ -123,15 +164,29 @@ function stacks.svd(a)
   return t(vt):contiguous(), values, t(u) * t(q)
 end
 
---- Whether no singular value is under `rcond` times the largest, by a bound. This waits.
+--- aᵀ·a, for each matrix scaled to a norm of 1.
+---@param a gpu.Tensor
+---@return gpu.Tensor
+local function squared(a)
+  local scaled = gpu.cdiv(a, norms(a):unsqueeze(3):expandAs(a))
+  return t(scaled) * scaled
+end
+
+--- Whether no singular value is under `rcond` times the largest. The norms of r and of its inverse
+--- bound their ratio, and those of their powers do so ever more closely. This waits.
 ---@param r gpu.Tensor upper triangles
 ---@param rcond number
 ---@return boolean
 local function has_full_rank(r, rcond)
-  local batch = r:size(1)
   local inverse = internal.substitute(r, stacks.identity(r), "unchecked upper")
-  local bounds = r:view(batch, -1):norm(2, 2):cmul(inverse:view(batch, -1):norm(2, 2))
-  return bounds:max() * rcond < 1 -- false for a NaN
+  local bounds = norms(r):cmul(norms(inverse))
+  for squarings = 1, 3 do
+    local worst = bounds:max() * rcond -- NaN if a matrix has no inverse
+    if not (worst >= 1 and worst < r:size(2)) then return worst < 1 end
+    r, inverse = squared(r), squared(inverse)
+    bounds:cmul(norms(r):cmul(norms(inverse)):pow(0.5 ^ squarings))
+  end
+  return bounds:max() * rcond < 1
 end
 
 --- The shortest x that brings r·x, or rᵀ·x, nearest to b.

@@ -7,7 +7,7 @@
 
 // c = c − l·lᵀ, on and under the diagonal. Strips of columns leave out most of what lies over it.
 static Status subtract_square(Submatrix c, Submatrix l) {
-  const int64_t strip = 1024;
+  int64_t strip = c.columns > 4096 ? 2048 : c.columns > 2048 ? 1024 : 512;
   for (int64_t first = 0; first < c.columns; first += strip) {
     int64_t end = first + strip < c.columns ? first + strip : c.columns;
     TRY(submatrix_subtract_product(part_of(c, first, first, c.rows - first, end - first),
@@ -21,7 +21,7 @@ static Status subtract_square(Submatrix c, Submatrix l) {
 static Status factor(Submatrix a) {
   Place *place = tensor_place(a.tensor);
   CholeskyPlan plan = {a.tensor->dtype, batch_of(a), a.columns, a.matrix};
-  Status status = SUBMIT_CLEARED(place, place->backend->cholesky, plan, writing(a.tensor));
+  Status status = SUBMIT(place, place->backend->cholesky, plan, writing(a.tensor));
   if (status == STATUS_OK)
     return submatrix_substitute(rows_of(a, 0, a.columns), (TriangleForm){0},
                                 transpose_of(rows_of(a, a.columns, a.rows)));

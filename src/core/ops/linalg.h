@@ -21,7 +21,7 @@ Status tensor_substitute(Tensor *x, const Tensor *a, const TriangleForm *forms, 
 Status tensor_qr(Tensor *q, Tensor *r, const Tensor *a, const Tensor *b);
 
 // Of square matrices. The eigenvectors are rows.
-Status tensor_eigh(Tensor *values, Tensor *vt, const Tensor *a);
+Status tensor_eigh(Tensor *values, Tensor *vt, const Tensor *a, bool *by_library); // a GPU's
 Status tensor_svd(Tensor *u, Tensor *values, Tensor *vt, const Tensor *a); // may be declined
 
 // As FinitePlan, of a tensor whose rows are contiguous.

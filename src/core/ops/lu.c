@@ -10,7 +10,7 @@ static Status factor(Submatrix whole, const Tensor *pivots, int64_t first, int64
     Place *place = tensor_place(lu);
     LuPlan plan = {lu->dtype, batch_of(whole), whole.rows,   whole.columns,
                    first,     width,           whole.matrix, tensor_data(pivots)};
-    return SUBMIT_CLEARED(place, place->backend->lu, plan, writing(lu), writing(pivots));
+    return SUBMIT(place, place->backend->lu, plan, writing(lu), writing(pivots));
   }
   int64_t half = first_half(width);
   Submatrix a = part_of(whole, first, first, whole.rows - first, width);
@@ -39,8 +39,8 @@ Status tensor_lu_order(Tensor *order, const Tensor *lu, const Tensor *pivots) {
   TRY(tensor_create(order, place, DTYPE_INT64, &pivots->shape));
   LuResultPlan plan = plan_result(lu, pivots);
   plan.order = tensor_data(order);
-  return SUBMIT_CLEARED(place, place->backend->lu_result, plan, writing(order), writing(lu),
-                        reading(pivots));
+  return SUBMIT(place, place->backend->lu_result, plan, writing(order), writing(lu),
+                reading(pivots));
 }
 
 Status tensor_lu_determinant(Tensor *determinant, const Tensor *lu, const Tensor *pivots) {
@@ -49,8 +49,8 @@ Status tensor_lu_determinant(Tensor *determinant, const Tensor *lu, const Tensor
   TRY(tensor_create(determinant, place, lu->dtype, &shape));
   LuResultPlan plan = plan_result(lu, pivots);
   plan.determinant = tensor_data(determinant);
-  return SUBMIT_CLEARED(place, place->backend->lu_result, plan, writing(determinant), reading(lu),
-                        reading(pivots));
+  return SUBMIT(place, place->backend->lu_result, plan, writing(determinant), reading(lu),
+                reading(pivots));
 }
 
 static bool is_readable_in_place(const Tensor *square) {

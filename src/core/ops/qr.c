@@ -6,6 +6,9 @@
 #include "core/ops/submatrix.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/view.h"
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 typedef struct {
   Submatrix v, s;
@@ -32,8 +35,8 @@ static Status factor_group(Submatrix a, Reflections q) {
     Place *place = tensor_place(a.tensor);
     QrPlan plan = {a.tensor->dtype, batch_of(a), a.rows,    a.columns,
                    a.matrix,        q.v.matrix,  q.s.matrix};
-    return SUBMIT_CLEARED(place, place->backend->qr, plan, writing(a.tensor), writing(q.v.tensor),
-                          writing(q.s.tensor));
+    return SUBMIT(place, place->backend->qr, plan, writing(a.tensor), writing(q.v.tensor),
+                  writing(q.s.tensor));
   }
   int64_t half = first_half(a.columns);
   Reflections left = some_of(q, 0, half), right = some_of(q, half, a.columns);
@@ -46,7 +49,7 @@ static Status factor_group(Submatrix a, Reflections q) {
 
 // The s of each group lies under that of the one before.
 static Reflections group_at(Reflections all, int64_t first) {
-  int64_t left = all.v.columns - first, width = left < all.s.columns ? left : all.s.columns;
+  int64_t width = least(all.v.columns - first, all.s.columns);
   return (Reflections){part_of(all.v, first, first, all.v.rows - first, width),
                        part_of(all.s, first, 0, width, width), all.room};
 }
@@ -75,38 +78,42 @@ static Status form_q(Tensor *q, Reflections all) {
   return STATUS_OK;
 }
 
-static Status project(Tensor *projected, Reflections all, const Tensor *b) {
-  TRY(clone_padded(projected, b));
-  for (int64_t first = 0; first < all.v.columns; first += all.s.columns)
-    TRY(reflect(group_at(all, first), true, rest_of(whole_of(projected), first, 0)));
-  projected->shape.size[1] = all.v.columns;
-  return STATUS_OK;
-}
-
-static Tensor top_of(Tensor matrices, int64_t rows) {
-  matrices.shape.size[1] = rows;
+static Tensor part_from(Tensor matrices, int64_t rows, int64_t first, int64_t columns) {
+  view_narrow(&matrices, 1, 0, rows);
+  view_narrow(&matrices, 2, first, columns);
   return matrices;
 }
 
+// b goes beside a, and is reflected with it. Where that saves a step its columns join the last
+// panel, whose further reflections change only rows that are not wanted.
 Status tensor_qr(Tensor *q, Tensor *r, const Tensor *a, const Tensor *b) {
-  int64_t m = a->shape.size[1], n = a->shape.size[2], k = m < n ? m : n;
-  int64_t group = k > 4096 ? 512 : k > 1024 ? 256 : 128;
-  if (group > k) group = k;
+  int64_t m = a->shape.size[1], n = a->shape.size[2], count = b ? b->shape.size[2] : 0;
+  bool joins = n + count <= m && (n + count - 1) / PANEL_COLUMNS == (n - 1) / PANEL_COLUMNS;
+  int64_t k = least(m, joins ? n + count : n);
+  int64_t group = least(k, k > 4096 ? 512 : k > 512 ? 256 : 128);
   OWNED Tensor work = {0};
   OWNED Tensor v = {0};
   OWNED Tensor s = {0};
   OWNED Tensor room = {0};
+  TRY(create_padded(&work, a, m, n + count));
   TRY(create_padded(&v, a, m, k));
   TRY(create_padded(&s, a, k, group));
-  TRY(create_padded(&room, a, group, b && b->shape.size[2] > n ? b->shape.size[2] : n));
-  TRY(clone_padded(&work, a));
-  TRY(check_finite(&work));
-  Tensor v_top = top_of(v, k), work_top = top_of(work, k);
+  TRY(create_padded(&room, a, group, n + count));
+  Tensor own_a = part_from(work, m, 0, n), own_b = part_from(work, m, n, count);
+  TRY(tensor_copy(&own_a, a));
+  TRY(check_finite(&own_a));
+  if (b) TRY(tensor_copy(&own_b, b));
+  Tensor v_top = part_from(v, k, 0, k), a_top = part_from(work, least(m, n), 0, n);
   if (k > PANEL_COLUMNS) TRY(tensor_fill(&v_top, (Scalar){0}));
 
   Reflections all = {whole_of(&v), whole_of(&s), whole_of(&room)};
   TRY(factor(whole_of(&work), all));
-  TRY(tensor_triangle(r, &work_top, 0, true));
-  tensor_release(&work);
-  return b ? project(q, all, b) : form_q(q, all);
+  TRY(tensor_triangle(r, &a_top, 0, true));
+  if (!b) {
+    tensor_release(&work);
+    return form_q(q, all);
+  }
+  Tensor b_top = part_from(work, least(m, n), n, count);
+  tensor_assign(q, &b_top);
+  return STATUS_OK;
 }

@@ -10,28 +10,41 @@ Status check_finite(const Tensor *matrices) {
   Place *place = tensor_place(matrices);
   Submatrix part = whole_of(matrices);
   FinitePlan plan = {matrices->dtype, batch_of(part), part.rows, part.columns, part.matrix};
-  return SUBMIT_CLEARED(place, place->backend->finite, plan, writing(matrices));
+  return SUBMIT(place, place->backend->finite, plan, writing(matrices));
 }
 
-static Status decompose(const Tensor *work, const Tensor *u, Tensor *values, const Tensor *vt) {
+static Status decompose(const Tensor *work, const Tensor *u, const Tensor *values, const Tensor *vt,
+                        bool may_wait) {
   Place *place = tensor_place(work);
   const int64_t *size = work->shape.size;
-  TRY(tensor_create(values, place, work->dtype, &(Shape){2, {size[0], size[1]}}));
-  TRY(check_finite(work));
-  SpectrumPlan plan = {
-      work->dtype,         !place->session->recording, size[0],        size[1], tensor_data(work),
-      tensor_data(values), u ? tensor_data(u) : NULL,  tensor_data(vt)};
-  return SUBMIT_CLEARED(place, place->backend->spectrum, plan, writing(work), writing(values),
-                        writing(u), writing(vt));
+  SpectrumPlan plan = {work->dtype,
+                       may_wait,
+                       size[0],
+                       size[1],
+                       tensor_data(work),
+                       tensor_data(values),
+                       u ? tensor_data(u) : NULL,
+                       tensor_data(vt)};
+  return SUBMIT(place, place->backend->spectrum, plan, writing(work), writing(values), writing(u),
+                writing(vt));
 }
 
-Status tensor_eigh(Tensor *values, Tensor *vt, const Tensor *a) {
+static Status create_values(Tensor *values, const Tensor *a) {
+  return tensor_create(values, tensor_place(a), a->dtype,
+                       &(Shape){2, {a->shape.size[0], a->shape.size[1]}});
+}
+
+Status tensor_eigh(Tensor *values, Tensor *vt, const Tensor *a, bool *by_library) {
   Tensor transposed = *a;
   view_transpose(&transposed, 1, 2);
+  TRY(create_values(values, a));
   TRY(tensor_clone(vt, &transposed));
   TRY(tensor_triangle(vt, vt, 0, true));
-  Status status = decompose(vt, NULL, values, vt);
-  if (status != STATUS_DECLINED) return status;
+  TRY(check_finite(vt));
+  Status status = decompose(vt, NULL, values, vt, false);
+  *by_library = status == STATUS_DECLINED;
+  if (!*by_library) return status;
+  if (!tensor_place(a)->session->recording) return decompose(vt, NULL, values, vt, true);
   return INVALID("a matrix of this size goes to cuSOLVER, which waits for the GPU, so gpu.capture "
                  "and gpu.compile cannot record it. Make this call outside them");
 }
@@ -41,5 +54,7 @@ Status tensor_svd(Tensor *u, Tensor *values, Tensor *vt, const Tensor *a) {
   TRY(tensor_create(u, tensor_place(a), a->dtype, &a->shape));
   TRY(tensor_create(vt, tensor_place(a), a->dtype, &a->shape));
   TRY(tensor_clone(&work, a));
-  return decompose(&work, u, values, vt);
+  TRY(create_values(values, a));
+  TRY(check_finite(&work));
+  return decompose(&work, u, values, vt, false);
 }

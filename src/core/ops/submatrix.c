@@ -56,8 +56,8 @@ static Status product(Submatrix c, double beta, double alpha, Submatrix a, Subma
                      .b = b.matrix,
                      .c = c.matrix};
   Place *place = tensor_place(c.tensor);
-  return SUBMIT_CLEARED(place, place->backend->matmul, plan, writing(c.tensor), reading(a.tensor),
-                        reading(b.tensor));
+  return SUBMIT(place, place->backend->matmul, plan, writing(c.tensor), reading(a.tensor),
+                reading(b.tensor));
 }
 
 Status submatrix_multiply(Submatrix c, Submatrix a, Submatrix b) { return product(c, 0, 1, a, b); }
@@ -72,8 +72,8 @@ Status submatrix_substitute(Submatrix triangle, TriangleForm form, Submatrix b) 
   Place *place = tensor_place(b.tensor);
   SubstitutionPlan plan = {b.tensor->dtype, form,    batch_of(b), n, b.columns,
                            triangle.matrix, b.matrix};
-  Status status = SUBMIT_CLEARED(place, place->backend->substitution, plan, writing(b.tensor),
-                                 reading(triangle.tensor));
+  Status status = SUBMIT(place, place->backend->substitution, plan, writing(b.tensor),
+                         reading(triangle.tensor));
   if (status != STATUS_DECLINED) return status;
 
   int64_t half = first_half(n);

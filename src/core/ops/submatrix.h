@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/plans/linalg.h"
-#include "core/runtime/task.h"
 #include "core/tensor/tensor.h"
 
 typedef struct {
@@ -27,14 +26,6 @@ static inline Submatrix rest_of(Submatrix part, int64_t row, int64_t column) {
   return part_of(part, row, column, part.rows - row, part.columns - column);
 }
 static inline int64_t batch_of(Submatrix part) { return part.tensor->shape.size[0]; }
-
-// A recording would take stale bytes in a plan's padding for an address.
-#if defined __GNUC__ && __GNUC__ >= 11
-#define SUBMIT_CLEARED(place, operation, plan, ...) \
-  (__builtin_clear_padding(&(plan)), SUBMIT(place, operation, plan, __VA_ARGS__))
-#else
-#define SUBMIT_CLEARED SUBMIT
-#endif
 
 // Where to cut a size in two, so that all parts but the last are whole panels.
 int64_t first_half(int64_t size);

@@ -3,9 +3,6 @@
 // step works in place on `batch` matrices. Only where a plan says so may a Matrix be transposed.
 #pragma once
 
-#include <float.h>
-#include <math.h>
-
 #include "core/plans/fault.h"
 #include "core/plans/matmul.h"
 #include "core/plans/shared.h"
@@ -88,37 +85,4 @@ typedef struct {
 // The number by which a fault names a matrix.
 SHARED_FUNCTION int64_t matrix_number(int64_t index, int64_t batch) {
   return batch > 1 ? index + 1 : 0;
-}
-
-SHARED_FUNCTION FaultKind cholesky_pivot_fault(double pivot) {
-  return !isfinite(pivot) ? FAULT_NOT_FINITE : pivot > 0 ? FAULT_NONE : FAULT_INDEFINITE;
-}
-
-// `cancelled` sums the magnitudes of the terms that were subtracted to leave the pivot. Their
-// rounding errors alone could have made a pivot that is not larger than this.
-SHARED_FUNCTION FaultKind pivot_fault(Dtype dtype, double pivot, double cancelled) {
-  if (!isfinite(pivot) || !isfinite(cancelled)) return FAULT_NOT_FINITE;
-  bool single = dtype == DTYPE_FLOAT32;
-  double noise = 2 * (single ? FLT_EPSILON : DBL_EPSILON) * cancelled;
-  bool has_reciprocal = fabs(pivot) > 1 / (single ? FLT_MAX : DBL_MAX);
-  return fabs(pivot) > noise && has_reciprocal ? FAULT_NONE : FAULT_SINGULAR;
-}
-
-// A product that can neither overflow nor underflow: fraction·2^exponent.
-typedef struct {
-  double fraction;
-  int exponent;
-} WideProduct;
-
-SHARED_FUNCTION WideProduct wide_multiply(WideProduct product, double factor) {
-  int first = 0, second = 0;
-  double fraction = frexp(product.fraction * frexp(factor, &first), &second);
-  WideProduct result = {fraction, product.exponent + first + second};
-  return result;
-}
-
-SHARED_FUNCTION double determinant_part(WideProduct product, int part) {
-  if (part == DETERMINANT_SIGN) return (product.fraction > 0) - (product.fraction < 0);
-  if (part == DETERMINANT_VALUE) return ldexp(product.fraction, product.exponent) + 0.0; // not −0
-  return log(2 * fabs(product.fraction)) + (product.exponent - 1) * M_LN2;
 }

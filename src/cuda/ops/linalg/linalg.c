@@ -1,4 +1,5 @@
 // The CUDA backend's steps of linear algebra.
+#include "cuda/modules.h"
 #include "cuda/operations.h"
 #include "cuda/ops/linalg/solver.h"
 #include "cuda/runtime.h"
@@ -8,7 +9,8 @@
 
 static LinalgGpu gpu_of(const Device *device) {
   const CudaDevice *gpu = cuda_device(device);
-  return (LinalgGpu){gpu->multiprocessors, gpu->shared_bytes, gpu->cooperates};
+  return (LinalgGpu){gpu->multiprocessors, gpu->shared_bytes, gpu->cooperates,
+                     gpu->capability == 90 && cuda_code_for(90) == CODE_MACHINE};
 }
 
 #define DEFINE_RUN(name, doing)                                                                   \
@@ -30,11 +32,17 @@ static Status prepare_cholesky(const Device *device, const void *plan, Preparati
 
 static Status prepare_substitution(const Device *device, const void *plan,
                                    Preparation *preparation) {
+  preparation->scratch_bytes = substitution_scratch_bytes(plan);
   return substitution_fits(plan, gpu_of(device)) ? STATUS_OK : STATUS_DECLINED;
 }
 
 static Status prepare_lu(const Device *device, const void *plan, Preparation *preparation) {
   preparation->scratch_bytes = lu_scratch_bytes(plan, gpu_of(device));
+  return STATUS_OK;
+}
+
+static Status prepare_lu_result(const Device *device, const void *plan, Preparation *preparation) {
+  preparation->scratch_bytes = lu_result_scratch_bytes(plan);
   return STATUS_OK;
 }
 
@@ -59,7 +67,7 @@ const Operation cuda_cholesky = {run_cholesky, prepare_cholesky, .may_fault = an
 const Operation cuda_substitution = {run_substitution, prepare_substitution,
                                      .may_fault = substitution_may_fault};
 const Operation cuda_lu = {run_lu, prepare_lu};
-const Operation cuda_lu_result = {run_lu_result, .may_fault = any_plan};
+const Operation cuda_lu_result = {run_lu_result, prepare_lu_result, .may_fault = any_plan};
 const Operation cuda_qr = {run_qr, prepare_qr};
 const Operation cuda_finite = {run_finite, .may_fault = any_plan};
 const Operation cuda_spectrum = {run_spectrum, prepare_spectrum, .may_fault = any_plan};
