@@ -22,10 +22,19 @@ local parser = require "argparse"("bench/training.lua", "Times whole models besi
 parser:argument("patterns", "Only the cases whose names match one of these."):args "*"
 parser:option("--device", "A GPU, or cpu.", "1")
 parser:option("--steps", "The steps of each training run.", "50"):convert(tonumber)
+parser
+  :option("--sizes", "Other layers, width, heads, length and vocabulary for GPT-2.")
+  :args(5)
+  :convert(tonumber)
 parser:flag("--alone", "Without PyTorch.")
 parser:flag("--list", "Only print the cases' names.")
 local options = parser:parse()
 if options.steps < 5 then parser:error "--steps must be at least 5" end
+
+local gpt2 = require("bench.training.configs").gpt2
+for i, name in ipairs { "n_layer", "n_embd", "n_head", "n_positions", "vocab_size" } do
+  gpt2[name] = options.sizes and options.sizes[i] or gpt2[name]
+end
 
 local function is_chosen(name)
   for _, pattern in ipairs(options.patterns) do

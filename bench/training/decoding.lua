@@ -7,7 +7,8 @@ local gpu = require "gpu"
 local measure = require "bench.measure"
 local nn = require "gpu.nn"
 
-local PROMPT, WARM_UP, TOKENS = 384, 8, 256
+local PROMPT, TOKENS = math.ceil(config.n_positions * 3 / 8), math.ceil(config.n_positions / 4)
+local WARM_UP = 8
 
 local function run(options)
   local model = nn.to(gpt.new(config), "bfloat16")

@@ -9,10 +9,8 @@ local optim = require "gpu.optim"
 
 local RATE, WARM_UP, FIRST_STEP_TARGET = 3e-4, 3, 5
 local PEERS = { compile = "torch.compile", graph = "PyTorch's CUDA graph", eager = "eager PyTorch" }
-local MODELS = {
-  gpt2 = { title = "GPT-2 124M, 8 × 1024", batch = 8 },
-  small = { title = "Small GPT, 12 × 64", batch = 12 },
-}
+local MODELS =
+  { gpt2 = { title = "GPT-2", batch = 8 }, small = { title = "Small GPT", batch = 12 } }
 
 -- The first is the one whose first step counts, since nothing has been loaded before it.
 local CASES = {
@@ -118,7 +116,13 @@ for _, case in ipairs(CASES) do
     local theirs = not options.alone and train_peer(case, model, batches) or nil
     local ours = train(case, model, batches)
     return {
-      work = ("%s, %s, %s"):format(about.title, case.dtype, manner),
+      work = ("%s, %d × %d, %s, %s"):format(
+        about.title,
+        about.batch,
+        model.config.n_positions,
+        case.dtype,
+        manner
+      ),
       ours = ours.seconds,
       peer = PEERS[case.mode],
       theirs = theirs and theirs.seconds,

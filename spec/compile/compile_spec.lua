@@ -44,6 +44,10 @@ support.each_device("gpu.compile", function(device)
       same(gpu.ones(2, 2), matrix)
     end
     assert.equal(8, runs())
+    for _ = 1, 2 do
+      assert.same({ 0, 3 }, scale(gpu.zeros(0, 3), { by = 2 }):size())
+    end
+    assert.equal(9, runs())
   end)
 
   it("passes nils, tables and other values both ways", function()
@@ -297,6 +301,12 @@ support.each_device("gpu.compile", function(device)
       gpu.compile(function(y) return y:item() end)(x)
     end, "compile_spec.lua:")
     assert.equal(state, select(2, pcall(gpu.compile(function() error(state) end))))
+    line = debug.getinfo(1, "l").currentline + 2
+    local show = gpu.compile(function(y)
+      print(y)
+      return y
+    end)
+    fails(function() show(x) end, "spec.lua:" .. line .. ":", "reading a value")
     fails(function() gpu.compile(x) end, "must be a function, not a tensor")
     fails(function() gpu.graphs(print) end, "a function from gpu.compile")
     local deep = {}

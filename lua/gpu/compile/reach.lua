@@ -27,10 +27,13 @@ local function weakness(value)
   return tostring(metatable and rawget(metatable, "__mode") or "")
 end
 
+---@param source string as debug.getinfo gives it
+---@return boolean
+function reach.is_own(source) return FOLDER ~= nil and source:sub(1, #FOLDER) == FOLDER end
+
 --- The module's own notes on tensors, such as which are frozen, are nothing that fn knows.
 local function is_own_note(closure, upvalue)
-  return weakness(upvalue) ~= ""
-    and debug.getinfo(closure, "S").source:find(FOLDER or "", 1, true) == 1
+  return weakness(upvalue) ~= "" and reach.is_own(debug.getinfo(closure, "S").source)
 end
 
 ---@param roots any[] such as a function

@@ -194,6 +194,7 @@ end
 local function rearrange(argument, stand_in, outcome)
   if outcome:isFreed() then return argument:free() end
   if outcome:storageId() ~= stand_in:storageId() then return argument:set(outcome) end
+  if argument:nElement() == 0 then return argument:resize(outcome:size()):copy(outcome) end
   local start = select(4, layout(outcome)) - select(4, layout(stand_in))
   argument:set(internal.viewLike(outcome, argument, select(4, layout(argument)) + start))
 end

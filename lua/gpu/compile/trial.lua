@@ -134,6 +134,23 @@ local function look_around(self, roots, hashes, spares)
   end
 end
 
+--- Moves a refusal to record from a line of this module, such as print's, to the user's.
+local function at_users_line(problem)
+  if type(problem) ~= "string" or not problem:find("gpu.capture", 1, true) then return problem end
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "Slf")
+    if not frame or frame.func == xpcall then break end
+    if frame.currentline > 0 and not reach.is_own(frame.source) then
+      return ("%s:%d: %s"):format(
+        frame.short_src,
+        frame.currentline,
+        (problem:gsub("^[^\n]-:%d+: ", ""))
+      )
+    end
+  end
+  return (problem:gsub("^[^\n]-:%d+: ", ""))
+end
+
 ---@param fn function
 ---@param reached gpu.Reach
 local function call_guarded(fn, reached, ...)
@@ -178,7 +195,13 @@ return function(fn, call, plan, ...)
     end
     local arguments = shallow_copy({ ... }, replacements)
     swap(call, spares)
-    self.results = pack(pcall(call_guarded, fn, reached, unpack(arguments, 1, select("#", ...))))
+    local count = select("#", ...)
+    self.results = pack(
+      xpcall(
+        function() return call_guarded(fn, reached, unpack(arguments, 1, count)) end,
+        at_users_line
+      )
+    )
     self.given, self.guards = given, guards.finish()
     local looked, problem = pcall(look_around, self, roots, hashes, spares)
     swap(call, spares)
