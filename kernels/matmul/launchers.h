@@ -37,9 +37,14 @@ cudaError_t matmul_thin(const MatmulPlan *plan, const MatmulQueue *queue); // fl
 cudaError_t matmul_reduce_splits(const MatmulPlan *plan, const MatmulQueue *queue,
                                  const void *partials);
 
+// Copies runs of 16-bit elements to aligned ones, which have room for whole vectors.
+cudaError_t matmul_realign(const Matrix *to, const Matrix *from, int64_t rows, int64_t length,
+                           cudaStream_t stream);
+
 // Whether the current device runs this build's sm_90a code, which all the rest need.
 cudaError_t matmul_sm90_is_built(bool *is_built);
 
+cudaError_t matmul_shallow(const MatmulPlan *plan, const MatmulQueue *queue); // float32
 cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue); // float32
 
 // How many clusters of that many blocks of it the current device runs at once.

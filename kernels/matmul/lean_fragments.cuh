@@ -4,8 +4,8 @@
 // mma's, but in the same one for a and b.
 #pragma once
 
+#include "kernels/matmul/hints.cuh"
 #include "kernels/matmul/operand.cuh"
-#include "kernels/matmul/registers.cuh"
 
 template <typename Stored, int Lines, bool AlongK, int Warps> struct Fragments {
   static constexpr int groups = Lines / 8, span = 16 / sizeof(Stored), depth = 4 * span;

@@ -1,6 +1,8 @@
 // Keeps the error of a float32 sum from growing with k.
 #pragma once
 
+#include "kernels/matmul/hints.cuh"
+
 // A running total takes at most `Period` additions. It is then carried into a second accumulator,
 // with compensation. That one is touched seldom, and so lies in local memory.
 template <int Count, int Period> struct LongSum {
@@ -13,7 +15,7 @@ template <int Count, int Period> struct LongSum {
   }
 
   __device__ void before_addition(float (&total)[Count]) {
-    if (additions % Period == 0 && additions > 0) {
+    if (SELDOM(additions % Period == 0 && additions > 0)) {
       float4 *vectors = reinterpret_cast<float4 *>(carried);
 #pragma unroll
       for (int i = 0; i < Count; i += 4) {
@@ -26,7 +28,7 @@ template <int Count, int Period> struct LongSum {
   }
 
   __device__ void finish(float (&total)[Count]) const {
-    if (additions <= Period) return;
+    if (!SELDOM(additions > Period)) return;
 #pragma unroll
     for (int i = 0; i < Count; i += 4) {
       float4 old = reinterpret_cast<const float4 *>(carried)[i / 4];

@@ -68,6 +68,23 @@ __device__ inline void redo_accumulators(const FloatProduct &p, Stretch stretch,
   }
 }
 
+// Stores a warp's accumulators, but for the `proved`. It redoes those that are not finite.
+template <int Count>
+__device__ void store_or_redo(float (&total)[Count], const FloatProduct &p, Stretch stretch, Corner at, FloatStaging &staging, uint64_t proved) {
+  // A quick test, which very large sums fail too.
+  float probes[2] = {};
+#pragma unroll
+  for (int i = 0; i < Count; i += 2)
+    probes[i / 2 % 2] = fmaf(total[i], total[i + 1], probes[i / 2 % 2]);
+  uint64_t not_finite = 0;
+  if (SELDOM(!isfinite(probes[0] + probes[1])))
+#pragma unroll
+    for (int i = 0; i < Count; i++) not_finite |= uint64_t{!isfinite(total[i])} << i;
+  p.epilogue.store_tile(total, at, staging, proved | not_finite);
+  if (SELDOM(__any_sync(ALL_LANES, not_finite != 0)))
+    redo_accumulators(p, stretch, at, not_finite & ~proved);
+}
+
 // The grid redoes listed entries, each by a warp or, where there are few or k is long, by a block.
 // The sum's order follows from the count alone, so the list's order does not matter.
 template <int Threads>

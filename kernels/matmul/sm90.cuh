@@ -7,7 +7,8 @@
 #include <stdint.h>
 #include <type_traits>
 
-#include "kernels/matmul/registers.cuh"
+#include "kernels/common/wgmma.cuh"
+#include "kernels/matmul/hints.cuh"
 
 // Only sm_90a code has bodies for the kernels that use this.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) || !defined(__CUDA_ARCH__)
@@ -161,18 +162,24 @@ template <int Count> __device__ void increase_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// Keeps two consumer warpgroups out of step, so that one adds while the other multiplies.
-struct PingPong {
+// Lets warpgroups do something one after another, in a ring.
+template <int Groups> struct Turns {
   int group;
-  __device__ explicit PingPong(int group_) : group(group_) {
-    if (group == 1) pass();
+  __device__ explicit Turns(int group_) : group(group_) {
+    if (group == Groups - 1) pass();
   }
-  __device__ ~PingPong() {
+  __device__ ~Turns() {
     if (group == 0) wait();
   }
   __device__ void wait() const { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
-  __device__ void pass() const { asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory"); }
+  __device__ void pass() const {
+    int next = Groups == 2 ? 1 - group : (group + 1) % Groups;
+    asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
+  }
 };
+
+// Keeps two consumer warpgroups out of step, so that one adds while the other multiplies.
+using PingPong = Turns<2>;
 
 // The shuffle tells the compiler that the whole warp agrees.
 __device__ inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
@@ -193,16 +200,6 @@ __device__ inline uint64_t describe_cells(uint32_t first, uint32_t cell_stride) 
 __device__ inline uint64_t describe_boxes(const void *first) {
   constexpr uint64_t eight_rows = 8 * 128, box = 64 * 128, swizzled_by_128 = 1;
   return cell_number(first) | box / 16 << 16 | eight_rows / 16 << 32 | swizzled_by_128 << 62;
-}
-
-__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-__device__ inline void wgmma_commit() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int Pending> __device__ void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
 // clang-format off

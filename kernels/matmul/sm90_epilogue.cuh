@@ -61,19 +61,30 @@ template <typename Result> struct Rows {
   }
 };
 
-// Where a thread's pairs fill sectors they go straight to c. Otherwise runs of 32 do.
+// Memory takes runs of 64 bytes a tenth faster than lone sectors. Aligned rows get those from lanes
+// that swap pairs, and others get runs of 128 through the staging tile.
 template <int Count>
 __device__ void store_floats(const float (&total)[Count], const Rows<float> &out,
                              FloatStaging &staging) {
   int lane = threadIdx.x % WARP;
-  if ((reinterpret_cast<uintptr_t>(out.corner) / sizeof(float) | out.leading | out.columns) % 8 ==
+  if ((reinterpret_cast<uintptr_t>(out.corner) / sizeof(float) | out.leading | out.columns) % 4 ==
       0) {
-    float *upper = opaque(out.corner + accumulator_row(0) * out.leading + accumulator_column(0)),
+    bool is_odd = lane % 2;
+    int column = lane % 2 * 8 + lane % 4 / 2 * 4;
+    float *upper = opaque(out.corner + accumulator_row(0) * out.leading + column),
           *lower = opaque(upper + 8 * out.leading);
 #pragma unroll
-    for (int i = 0; i < Count; i += 2)
-      if (accumulator_row(i) < out.count && i / 4 * 8 < out.columns)
-        reinterpret_cast<float2 &>((i % 4 ? lower : upper)[i / 4 * 8]) = {total[i], total[i + 1]};
+    for (int i = 0; i < Count; i += 8)
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        const float *left = total + i + 2 * half, *right = left + 4;
+        float x = __shfl_xor_sync(ALL_LANES, is_odd ? left[0] : right[0], 1),
+              y = __shfl_xor_sync(ALL_LANES, is_odd ? left[1] : right[1], 1);
+        float4 vector = {is_odd ? x : left[0], is_odd ? y : left[1], is_odd ? right[0] : x,
+                         is_odd ? right[1] : y};
+        if (accumulator_row(2 * half) < out.count && column + 2 * i < out.columns)
+          __stwb(reinterpret_cast<float4 *>((half ? lower : upper) + 2 * i), vector);
+      }
     return;
   }
   float *own = out.corner + lane;
@@ -215,10 +226,10 @@ template <typename Result> struct TileEpilogue : Epilogue<Result> {
 
   // Applies alpha and beta.
   template <int Count> __device__ void combine_tile(float (&total)[Count], Corner at) const {
+    if (!SELDOM(!this->is_identity())) return;
     if (this->beta == 0) {
-      if (!this->is_identity())
 #pragma unroll
-        for (float &sum : total) sum = this->combine(sum, 0);
+      for (float &sum : total) sum = this->combine(sum, 0);
       return;
     }
     if constexpr (sizeof(Result) == 4 && Count <= 64) {
@@ -257,7 +268,7 @@ template <typename Result> struct TileEpilogue : Epilogue<Result> {
                         min(n - at.column, 2 * Count)};
     if constexpr (sizeof(Result) == 2) {
       out.are_vectors() ? store_vectors(total, out, staging) : store_ragged(total, out, staging);
-    } else if (c.column_stride != 1 || __any_sync(ALL_LANES, skipped != 0)) {
+    } else if (SELDOM(c.column_stride != 1 || __any_sync(ALL_LANES, skipped != 0))) {
       for_each_entry<Count>(at, c, [&](int i, Result *entry, bool exists) {
         if (exists && !(i < 64 && skipped >> i % 64 & 1)) *entry = total[i];
       });

@@ -23,7 +23,7 @@ template <int Warps, int Count> struct Gathering {
 
   // Every thread calls this. The whole cluster must meet afterwards, and once the slots are free.
   __device__ void initialize() {
-    if (threadIdx.x < Warps) landed[threadIdx.x].initialize(1);
+    if (own_lane() == 0 && threadIdx.x / WARP < Warps) landed[threadIdx.x / WARP].initialize(1);
   }
 
   // Returns whether this warp has the total.

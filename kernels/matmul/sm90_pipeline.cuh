@@ -18,10 +18,10 @@ template <int MostStages, int Blocks = 1> struct Pipeline {
 
   // Every thread calls this, and then waits for the whole cluster.
   __device__ void initialize(int producers, int consumers) {
-    if (threadIdx.x < MostStages) {
-      full[threadIdx.x].initialize(producers);
-      empty[threadIdx.x].initialize(Blocks * consumers);
-    }
+    // A warp would set up its barriers one after another.
+    for (unsigned i = threadIdx.x / 32; i < 2 * MostStages && threadIdx.x % 32 == 0;
+         i += blockDim.x / 32)
+      (i % 2 ? empty : full)[i / 2].initialize(i % 2 ? Blocks * consumers : producers);
     fence_async_proxy();
   }
 

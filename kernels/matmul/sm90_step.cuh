@@ -7,12 +7,14 @@
 // With a step, all three matrices have rows of whole, aligned pairs.
 struct SteppedEpilogue : TileEpilogue<float> {
   Step<float> step;
+  bool reads_tile; // of the step's other input, or else of the old result
 
   static SteppedEpilogue of(const MatmulPlan &plan) {
-    return {TileEpilogue<float>::of(plan), Step<float>::of(plan)};
+    return {TileEpilogue<float>::of(plan), Step<float>::of(plan),
+            plan.step.other.data || (plan.beta != 0 && !plan.bias)};
   }
   SteppedEpilogue transposed() const {
-    return {TileEpilogue<float>::transposed(), step.transposed()};
+    return {TileEpilogue<float>::transposed(), step.transposed(), false};
   }
 
   __device__ void store_entry(int matrix, int row, int column, float sum) const {
@@ -24,16 +26,14 @@ struct SteppedEpilogue : TileEpilogue<float> {
 
   // Sends for what `store_tile` will read.
   template <int Count> __device__ void prefetch(Corner at) const {
-    int row = at.row + own_lane() / 2;
-    auto fetch = [&](const auto &matrix) {
+    if (!SELDOM(reads_tile)) return;
+    bool is_other = step.other.data;
+    int row = at.row + own_lane() / 2, column = at.column + own_lane() % 2 * 8;
+    const float *sector =
+        is_other ? &step.other(at.matrix, row, column) : &addend(at.matrix, row, column);
 #pragma unroll
-      for (int i = 0; i < 2 * Count; i += 64) {
-        int column = at.column + i + own_lane() % 2 * 32;
-        if (row < m && column < n) prefetch_to_l2(&matrix(at.matrix, row, column));
-      }
-    };
-    if (step.other.data) fetch(step.other);
-    if (beta != 0 && addend.column_stride == 1) fetch(addend);
+    for (int i = 0; i < 2 * Count; i += 16)
+      if (row < m && column + i < n) prefetch_to_l2(sector + i);
   }
 
   // Stores all but the entries whose bits are set in `skipped`.
@@ -42,7 +42,7 @@ struct SteppedEpilogue : TileEpilogue<float> {
                              uint64_t skipped) const {
     if (at.row >= m || at.column >= n) return;
     combine_tile(total, at);
-    if (!step.exists()) return store_combined(total, at, staging, skipped);
+    if (!SELDOM(step.exists())) return store_combined(total, at, staging, skipped);
     // The formulas' code is long, so it serves each piece in turn, as the registers move down.
     constexpr int piece = 16;
     Pairs pairs(at, m, min(n, at.column + 2 * Count)), ahead = pairs;

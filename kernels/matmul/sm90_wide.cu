@@ -106,12 +106,13 @@ __device__ bool copies(const WideProduct &p) {
 
 template <int Columns>
 __device__ void load_operands(const WideProduct &p, Duty duty, Shared<Columns> &shared) {
-  if (!copies(p) && warp_uniform(threadIdx.x % WARPGROUP / WARP) > 0) return;
+  if (!copies(p) && warp_uniform(threadIdx.x % WARPGROUP / WARP) > 0) return grid_dependency_wait();
   PipelineState state = {shared.raw_count};
   duty.for_each_work(p, [&](const Work &work) {
     int start = work.first_stage * DEPTH;
     Loader<MATMUL_TILE> a(p.product.a, work.matrix, work.row * MATMUL_TILE, start);
     Loader<Columns> b(p.product.b, work.matrix, work.column * Columns, start);
+    grid_dependency_wait();
 #pragma unroll 1
     for (int stage = 0, left = p.product.k - start; stage < work.stages;
          stage++, left -= DEPTH, state.advance()) {
@@ -133,10 +134,11 @@ __device__ void load_operands(const WideProduct &p, Duty duty, Shared<Columns> &
 
 template <int Columns>
 __device__ void split_columns(const WideProduct &p, Duty duty, Shared<Columns> &shared) {
-  int lane = threadIdx.x % WARP, first_line = threadIdx.x % WARPGROUP / WARP * 8;
+  int first_line = threadIdx.x % WARPGROUP / WARP * 8;
   PipelineState raw = {shared.raw_count}, state = {shared.split_count};
   duty.for_each_work(p, [&](const Work &work) {
     Splitter<Columns> splitter(p.product.b, work.matrix, first_line);
+    grid_dependency_wait();
 #pragma unroll 1
     for (int stage = 0; stage < work.stages; stage++, raw.advance(), state.advance()) {
       float values[Columns / 32][2 * CELLS];
@@ -144,15 +146,8 @@ __device__ void split_columns(const WideProduct &p, Duty duty, Shared<Columns> &
       splitter.template read<32>(shared.raw[raw.index].b, values);
       Barrier &full = shared.split_pipeline.acquire(state);
 #pragma unroll
-      for (int group = 0; group < Columns / 32; group++) {
-        Parts parts;
-        split(values[group], parts);
-#pragma unroll
-        for (int part = 0; part < PARTS; part++)
-          store_matrices(
-              shared.split[state.index][part][lane / 8][32 * group + first_line + lane % 8],
-              parts[part]);
-      }
+      for (int group = 0; group < Columns / 32; group++)
+        store_parts(values[group], shared.split[state.index], 32 * group + first_line);
       fence_async_proxy();
       shared.raw_pipeline.release_thread(raw.index);
       full.arrive();
@@ -184,19 +179,7 @@ __device__ void finish(float (&total)[Count], const WideProduct &p, Duty duty, c
     stretch.start = work.first_stage * DEPTH;
     stretch.length = min(int64_t{work.stages} * DEPTH, int64_t{p.product.k} - stretch.start);
   }
-#pragma unroll
-  for (float &sum : total) sum *= 1 / (HEADROOM * HEADROOM);
-  // A quick test, which very large sums fail too.
-  float probes[2] = {};
-#pragma unroll
-  for (int i = 0; i < Count; i += 2)
-    probes[i / 2 % 2] = fmaf(total[i], total[i + 1], probes[i / 2 % 2]);
-  uint64_t not_finite = 0;
-  if (!isfinite(probes[0] + probes[1]))
-#pragma unroll
-    for (int i = 0; i < Count; i++) not_finite |= uint64_t{!isfinite(total[i])} << i;
-  p.product.epilogue.store_tile(total, at, shared.staging[warp], proved | not_finite);
-  redo_accumulators(p.product, stretch, at, not_finite & ~proved);
+  store_or_redo(total, p.product, stretch, at, shared.staging[warp], proved);
 }
 
 // While a stage is multiplied, the next one's rows are read, from the next tile if need be.
@@ -215,11 +198,12 @@ template <int Columns> struct Consumer {
 
   template <bool Repairs> __device__ void run() {
     alignas(16) Sums carried;
+    prefetch_inputs();
+    grid_dependency_wait();
     read_rows();
     while (number < duty.works) {
       const Work work = next;
       number += Duty::stride();
-      p.product.epilogue.template prefetch<Columns / 2>(corner_of<Columns>(work, warp));
       Sums total = {};
       if (Repairs && duty.a_is_one_hot)
         sum_stages<1, PARTS>(total, carried, work.stages);
@@ -231,6 +215,10 @@ template <int Columns> struct Consumer {
             !Repairs && (work.first_stage + work.stages) * DEPTH - p.product.k >= DEPTH / 2);
       finish<Repairs>(total, p, duty, work, warp, shared);
     }
+  }
+
+  __device__ void prefetch_inputs() const {
+    p.product.epilogue.template prefetch<Columns / 2>(corner_of<Columns>(next, warp));
   }
 
   __device__ void read_rows() {
@@ -257,6 +245,7 @@ template <int Columns> struct Consumer {
       if (number >= duty.works) return;
       next = duty.work(p, number);
       splitter = {p.product.a, next.matrix, 16 * warp};
+      prefetch_inputs();
       read_rows();
     });
     long_sum.finish(total);
@@ -266,12 +255,7 @@ template <int Columns> struct Consumer {
   __device__ void add_stage(Sums &total, unsigned goes_on, bool is_half, Meanwhile meanwhile) {
     Sums latest;
     Parts rows[2];
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      split(values[half], rows[half]);
-#pragma unroll
-      for (int part = 0; part < AParts; part++) pin(rows[half][part]);
-    }
+    split_rows<AParts>(values, rows);
     shared.split_pipeline.wait(state);
     if (!(goes_on & 1)) turn.wait();
     pin(latest);
@@ -289,8 +273,7 @@ template <int Columns> struct Consumer {
     pin(latest);
     shared.split_pipeline.release(state.index);
     state.advance();
-#pragma unroll
-    for (int i = 0; i < Columns / 2; i++) total[i] += latest[i];
+    add_unscaled(total, latest);
   }
 };
 
@@ -312,10 +295,11 @@ static __global__ void __launch_bounds__(THREADS, 1)
   shared.split_pipeline.initialize(WARPGROUP, CONSUMER_WARPS);
   if (gridDim.y > 1) shared.gathering.initialize();
   __syncthreads();
-  grid_dependency_wait();
 
+  // Each role gets ready while the kernel before still runs, and waits for it only then.
   Duty duty(p.scheduler);
   if constexpr (Repairs) {
+    grid_dependency_wait();
     Verdict verdict = p.doubts.verdict(p.product.k);
     unsigned long long entries = p.doubts.tallies->doubtful_entries;
     int tiles = warp_uniform(p.doubts.tallies->doubtful_tiles);

@@ -140,6 +140,31 @@ __device__ inline void split(const float (&values)[2 * CELLS], Parts &parts) {
   }
 }
 
+// Splits a warp's 16 rows, of which `multiply_stage` will use the first `Used` parts.
+template <int Used> __device__ void split_rows(const float (&values)[2][2 * CELLS], Parts (&rows)[2]) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    split(values[half], rows[half]);
+#pragma unroll
+    for (int part = 0; part < Used; part++) pin(rows[half][part]);
+  }
+}
+
+// Splits a warp's 8 columns, from `first` on, into shared memory.
+template <int Columns>
+__device__ void store_parts(const float (&values)[2 * CELLS], Cell (&columns)[PARTS][CELLS][Columns], int first) {
+  Parts parts;
+  split(values, parts);
+#pragma unroll
+  for (int part = 0; part < PARTS; part++)
+    store_matrices(columns[part][own_lane() / 8][first + own_lane() % 8], parts[part]);
+}
+
+template <int Count> __device__ void add_unscaled(float *total, const float (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; i++) total[i] = fmaf(sums[i], 1 / (HEADROOM * HEADROOM), total[i]);
+}
+
 // Tensor cores truncate as they add, so the least products go first, and they sum one stage only.
 // The three products below those lie below float32's precision.
 template <int AParts, int BParts, int Cells = CELLS, int Columns>

@@ -3,7 +3,7 @@
 
 #include "kernels/map/formula.cuh"
 #include "kernels/matmul/epilogue.cuh"
-#include "kernels/matmul/registers.cuh"
+#include "kernels/matmul/hints.cuh"
 
 // Entries of one column of c: `count` of them, `gap` rows apart.
 struct EntryRun {

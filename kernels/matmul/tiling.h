@@ -13,6 +13,8 @@ enum {
   MATMUL_MOST_TAIL_SPLITS = 16, // they are added in float32, so the error bound counts them
   MATMUL_MOST_TAIL_WAVES = 3,
   MATMUL_LARGEST_CLUSTER = 8,
+  MATMUL_SHALLOW_GROUPS = 3, // warpgroups, of 64 rows each
+  MATMUL_SHALLOW_STAGES = 4, // at most, as deep as those of `wide`
   MATMUL_LEAN_SIDE = 32, // of a tile of `lean`, and the columns of `gemv`, or twice them along k
   MATMUL_THIN_ROWS = 8,
   MATMUL_THIN_COLUMNS = 32,
@@ -26,6 +28,7 @@ typedef struct {
   int columns;     // of a tile of `wide`
   bool transposed; // whether the kernel computes cᵀ
   bool clustered;  // whether the splits are the blocks of a cluster, which adds them up itself
+  int shares;      // of the rows, among the blocks of `shallow` that have the same columns
 } MatmulTiling;
 
 // A persistent kernel's last wave may have fewer tiles than there are workers. Those tiles are then

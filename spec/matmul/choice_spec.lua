@@ -77,12 +77,21 @@ describe("The choice of product kernel", function()
         { 800, 800, 800 },
         { 100, 4096, 4096 },
         { 4096, 256, 1024 },
-        { 8192, 8192, 32 },
         { 200, 300, 30000 },
         { 256, 256, 64, batch = 100 },
         { 4096, 4096, 4096, no_scratch = true },
       })
     end
+  )
+
+  it(
+    "keeps the columns in shared memory where k is short and rows are many",
+    function() takes("shallow", { { 8192, 8192, 32 }, { 17496, 3760, 40 }, { 9001, 702, 41 } }) end
+  )
+
+  it(
+    "gives full precision in place of tf32 where that is quicker",
+    function() takes("wide", { { 531, 856, 527, tf32 = true } }) end
   )
 
   it(
@@ -127,30 +136,31 @@ describe("The choice of product kernel", function()
     })
   end)
 
-  it(
-    "aligns large 16-bit operands that are out of line in any way",
-    function()
-      takes("aligned", {
-        { 4096, 4096, 4099, dtype = "float16" },
-        { 4096, 50257, 768, dtype = "bfloat16" },
-        { 4096, 4096, 4096, dtype = "float16", offset = 8 },
-      })
-    end
-  )
+  it("aligns large 16-bit operands that are out of line in any way", function()
+    takes("aligned", {
+      { 4096, 4096, 4099, dtype = "float16" },
+      { 4096, 50257, 768, dtype = "bfloat16" },
+      { 4096, 4096, 4096, dtype = "float16", offset = 8 },
+      { 809, 1401, 777, dtype = "float16" },
+    })
+    takes("realigned", { { 8192, 768, 50257, dtype = "bfloat16" } })
+    takes("aligned", { { 100000, 768, 1001, dtype = "bfloat16" } })
+  end)
 
   it("reads aligned 16-bit operands in place while calling cuBLAS would take longer", function()
     takes("direct", {
       { 16, 16, 8, dtype = "float16" },
       { 700, 704, 1096, dtype = "bfloat16" },
       { 1000, 1024, 1088, dtype = "bfloat16" },
+      { 4096, 1024, 64, dtype = "bfloat16" },
+      { 200, 224, 160, batch = 22, dtype = "bfloat16" },
     })
     takes("cublas", {
-      { 700, 704, 1104, dtype = "bfloat16" },
-      { 1000, 1000, 1096, dtype = "bfloat16" },
+      { 700, 704, 3000, dtype = "bfloat16" },
       { 1200, 1024, 1024, dtype = "bfloat16" },
       { 16, 16384, 1088, dtype = "bfloat16" },
-      { 64, 64, 263, dtype = "float16" },
-      { 64, 64, 264, dtype = "float16", gpu = "H100 without sm_90a code" },
+      { 640, 640, 266, dtype = "float16" },
+      { 640, 640, 264, dtype = "float16", gpu = "H100 without sm_90a code" },
     })
   end)
 
@@ -254,10 +264,18 @@ describe("The choice of product kernel", function()
         or choice.n < product[2]
       assert.is_true(bytes <= (product.no_scratch and 0 or 2 ^ 31), what)
       assert.is_true(
-        choice.m <= product[1] and choice.n <= product[2] and (bytes > 0 or not in_panels),
+        choice.m <= product[1]
+          and choice.n <= product[2]
+          and (bytes > 0 or choice.kernel == "realigned" or not in_panels),
         what
       )
-      if splits > 1 then
+      if choice.kernel == "realigned" then
+        assert.is_true(
+          2 * choice.m * choice.split_length <= 2 ^ 27
+            or 2 * choice.n * choice.split_length <= 2 ^ 27,
+          what
+        )
+      elseif splits > 1 then
         assert.is_true(
           choice.split_length % 32 == 0 and bytes == 0 and choice.kernel ~= "cublas",
           what
@@ -278,7 +296,9 @@ describe("The choice of product kernel", function()
       seen[choice.kernel] = true
       seen[in_panels and "panels" or splits > 1 and "splits" or choice.kernel] = true
     end
-    for case in ("panels splits split wide thin aligned sliced gemv lean cublas"):gmatch "%a+" do
+    for case in
+      ("panels splits split wide thin aligned sliced gemv lean shallow cublas"):gmatch "%a+"
+    do
       assert.is_true(seen[case], case)
     end
   end)

@@ -35,6 +35,7 @@ support.each_gpu("The product's kernels", function(device)
       function() return near(32, 8, 60), random(2, 8), near(256, 4, 30) end,
       function() return random(17, 200), near(128, 6, 40), near(32, 20, 90) end,
       function() return near(128, 16, 40), near(32, 16, 60), near(16, 1, 8) end,
+      function() return near(64, 90, 150), near(64, 9, 16), near(16, 1, 3) end,
       function() return near(32, 2, 12), near(32, 2, 12), near(32, 250, 400) end,
       function() return near(128, 15, 19), near(128, 15, 19), near(64, 5, 20) end,
       function() return near(128, 5, 7), near(128, 5, 7), near(128, 80, 120) end,
@@ -202,6 +203,22 @@ support.each_gpu("The product's kernels", function(device)
         assert_identical(exactly(rows, b), c:narrow(1, first, 50000), label(a, b))
       end
       assert_identical(c, unlimited)
+    end)
+
+    it_if_room("copy one unaligned 16-bit operand in panels, within 200 MiB of scratch", function()
+      local g = integers(2048, 40001, 1):to "bfloat16"
+      local w, x = integers(40001, 256, 1):to "bfloat16", integers(2048, 256, 1):to "bfloat16"
+      for _, pair in ipairs { { g, w }, { g:t(), x }, { w:t(), g:t() } } do
+        local a, b = pair[1], pair[2]
+        local exact, bias = a:float() * b:float(), integers(1, b:size(2), 3):to "bfloat16"
+        local wide, narrow = exact:clone(), exact:to "bfloat16"
+        support.with_limit(device, 200 * 2 ^ 20, function()
+          gpu.matmul(a, b, { out = wide, dtype = "float32", alpha = 2, beta = -1 })
+          gpu.addmm(narrow, bias, 2, a, b)
+        end)
+        assert_identical(exact, wide, label(a, b))
+        assert_identical(exact:mul(2):add(bias:float()):to "bfloat16", narrow, label(a, b))
+      end
     end)
 
     it_if_room("reach rows that lie more than 2^31 bytes, or elements, apart", function()

@@ -91,6 +91,20 @@ static inline Matrix matrix_from(Matrix matrix, Dtype dtype, int64_t index, int6
   return matrix;
 }
 
+// What remains of the product from that matrix, row, column and step of k on.
+static inline MatmulPlan matmul_part(const MatmulPlan *plan, int64_t index, int64_t row,
+                                     int64_t column, int64_t start) {
+  MatmulPlan part = *plan;
+  part.batch -= index, part.m -= row, part.n -= column, part.k -= start;
+  part.a = matrix_from(plan->a, plan->dtype, index, row, start);
+  part.b = matrix_from(plan->b, plan->dtype, index, start, column);
+  part.c = matrix_from(plan->c, matmul_result_dtype(plan), index, row, column);
+  part.step.result = matrix_from(plan->step.result, plan->dtype, index, row, column);
+  part.step.other = matrix_from(plan->step.other, plan->dtype, index, row, column);
+  if (plan->bias) part.bias = (char *)plan->bias + column * (int64_t)dtype_size(plan->dtype);
+  return part;
+}
+
 // Whether b is a's transpose in the same memory, as in XᵀX.
 static inline bool matmul_is_gram(const MatmulPlan *plan) {
   return plan->a.data == plan->b.data && plan->m == plan->n && plan->a.leading == plan->b.leading &&

@@ -4,6 +4,7 @@
 #include "cuda/operations.h"
 #include "cuda/ops/matmul/blas.h"
 #include "cuda/ops/matmul/choice.h"
+#include "cuda/ops/matmul/realigned.h"
 #include "cuda/ops/matmul/tma.h"
 #include "cuda/runtime.h"
 #include "kernels/common/retry.h"
@@ -16,6 +17,11 @@ static bool packs(MatmulKernel kernel) {
 static bool uses_tma(MatmulKernel kernel) {
   return kernel == KERNEL_DIRECT || kernel == KERNEL_TF32 || kernel == KERNEL_WIDE ||
          kernel == KERNEL_SPLIT;
+}
+
+static bool needs_sm90_code(const MatmulChoice *choice) {
+  MatmulKernel kernel = choice->kernel;
+  return packs(kernel) || uses_tma(kernel) || kernel == KERNEL_GEMV || kernel == KERNEL_SHALLOW || choice->tiling.clustered;
 }
 
 // Asks the current device what it runs.
@@ -39,8 +45,7 @@ static Status choose(const Device *device, const MatmulPlan *plan, bool has_scra
     for (int size = 2; size <= MATMUL_LARGEST_CLUSTER; size++)
       resources.clusters[size] = gpu->multiprocessors / size;
     *choice = matmul_choose(plan, &resources);
-    if (!packs(choice->kernel) && !uses_tma(choice->kernel) && !choice->tiling.clustered)
-      return STATUS_OK;
+    if (!needs_sm90_code(choice)) return STATUS_OK;
     CUDA_ENTER(device);
     TRY(cuda_check(device, examine(gpu->ordinal, &resources), "loading the product's kernels"));
     pthread_mutex_lock(&lock);
@@ -73,16 +78,10 @@ static MatmulPlan panel_at(const MatmulPlan *plan, const MatmulChoice *choice, i
   int64_t down = pieces(plan->m, choice->m), across = pieces(plan->n, choice->n);
   int64_t index = number / across / down * choice->batch;
   int64_t row = number / across % down * choice->m, column = number % across * choice->n;
-  MatmulPlan panel = *plan;
-  panel.batch = least(choice->batch, plan->batch - index);
-  panel.m = least(choice->m, plan->m - row);
-  panel.n = least(choice->n, plan->n - column);
-  panel.a = matrix_from(plan->a, plan->dtype, index, row, 0);
-  panel.b = matrix_from(plan->b, plan->dtype, index, 0, column);
-  panel.c = matrix_from(plan->c, matmul_result_dtype(plan), index, row, column);
-  panel.step.result = matrix_from(plan->step.result, plan->dtype, index, row, column);
-  panel.step.other = matrix_from(plan->step.other, plan->dtype, index, row, column);
-  if (plan->bias) panel.bias = (char *)plan->bias + column * (int64_t)dtype_size(plan->dtype);
+  MatmulPlan panel = matmul_part(plan, index, row, column, 0);
+  panel.batch = least(choice->batch, panel.batch);
+  panel.m = least(choice->m, panel.m);
+  panel.n = least(choice->n, panel.n);
   return panel;
 }
 
@@ -114,14 +113,13 @@ static bool takes_step(const MatmulPlan *plan, const MatmulChoice *choice) {
   const MatmulStep *step = &plan->step;
   if (!step->result.data || choice->kernel == KERNEL_GEMV || choice->kernel == KERNEL_LEAN)
     return true;
-  // The tensor cores wait for a tile's step, so over many tiles a long formula is quicker apart.
-  bool is_brief = step->op == MAP_add || step->op == MAP_mul || step->op == MAP_relu ||
-                  step->op == MAP_reluGradient;
-  if (!is_brief && plan->batch * plan->m * plan->n > 1 << 19) return false;
+  // The tensor cores wait for a tile's step, so over many tiles one that divides is quicker apart.
+  bool divides = step->op == MAP_geluTanh || step->op == MAP_geluTanhGradient || step->op == MAP_silu || step->op == MAP_siluGradient;
+  if (divides && plan->batch * plan->m * plan->n > 1 << 19) return false;
   uint32_t alignments = matrix_alignment(&plan->c, plan->dtype) |
                         matrix_alignment(&step->result, plan->dtype) |
                         matrix_alignment(&step->other, plan->dtype);
-  return (choice->kernel == KERNEL_SPLIT || choice->kernel == KERNEL_WIDE) &&
+  return (choice->kernel == KERNEL_SPLIT || choice->kernel == KERNEL_WIDE || choice->kernel == KERNEL_SHALLOW) &&
          !choice->tiling.transposed && !has_partials(plan, choice) && alignments % 8 == 0 &&
          plan->n % 2 == 0;
 }
@@ -154,6 +152,12 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
   MatmulChoice *choice = &prepared->choice;
   TRY(choose(device, plan, !preparation->without_scratch, choice));
   if (!takes_step(plan, choice) || !takes_packings(plan, choice)) return STATUS_DECLINED;
+  if (choice->kernel == KERNEL_REALIGNED) {
+    preparation->kernel = matmul_kernel_name(choice->kernel);
+    Status status = realigned_scratch_bytes(device, plan, choice, &preparation->scratch_bytes);
+    if (status != STATUS_DECLINED) return status;
+    TRY(choose(device, plan, false, choice));
+  }
   if (choice->kernel == KERNEL_CUBLAS) {
     TRY(find_method(device, plan, !preparation->without_scratch, prepared));
     if (!prepared->method.exists && plan->bias) return STATUS_DECLINED;
@@ -173,7 +177,7 @@ static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice
       [KERNEL_THIN] = matmul_thin,       [KERNEL_ALIGNED] = matmul_aligned,
       [KERNEL_DIRECT] = matmul_direct,   [KERNEL_TF32] = matmul_tf32,
       [KERNEL_SLICED] = matmul_sliced,   [KERNEL_TILED] = matmul_tiled,
-      [KERNEL_GENERAL] = matmul_general, [KERNEL_GEMV] = matmul_gemv,
+      [KERNEL_SHALLOW] = matmul_shallow, [KERNEL_GENERAL] = matmul_general, [KERNEL_GEMV] = matmul_gemv,
       [KERNEL_LEAN] = matmul_lean};
   if (!has_partials(panel, choice)) return launchers[choice->kernel](panel, queue);
 
@@ -204,6 +208,8 @@ static Status run_own(const Launch *launch, const MatmulPlan *plan, const Matmul
 
 static Status run(const Launch *launch, const void *plan) {
   const Prepared *prepared = (const Prepared *)launch->preparation->choice;
+  if (prepared->choice.kernel == KERNEL_REALIGNED)
+    return realigned_run(launch, plan, &prepared->choice);
   return prepared->choice.kernel == KERNEL_CUBLAS ? blas_run(launch, plan, &prepared->method)
                                                   : run_own(launch, plan, &prepared->choice);
 }

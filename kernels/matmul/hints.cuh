@@ -1,4 +1,4 @@
-// Telling the compiler when a value is to be in a register.
+// Hints to the compiler.
 #pragma once
 
 #include <stdint.h>
@@ -20,3 +20,6 @@ template <typename Element> __device__ Element *opaque(Element *pointer) {
   __builtin_assume(__isGlobal(pointer));
   return pointer;
 }
+
+// Moves a branch's code out of the way. Code that runs once a tile waits mostly for its own fetch.
+#define SELDOM(condition) __builtin_expect(condition, 0)
