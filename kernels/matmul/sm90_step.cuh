@@ -13,6 +13,7 @@ struct SteppedEpilogue : TileEpilogue<float> {
     return {TileEpilogue<float>::of(plan), Step<float>::of(plan),
             plan.step.other.data || (plan.beta != 0 && !plan.bias)};
   }
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   SteppedEpilogue transposed() const {
     return {TileEpilogue<float>::transposed(), step.transposed(), false};
   }

@@ -86,7 +86,7 @@ static Status multiply_panel(Launch launch, const Panel *panel) {
 }
 
 Status realigned_run(const Launch *launch, const MatmulPlan *plan, const MatmulChoice *choice) {
-  Panel panel;
+  Panel panel = {0};
   for (int64_t i = 0, done = 0; next_panel(plan, choice, &done, launch->scratch, &panel); i++) {
     Status status = multiply_panel(*launch, &panel);
     // The caller would try again, and add the earlier panels twice.
