@@ -28,9 +28,10 @@ __global__ void __launch_bounds__(MOST_SIDE *MOST_SIDE)
         visit(i, k, i * side + y < rows && (k < i || x <= y), row + k * side);
   };
   // The diagonal is kept apart from what is subtracted from it, which saves it many roundings.
+  // A quarter of the matrix has no pivot whose reciprocal is subnormal.
   T a[TILES][TILES], diagonal[TILES];
   grid_dependency_wait();
-  each_entry([&](int i, int k, bool exists, T *entry) { a[i][k] = exists ? *entry : 0; });
+  each_entry([&](int i, int k, bool exists, T *entry) { a[i][k] = exists ? *entry / 4 : 0; });
 #pragma unroll
   for (int i = 0; i < TILES; i++) diagonal[i] = a[i][i], a[i][i] = x == y ? 0 : a[i][i];
 
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(MOST_SIDE *MOST_SIDE)
       T pivot = pivots[k * SLOTS + step], factors[TILES], entries[TILES];
 #pragma unroll
       for (int i = k; i < TILES; i++) factors[i] = across[i * SLOTS], entries[i] = down[i * SLOTS];
-      T reciprocal = quick_reciprocal(pivot);
+      T reciprocal = normal_reciprocal(pivot);
 #pragma unroll
       for (int c = k; c < TILES; c++)
 #pragma unroll
@@ -68,7 +69,8 @@ __global__ void __launch_bounds__(MOST_SIDE *MOST_SIDE)
     roots[k] = fma(fma(-roots[k], roots[k], square), reciprocals[k] / 2, roots[k]);
   }
   each_entry([&](int i, int k, bool exists, T *entry) {
-    if (exists) *entry = k == i && x == y ? roots[k] : quotient(a[i][k], roots[k], reciprocals[k]);
+    if (exists)
+      *entry = 2 * (k == i && x == y ? roots[k] : quotient(a[i][k], roots[k], reciprocals[k]));
   });
   FaultKind kind = FAULT_NONE; // only the first bad pivot says what is wrong
 #pragma unroll 1

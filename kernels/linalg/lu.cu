@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(MOST_THREADS<T>)
 #pragma unroll 1
   for (unsigned j = 0; j < width; j++) {
     unsigned key = key_of(a[0], position >= j && position < rows, threadIdx.x);
-    T reciprocal = quick_reciprocal(a[0]);
+    T reciprocal = reciprocal_of(a[0]);
     if (key == highest(key)) room.candidates[j % 2] = {a, reciprocal, position, key};
     __syncthreads();
     key = highest(lane < warps ? rooms[lane].candidates[j % 2].key : 0);
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(GROUP_THREADS)
     if (group.lane == j) own_pivot = chosen;
     position = position == chosen ? j : position == j ? chosen : position;
     T pivot = __shfl_sync(ALL_LANES, a[j], winner, lanes), factor = 0;
-    if (position > j) a[j] = factor = multiplier(a[j], pivot, quick_reciprocal(pivot));
+    if (position > j) a[j] = factor = multiplier(a[j], pivot, reciprocal_of(pivot));
 #pragma unroll
     for (int k = j + 1; k < SMALL && (k % 4 || k < width); k++)
       a[k] = fma(-factor, __shfl_sync(ALL_LANES, a[k], winner, lanes), a[k]);

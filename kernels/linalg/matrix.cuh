@@ -65,12 +65,23 @@ inline Grid group_grid(int64_t jobs, int lanes) {
   return {unsigned(ceil_div(jobs * lanes, GROUP_THREADS)), GROUP_THREADS};
 }
 
-// To the last bit but for rare ties, and in float32 with no branch.
-__device__ inline double quick_reciprocal(double x) { return 1 / x; }
-__device__ inline float quick_reciprocal(float x) {
+// To the last bit but for rare ties, and with no branch. Neither x nor 1 / x may be subnormal.
+__device__ inline float normal_reciprocal(float x) {
   float rough;
-  asm("rcp.approx.f32 %0, %1;" : "=f"(rough) : "f"(x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
   return fma(fma(-x, rough, 1.0F), rough, rough);
+}
+__device__ inline double normal_reciprocal(double x) {
+  double rough;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(x));
+  double error = fma(-x, rough, 1.0), close = fma(fma(error, error, error), rough, rough);
+  return fma(fma(-x, close, 1.0), close, close);
+}
+
+// The same for any finite x. That of 0 is NaN.
+template <typename T> __device__ T reciprocal_of(T x) {
+  T scale = fabs(x) > 1 ? T(0.25) : T(4);
+  return normal_reciprocal(x * scale) * scale;
 }
 
 // a / b, to the last bit but for rare ties, in three instructions.

@@ -70,7 +70,7 @@ template <typename T> struct Reflection {
     T norm = square * over_norm;
     norm = fma(fma(-norm, norm, square), over_norm / 2, norm);
     over_norm = fma(fma(-norm, over_norm, T(1)), over_norm, over_norm);
-    T sum = on_diagonal + copysign(norm, on_diagonal), over_sum = quick_reciprocal(sum);
+    T sum = on_diagonal + copysign(norm, on_diagonal), over_sum = normal_reciprocal(sum);
     diagonal = reflects ? -copysign(norm, on_diagonal) : on_diagonal;
     over_diagonal = reflects ? -copysign(over_norm, on_diagonal) : 0;
     head = reflects ? sum : 0, over_head = reflects ? over_sum : 0;

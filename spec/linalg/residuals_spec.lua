@@ -114,12 +114,14 @@ for _, name in ipairs(NAMES) do
     end
 
     it("on either side of each size at which the method changes", function()
-      for _, n in ipairs { 1, 2, 3, 7, 9, 17, 31, 32, 33, 63, 64, 65, 97, 128, 129, 161 } do
+      local sizes = { 1, 2, 3, 7, 9, 16, 17, 31, 32, 33, 63, 64, 65, 97, 128, 129, 161 }
+      for _, n in ipairs(support.sanitized and { 1, 2, 33, 129 } or sizes) do
         check_normal { n, n }
       end
     end)
 
     it("on large matrices", function()
+      if support.sanitized then return pending "smaller ones make the same accesses" end
       local is_slow = name == "svd" or name == "eigh"
       for _, n in ipairs(is_fast and (is_slow and { 600 } or { 520, 1100, 2500 }) or { 270 }) do
         check_normal { n, n }
@@ -150,7 +152,7 @@ for _, name in ipairs(NAMES) do
     end)
 
     it("on ill-conditioned matrices", function()
-      for _, n in ipairs { 6, 50, 150 } do
+      for _, n in ipairs { 6, 50, not support.sanitized and 150 or nil } do
         for dtype, condition in pairs { float32 = 1e5, float64 = 1e13 } do
           local a = matrices.conditioned(n, n, name == "cholesky" and condition ^ 0.5 or condition)
           if name == "cholesky" or name == "eigh" then a = a * t(a) end
@@ -172,6 +174,24 @@ for _, name in ipairs(NAMES) do
         end
       end
     end)
+
+    if name == "cholesky" or name == "solve" then
+      it("on matrices at the top of float32's range", function()
+        for _, n in ipairs { 3, 20 } do
+          local a = matrices.positive(normal(n, n))
+          local given = a:mul(3e38 / a:max()):float()
+          if name == "cholesky" then
+            checks.cholesky(given, given:double(), tostring(n))
+          else
+            support.same(
+              matrices.eye(n):narrow(2, 1, 1),
+              call("solve", given, given:narrow(2, 1, 1)),
+              1e-5
+            )
+          end
+        end
+      end)
+    end
 
     if TAKES_ANY_SHAPE[name] then
       it("on tall and wide matrices", function()
