@@ -8,7 +8,7 @@
 
 // One side is q and d_out, and the other k and v.
 template <typename T, int Size, bool ByKey> struct BackwardShared {
-  static constexpr int COLUMNS = Size > 64 && (ByKey || sizeof(T) == 4) ? 32 : 64;
+  static constexpr int COLUMNS = sizeof(T) * Size > 256 ? 32 : 64;
   static constexpr int BLOCKS = sizeof(T) * Size > 128 ? 2 : 3; // on a multiprocessor
   Tile<T, BLOCK_ROWS, Size> owned[2];
   Tile<T, COLUMNS, Size> streamed[STAGES<T>][2];
@@ -16,23 +16,31 @@ template <typename T, int Size, bool ByKey> struct BackwardShared {
 };
 
 #if ATTENTION_CODE
-// Gives the weights of a tile, and the gradient of its scaled scores. `terms(i)` is of entry i.
-template <bool ByKey, typename Shared, int Count, typename Terms>
-__device__ void differentiate_tile(float (&weights)[Count], float (&gradient)[Count],
-                                   const Problem &p, const Shared &shared, int stage, int batch,
-                                   int head, int first_query, int first_key, Terms terms) {
+// Gives the weights of a tile, and starts the product from which their gradient comes. `terms(i)`
+// is of entry i.
+template <bool ByKey, typename Shared, int Count, typename Terms, typename Load>
+__device__ void weigh_tile(float (&weights)[Count], float (&gradient)[Count], const Problem &p,
+                           const Shared &shared, int stage, int batch, int head, int first_query,
+                           int first_key, Terms terms, Load load_next) {
   start_dots<ByKey>(weights, shared.owned[0], shared.streamed[stage][0]);
   start_dots<ByKey>(gradient, shared.owned[1], shared.streamed[stage][1]);
-  await_products<0>(weights);
-  await_products<0>(gradient);
+  load_next();
+  await_products<1>(weights);
   mask_scores<ByKey>(weights, p, Keys(p), batch, head, first_query, first_key);
 #pragma unroll
   for (int i = 0; i < Count; i++) {
-    QueryTerms query = terms(i);
-    weights[i] =
-        fast_exp2(fmaf(weights[i] - query.statistics.largest, p.factor, -query.statistics.log_sum));
-    gradient[i] = weights[i] * (gradient[i] - query.mean_gradient);
+    Statistics query = terms(i).statistics;
+    weights[i] = fast_exp2(fmaf(weights[i] - query.largest, p.factor, -query.log_sum));
   }
+}
+
+// Makes that product the gradient of the scaled scores.
+template <int Pending, int Count, typename Terms>
+__device__ void differentiate_tile(float (&gradient)[Count], const float (&weights)[Count],
+                                   Terms terms) {
+  await_products<Pending>(gradient);
+#pragma unroll
+  for (int i = 0; i < Count; i++) gradient[i] = weights[i] * (gradient[i] - terms(i).mean_gradient);
 }
 
 // The terms of one of the thread's rows, which it also leaves in the scratch for the other kernel.
@@ -81,13 +89,17 @@ static __global__ void __launch_bounds__(THREADS, BackwardShared<T, Size, false>
                   {p.v, at.batch, key_head, loaded_key, p.keys, p.value_size});
     loaded_key += COLUMNS;
   };
-  run_pipeline<STAGES<T>>(key_steps(p, Keys(p), at.first_row, COLUMNS), load, [&](int stage) {
-    Sums<COLUMNS> weights, gradient;
-    differentiate_tile<false>(weights, gradient, p, shared, stage, at.batch, at.head, at.first_row,
-                              first_key, [&](int i) { return terms[i / 2 % 2]; });
-    add_weighted(d_q, gradient, shared.streamed[stage][0]);
-    first_key += COLUMNS;
-  });
+  run_pipeline<STAGES<T>>(
+      key_steps(p, Keys(p), at.first_row, COLUMNS), load, [&](int stage, auto load_next) {
+        Sums<COLUMNS> weights, gradient;
+        auto terms_of = [&](int i) { return terms[i / 2 % 2]; };
+        weigh_tile<false>(weights, gradient, p, shared, stage, at.batch, at.head, at.first_row,
+                          first_key, terms_of, load_next);
+        differentiate_tile<0>(gradient, weights, terms_of);
+        start_weighted(d_q, Weights<T, COLUMNS>(gradient), shared.streamed[stage][0]);
+        await_totals(d_q);
+        first_key += COLUMNS;
+      });
   store_rows<T>({p.d_q, at.batch, at.head, at.first_row, p.queries, p.key_size}, d_q,
                 {p.score_scale, p.score_scale});
 #endif
@@ -127,13 +139,18 @@ static __global__ void __launch_bounds__(THREADS, BackwardShared<T, Size, true>:
     advance(loaded);
   };
   int steps = p.group * ((queries - first_query + COLUMNS - 1) / COLUMNS);
-  run_pipeline<STAGES<T>>(steps, load, [&](int stage) {
+  run_pipeline<STAGES<T>>(steps, load, [&](int stage, auto load_next) {
     Sums<COLUMNS> weights, gradient;
-    differentiate_tile<true>(weights, gradient, p, shared, stage, at.batch, current.head,
-                             current.query, at.first_row,
-                             [&](int i) { return shared.terms[stage][column_of(i)]; });
-    add_weighted(d_v, weights, shared.streamed[stage][1]);
-    add_weighted(d_k, gradient, shared.streamed[stage][0]);
+    auto terms_of = [&](int i) -> const QueryTerms & { return shared.terms[stage][column_of(i)]; };
+    weigh_tile<true>(weights, gradient, p, shared, stage, at.batch, current.head, current.query,
+                     at.first_row, terms_of, load_next);
+    // In 16 bits the scores' gradient is found while the values' is added up.
+    if constexpr (PARTS<T> != 1) differentiate_tile<0>(gradient, weights, terms_of);
+    start_weighted(d_v, Weights<T, COLUMNS>(weights), shared.streamed[stage][1]);
+    if constexpr (PARTS<T> == 1) differentiate_tile<1>(gradient, weights, terms_of);
+    start_weighted(d_k, Weights<T, COLUMNS>(gradient), shared.streamed[stage][0]);
+    await_totals(d_v);
+    await_totals(d_k);
     advance(current);
   });
   store_rows<T>({p.d_k, at.batch, at.head, at.first_row, p.keys, p.key_size}, d_k,

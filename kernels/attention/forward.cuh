@@ -71,13 +71,15 @@ static __global__ void __launch_bounds__(THREADS, ForwardShared<T, Size>::BLOCKS
                   {p.v, at.batch, key_head, loaded_key, keys.count, p.value_size});
     loaded_key += COLUMNS;
   };
-  run_pipeline<STAGES<T>>(steps, load, [&](int stage) {
+  run_pipeline<STAGES<T>>(steps, load, [&](int stage, auto load_next) {
     Sums<COLUMNS> scores;
     start_dots<false>(scores, shared.q, shared.keys_and_values[stage][0]);
+    load_next();
     await_products<0>(scores);
     mask_scores<false>(scores, p, keys, at.batch, at.head, at.first_row, first_key);
     update_softmax(scores, largest, sum, out, p.factor);
-    add_weighted(out, scores, shared.keys_and_values[stage][1]);
+    start_weighted(out, Weights<T, COLUMNS>(scores), shared.keys_and_values[stage][1]);
+    await_totals(out);
     first_key += COLUMNS;
   });
 

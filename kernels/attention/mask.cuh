@@ -16,19 +16,30 @@ __device__ void mask_scores(float (&scores)[Count], const Problem &p, Keys keys,
 
   if (p.mask.data) {
     int64_t start = batch * p.mask.batch_stride + head * p.mask.head_stride;
-    auto at = [&](int i) {
+    auto offset = [&](int i) {
       return start + min(query(i), last_query) * p.mask.query_stride +
              min(key(i), last_key) * p.mask.key_stride;
     };
-    if (p.mask.is_added) {
+    // `at(data, i)` reads the mask of entry i.
+    auto apply = [&](auto at) {
+      if (p.mask.is_added) {
 #pragma unroll
-      for (int i = 0; i < Count; i++)
-        scores[i] = fmaf(scores[i], p.score_scale, static_cast<const float *>(p.mask.data)[at(i)]);
-    } else {
+        for (int i = 0; i < Count; i++)
+          scores[i] =
+              fmaf(scores[i], p.score_scale, at(static_cast<const float *>(p.mask.data), i));
+      } else {
 #pragma unroll
-      for (int i = 0; i < Count; i++)
-        if (!static_cast<const uint8_t *>(p.mask.data)[at(i)]) scores[i] = -INFINITY;
-    }
+        for (int i = 0; i < Count; i++)
+          if (!at(static_cast<const uint8_t *>(p.mask.data), i)) scores[i] = -INFINITY;
+      }
+    };
+    // A mask of padding needs an address only for each of the thread's two rows.
+    if (ByKey ? p.mask.query_stride == 0
+              : p.mask.key_stride == 1 && first_key + key_count - 1 <= last_key)
+      apply(
+          [&](auto *data, int i) { return (data + offset(i & 2))[ByKey ? 0 : i / 4 * 8 + i % 2]; });
+    else
+      apply([&](auto *data, int i) { return data[offset(i)]; });
   }
 
   bool is_whole = first_key + key_count - 1 <= min(last_key, first_query + keys.reach) &&

@@ -160,22 +160,27 @@ __device__ void start_dots(Sums<Columns> &sums, const Tile<T, BLOCK_ROWS, Size> 
   commit_products();
 }
 
-// totals += weights·b. A float32 tile is summed apart and then added with rounding, so that the
-// tensor cores' truncation does not build up along the sequence.
-template <typename T, int Columns, int Size>
-__device__ void add_weighted(HeadSums<Size> &totals, const Sums<Columns> &weights,
-                             const Tile<T, Columns, Size> &b) {
-  uint32_t words[PARTS<T>][Columns / 4], right = shared_offset(&b);
+// Weights as the tensor cores take them.
+template <typename T, int Columns> struct Weights {
+  uint32_t words[PARTS<T>][Columns / 4];
+
+  __device__ explicit Weights(const Sums<Columns> &weights) {
 #pragma unroll
-  for (int i = 0; i < Columns / 4; i++) {
-    float low = weights[2 * i], high = weights[2 * i + 1];
+    for (int i = 0; i < Columns / 4; i++) {
+      float low = weights[2 * i], high = weights[2 * i + 1];
 #pragma unroll
-    for (int part = 0; part < PARTS<T>; part++) {
-      words[part][i] = take_part<T>(low, high);
-      asm volatile("" : "+r"(words[part][i])); // made before the fence, not among the products
+      for (int part = 0; part < PARTS<T>; part++) {
+        words[part][i] = take_part<T>(low, high);
+        asm volatile("" : "+r"(words[part][i])); // made before the fence, not among the products
+      }
     }
   }
-  auto multiply = [&](Sums<SLAB> &sums, int slab, bool adds) {
+
+  // sums (+)= weights·b, for one slab of b.
+  template <int Size>
+  __device__ void multiply(Sums<SLAB> &sums, const Tile<T, Columns, Size> &b, int slab,
+                           bool adds) const {
+    uint32_t right = shared_offset(&b);
 #pragma unroll
     for (int term = 0; term < TERMS<T>; term++)
 #pragma unroll
@@ -183,27 +188,38 @@ __device__ void add_weighted(HeadSums<Size> &totals, const Sums<Columns> &weight
         weigh_step<Part<T>>(sums, words[left_part<T>(term)] + 4 * k, right,
                             slab_start<Columns, Size>(right_part<T>(term), slab), k,
                             adds || term + k > 0);
-  };
+  }
+};
+
+// Starts totals += weights·b, for `await_totals`. A float32 tile is summed apart and then added
+// with rounding, so that the tensor cores' truncation does not build up along the sequence; that is
+// finished on return, with all earlier products.
+template <typename T, int Columns, int Size>
+__device__ void start_weighted(HeadSums<Size> &totals, const Weights<T, Columns> &weights,
+                               const Tile<T, Columns, Size> &b) {
   if constexpr (PARTS<T> == 1) {
 #pragma unroll
     for (int i = 0; i < Size / 2; i++) asm volatile("" : "+f"(totals[i / 32][i % 32]));
     begin_products();
 #pragma unroll
-    for (int slab = 0; slab < Size / SLAB; slab++) multiply(totals[slab], slab, true);
+    for (int slab = 0; slab < Size / SLAB; slab++) weights.multiply(totals[slab], b, slab, true);
     commit_products();
-#pragma unroll
-    for (int slab = 0; slab < Size / SLAB; slab++) await_products<0>(totals[slab]);
   } else {
 #pragma unroll
     for (int slab = 0; slab < Size / SLAB; slab++) {
       Sums<SLAB> sums;
       begin_products();
-      multiply(sums, slab, false);
+      weights.multiply(sums, b, slab, false);
       commit_products();
       await_products<0>(sums);
 #pragma unroll
       for (int i = 0; i < SLAB / 2; i++) totals[slab][i] += sums[i];
     }
   }
+}
+
+template <int Slabs> __device__ void await_totals(Sums<SLAB> (&totals)[Slabs]) {
+#pragma unroll
+  for (int slab = 0; slab < Slabs; slab++) await_products<0>(totals[slab]);
 }
 #endif

@@ -111,7 +111,7 @@ template <typename T, int Count, int Size> struct TileLoad {
   }
 
   __device__ void finish() {
-    if constexpr (PARTS < T >> 1) {
+    if constexpr (PARTS<T> != 1) {
 #pragma unroll
       for (int pass = 0; pass < Count / DOWN; pass++)
 #pragma unroll
@@ -156,8 +156,9 @@ __device__ void store_rows(const Rows<T> &rows, const Sums<SLAB> (&sums)[Slabs],
   }
 }
 
-// Calls `load(stage)` and `compute(stage)` once for each step. With two stages, a step's load runs
-// during the step before it; with one, other blocks fill the wait.
+// Calls `load(stage)` and `compute(stage, load_next)` once for each step. With two stages, a step's
+// load is begun by the step before it, once its first products run; with one, other blocks fill the
+// wait.
 template <int Stages, typename Load, typename Compute>
 __device__ void run_pipeline(int steps, Load load, Compute compute) {
   if (Stages == 2 && steps > 0) load(0);
@@ -168,8 +169,9 @@ __device__ void run_pipeline(int steps, Load load, Compute compute) {
       load(0);
     }
     await_tiles();
-    if (Stages == 2 && step + 1 < steps) load(~step & 1);
-    compute(step & (Stages - 1));
+    compute(step & (Stages - 1), [&] {
+      if (Stages == 2 && step + 1 < steps) load(~step & 1);
+    });
   }
   if (steps == 0) await_tiles(); // no copy may outlive the block
 }
