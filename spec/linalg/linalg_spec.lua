@@ -155,7 +155,8 @@ support.each_device("gpu.linalg", function(device)
       same(expected, linalg.lstsq(a, b), 1e-12)
       same(expected, linalg.lstsq(a:float(), b:float()), 1e-4)
     end
-    same({ 0, 0 }, linalg.lstsq(gpu.zeros(3, 2), gpu.ones(3)))
+    local mixed = gpu.stack { gpu.eye(3, 2), gpu.zeros(3, 2), gpu.eye(3, 2) }
+    same({ { 1, 1 }, { 0, 0 }, { 1, 1 } }, linalg.lstsq(mixed, gpu.ones(3)), 1e-6)
     local a, b = gpu.diag(double { 1, 1e-3 }), double { 1, 1 }
     same({ 1, 1000 }, linalg.lstsq(a, b), 1e-14)
     same({ 1, 0 }, linalg.lstsq(a, b, { rcond = 0.01 }), 1e-14)
