@@ -45,7 +45,7 @@ cudaError_t matmul_realign(const Matrix *to, const Matrix *from, int64_t rows, i
 cudaError_t matmul_sm90_is_built(bool *is_built);
 
 cudaError_t matmul_shallow(const MatmulPlan *plan, const MatmulQueue *queue); // float32
-cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue); // float32
+cudaError_t matmul_wide(const MatmulPlan *plan, const MatmulQueue *queue);    // float32
 
 // How many clusters of that many blocks of it the current device runs at once.
 cudaError_t matmul_wide_clusters(int ordinal, int blocks, int *count);

@@ -70,7 +70,8 @@ __device__ inline void redo_accumulators(const FloatProduct &p, Stretch stretch,
 
 // Stores a warp's accumulators, but for the `proved`. It redoes those that are not finite.
 template <int Count>
-__device__ void store_or_redo(float (&total)[Count], const FloatProduct &p, Stretch stretch, Corner at, FloatStaging &staging, uint64_t proved) {
+__device__ void store_or_redo(float (&total)[Count], const FloatProduct &p, Stretch stretch,
+                              Corner at, FloatStaging &staging, uint64_t proved) {
   // A quick test, which very large sums fail too.
   float probes[2] = {};
 #pragma unroll

@@ -141,7 +141,8 @@ __device__ inline void split(const float (&values)[2 * CELLS], Parts &parts) {
 }
 
 // Splits a warp's 16 rows, of which `multiply_stage` will use the first `Used` parts.
-template <int Used> __device__ void split_rows(const float (&values)[2][2 * CELLS], Parts (&rows)[2]) {
+template <int Used>
+__device__ void split_rows(const float (&values)[2][2 * CELLS], Parts (&rows)[2]) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     split(values[half], rows[half]);
@@ -152,7 +153,8 @@ template <int Used> __device__ void split_rows(const float (&values)[2][2 * CELL
 
 // Splits a warp's 8 columns, from `first` on, into shared memory.
 template <int Columns>
-__device__ void store_parts(const float (&values)[2 * CELLS], Cell (&columns)[PARTS][CELLS][Columns], int first) {
+__device__ void store_parts(const float (&values)[2 * CELLS],
+                            Cell (&columns)[PARTS][CELLS][Columns], int first) {
   Parts parts;
   split(values, parts);
 #pragma unroll

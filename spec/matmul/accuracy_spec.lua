@@ -285,9 +285,11 @@ support.each_gpu("Products", function(device)
     local names = support.sanitized and { "normal" } or { "normal", "positive", "heavy-tailed" }
     local changes = 0
     for _, path in ipairs(paths) do
+      local seen = {} -- some changes recur with the alignment
       for size = 2, 2048 do
-        if kernel(path(size - 1)) ~= kernel(path(size)) then
-          changes = changes + 1
+        local before, after = kernel(path(size - 1)), kernel(path(size))
+        if before ~= after and not seen[before .. after] then
+          changes, seen[before .. after] = changes + 1, true
           for _, name in ipairs(names) do
             for side = size - 1, size do
               local a, b = inputs.families[name](path(side))

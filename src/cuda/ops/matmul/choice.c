@@ -51,7 +51,7 @@ static bool suits_tf32(const MatmulPlan *plan, const MatmulResources *gpu) {
 
 // A few rows or columns. Past some tens of megabytes, cuBLAS keeps memory as busy.
 static bool choose_gemv(const MatmulPlan *plan, const MatmulResources *gpu, MatmulChoice *choice) {
-  const double most_blocks = 1.5 * gpu->multiprocessors, most_turns = 24;
+  const double most_turns = 24;
   int few = plan->n < plan->m;
   if ((few ? plan->n : plan->m) > MATMUL_THIN_ROWS || plan->widens ||
       plan->batch > MOST_GRID_LAYERS || !runs_along_k(plan, few) || !is_in_vectors(plan, 0) ||
@@ -65,6 +65,7 @@ static bool choose_gemv(const MatmulPlan *plan, const MatmulResources *gpu, Matm
       (double)plan->batch * pieces(lines, is_along ? MATMUL_LEAN_SIDE / 2 : MATMUL_LEAN_SIDE);
   double turns = pieces(plan->k * size, turn),
          bytes = (double)plan->batch * (double)lines * (double)(plan->k * size);
+  double most_blocks = (bytes > 16e6 ? 2.2 : 1.5) * gpu->multiprocessors;
   double splits = gpu->runs_sm90_code
                       ? fmin(fmin(turns, MATMUL_LARGEST_CLUSTER), floor(most_blocks / count))
                       : 1;
@@ -73,11 +74,12 @@ static bool choose_gemv(const MatmulPlan *plan, const MatmulResources *gpu, Matm
   choice->tiling = (MatmulTiling){length, 0, few, length < plan->k};
   // Blocks with little to read take longer to start than to run.
   bool are_slight = plan->k * size < 1024 && count > 3 * gpu->multiprocessors;
-  // cuBLAS is slow on several rows of float32.
-  double most_bytes = size == 4 && plan->m > 1 && plan->n > 1 ? INFINITY
-                      : is_along && size == 2                 ? 80e6
-                      : is_along                              ? 8e6
-                                                              : 20e6;
+  bool cublas_is_slow =
+      size == 4 && plan->precision == PRECISION_FULL && plan->m > 1 && plan->n > 1;
+  double most_bytes = cublas_is_slow          ? INFINITY
+                      : is_along && size == 2 ? 80e6
+                      : is_along              ? 14e6
+                                              : 20e6;
   return bytes <= most_bytes && !are_slight && pieces(length * size, turn) <= most_turns;
 }
 

@@ -18,7 +18,7 @@ typedef enum {
   KERNEL_GEMV,      // a few aligned rows or columns, read straight into mma.sync's fragments
   KERNEL_LEAN,      // the same for small float32 products, in 32×32 tiles
   KERNEL_REALIGNED, // cuBLAS on aligned copies of one 16-bit operand, in panels that may cut k
-  KERNEL_SHALLOW, // as KERNEL_WIDE, for a k so short that 128 columns of b stay in shared memory
+  KERNEL_SHALLOW,   // as KERNEL_WIDE, for a k so short that 128 columns of b stay in shared memory
 } MatmulKernel;
 
 typedef struct {

@@ -10,13 +10,13 @@
 // A kernel works through its tiles in waves, and through each tile's k in stages.
 typedef struct {
   MatmulKernel kernel;
-  int64_t rows, columns, depth;
+  int rows, columns, depth;
   double start, per_tile, per_stage;
   double if_unaligned; // what such an operand adds to a stage, as a share of it
   double per_megabyte; // read
   double in_cluster;   // to add up splits there; 0 if it cannot
   double if_ragged;    // what a transposed or unaligned result adds to a tile
-  int64_t longest;     // split of k; 0 for any
+  int longest;         // split of k; 0 for any
   bool needs_cluster;  // to split k
 } Speed;
 
@@ -83,7 +83,7 @@ static Estimate estimate(const Speed *speed, bool transposed, const MatmulPlan *
     if (time >= best.time || !fits) continue;
     best.time = time;
     best.choice.tiling = (MatmulTiling){splits > 1 ? (int64_t)length * speed->depth : plan->k,
-                                        (int)speed->columns, transposed, way > 1 && splits > 1};
+                                        speed->columns, transposed, way > 1 && splits > 1};
   }
   return best;
 }

@@ -1,5 +1,6 @@
 // The matrix product on a GPU.
 #include <pthread.h>
+#include <string.h>
 
 #include "cuda/operations.h"
 #include "cuda/ops/matmul/blas.h"
@@ -21,7 +22,8 @@ static bool uses_tma(MatmulKernel kernel) {
 
 static bool needs_sm90_code(const MatmulChoice *choice) {
   MatmulKernel kernel = choice->kernel;
-  return packs(kernel) || uses_tma(kernel) || kernel == KERNEL_GEMV || kernel == KERNEL_SHALLOW || choice->tiling.clustered;
+  return packs(kernel) || uses_tma(kernel) || kernel == KERNEL_GEMV || kernel == KERNEL_SHALLOW ||
+         choice->tiling.clustered;
 }
 
 // Asks the current device what it runs.
@@ -33,8 +35,8 @@ static cudaError_t examine(int ordinal, MatmulResources *resources) {
 }
 
 // Examining a device loads its largest kernels, so that waits until one is wanted.
-static Status choose(const Device *device, const MatmulPlan *plan, bool has_scratch,
-                     MatmulChoice *choice) {
+static Status choose_anew(const Device *device, const MatmulPlan *plan, bool has_scratch,
+                          MatmulChoice *choice) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static MatmulResources cache[MAX_GPUS + 1];
   static atomic_bool is_cached[MAX_GPUS + 1];
@@ -56,6 +58,48 @@ static Status choose(const Device *device, const MatmulPlan *plan, bool has_scra
   resources = cache[device->index];
   resources.has_scratch = has_scratch;
   *choice = matmul_choose(plan, &resources);
+  return STATUS_OK;
+}
+
+// Everything that the choice depends on. It has no padding, so its bytes compare.
+typedef struct {
+  int64_t batch, m, n, k, leading[3];
+  uint16_t alignment[3];
+  uint8_t transposed[3], device, dtype, precision, widens, is_gram, has_scratch, unused;
+} ChoiceKey;
+_Static_assert(sizeof(ChoiceKey) == 72 && MAX_GPUS <= UINT8_MAX, "its fields must fill it");
+
+// Comparing the estimates takes as long as a quarter of a launch.
+static Status choose(const Device *device, const MatmulPlan *plan, bool has_scratch,
+                     MatmulChoice *choice) {
+  enum { SLOT_BITS = 5 };
+  static _Thread_local struct Slot {
+    ChoiceKey key;
+    MatmulChoice choice;
+  } slots[1 << SLOT_BITS];
+  ChoiceKey key = {plan->batch,
+                   plan->m,
+                   plan->n,
+                   plan->k,
+                   .device = device->index,
+                   .dtype = plan->dtype,
+                   .precision = plan->precision,
+                   .widens = plan->widens,
+                   .is_gram = matmul_is_gram(plan),
+                   .has_scratch = has_scratch};
+  const Matrix *matrices[] = {&plan->a, &plan->b, &plan->c};
+  for (int i = 0; i < 3; i++) {
+    key.leading[i] = matrices[i]->leading, key.transposed[i] = matrices[i]->transposed;
+    key.alignment[i] =
+        matrix_alignment(matrices[i], i == 2 ? matmul_result_dtype(plan) : plan->dtype);
+  }
+  uint64_t sizes = ((uint64_t)plan->m * 8191 + (uint64_t)plan->n) * 8191 + (uint64_t)plan->k;
+  struct Slot *slot = &slots[sizes * 0x9e3779b97f4a7c15U >> (64 - SLOT_BITS)];
+  if (memcmp(&slot->key, &key, sizeof key) != 0) {
+    TRY(choose_anew(device, plan, has_scratch, choice));
+    *slot = (struct Slot){key, *choice};
+  }
+  *choice = slot->choice;
   return STATUS_OK;
 }
 
@@ -114,12 +158,14 @@ static bool takes_step(const MatmulPlan *plan, const MatmulChoice *choice) {
   if (!step->result.data || choice->kernel == KERNEL_GEMV || choice->kernel == KERNEL_LEAN)
     return true;
   // The tensor cores wait for a tile's step, so over many tiles one that divides is quicker apart.
-  bool divides = step->op == MAP_geluTanh || step->op == MAP_geluTanhGradient || step->op == MAP_silu || step->op == MAP_siluGradient;
+  bool divides = step->op == MAP_geluTanh || step->op == MAP_geluTanhGradient ||
+                 step->op == MAP_silu || step->op == MAP_siluGradient;
   if (divides && plan->batch * plan->m * plan->n > 1 << 19) return false;
   uint32_t alignments = matrix_alignment(&plan->c, plan->dtype) |
                         matrix_alignment(&step->result, plan->dtype) |
                         matrix_alignment(&step->other, plan->dtype);
-  return (choice->kernel == KERNEL_SPLIT || choice->kernel == KERNEL_WIDE || choice->kernel == KERNEL_SHALLOW) &&
+  return (choice->kernel == KERNEL_SPLIT || choice->kernel == KERNEL_WIDE ||
+          choice->kernel == KERNEL_SHALLOW) &&
          !choice->tiling.transposed && !has_partials(plan, choice) && alignments % 8 == 0 &&
          plan->n % 2 == 0;
 }
@@ -177,8 +223,8 @@ static cudaError_t run_panel(const MatmulPlan *panel, const MatmulChoice *choice
       [KERNEL_THIN] = matmul_thin,       [KERNEL_ALIGNED] = matmul_aligned,
       [KERNEL_DIRECT] = matmul_direct,   [KERNEL_TF32] = matmul_tf32,
       [KERNEL_SLICED] = matmul_sliced,   [KERNEL_TILED] = matmul_tiled,
-      [KERNEL_SHALLOW] = matmul_shallow, [KERNEL_GENERAL] = matmul_general, [KERNEL_GEMV] = matmul_gemv,
-      [KERNEL_LEAN] = matmul_lean};
+      [KERNEL_SHALLOW] = matmul_shallow, [KERNEL_GENERAL] = matmul_general,
+      [KERNEL_GEMV] = matmul_gemv,       [KERNEL_LEAN] = matmul_lean};
   if (!has_partials(panel, choice)) return launchers[choice->kernel](panel, queue);
 
   MatmulPlan partials = *panel;

@@ -25,9 +25,10 @@ static bool keeps_sums(const MatmulPlan *plan, const MatmulChoice *choice) {
   return cuts_k(plan, choice) && !plan->widens;
 }
 
-// Makes the panel that begins at `*done` along the size that is cut, and moves that on. Returns false
-// past the last one.
-static bool next_panel(const MatmulPlan *plan, const MatmulChoice *choice, int64_t *done, char *scratch, Panel *panel) {
+// Makes the panel that begins at `*done` along the size that is cut, and moves that on. Returns
+// false past the last one.
+static bool next_panel(const MatmulPlan *plan, const MatmulChoice *choice, int64_t *done,
+                       char *scratch, Panel *panel) {
   enum { M, N, K } cut = cuts_k(plan, choice) ? K : choice->n < plan->n ? N : M;
   int64_t start = *done, depth = choice->tiling.split_length;
   if (start == (int64_t[]){plan->m, plan->n, plan->k}[cut]) return false;
