@@ -176,6 +176,20 @@ support.each_device("gpu.grad", function(device)
     end
   end)
 
+  it("lets cross-entropy overwrite only logits that nothing else sees", function()
+    local nn, x, y = require "gpu.nn", gpu.randn(5, 37), gpu.tensor({ 1, 9, 2, 37, 4 }):long()
+    local gradient = gpu.grad(function(w, keeps)
+      local kept = { w * 2 }
+      local loss = nn.crossEntropy(kept[1], y)
+      kept[1] = keeps and kept[1]:narrow(1, 1, 5) or nil
+      collectgarbage()
+      return loss, kept[1]
+    end)
+    local expected, _, logits = gradient(x, true)
+    support.same(x * 2, logits)
+    support.same(expected, (gradient(x, false)))
+  end)
+
   it("ties the gradients of two views of the same elements", function()
     for _, views in ipairs {
       function(w) return w, w:t() end,

@@ -82,6 +82,7 @@ Status tape_add_parameter(Tape *tape, const Tensor *parameter, int *region) {
 
 Status tape_add_result(Tape *tape, const Tensor *result, int *region) {
   TRY(tape_add_operand(tape, result, region));
+  tape->place = tensor_place(result);
   if (tape->regions.items[*region].first) tape->bytes += storage_bytes(result->storage);
   return STATUS_OK;
 }

@@ -38,6 +38,7 @@ typedef struct Tape {
   LIST_OF(Held) held;
   int parameters;
   size_t bytes, bytes_at_collection; // of all results so far
+  const Place *place;                // of the last
 } Tape;
 
 void tape_open(Tape *tape);
