@@ -4,7 +4,7 @@
 #include "core/plans/map.h"
 #include "kernels/common/element.cuh"
 
-constexpr int count_inputs(const char *signature) {
+constexpr __host__ __device__ int count_inputs(const char *signature) {
   return *signature ? (*signature != 's') + count_inputs(signature + 1) : 0;
 }
 
@@ -19,6 +19,7 @@ template <MapOp Op> struct Formula;
 
 #define DEFINE_FORMULA(name, signature_text, map_domain, real, integer)                           \
   template <> struct Formula<MAP_##name> {                                                        \
+    static constexpr const char *signature = signature_text;                                      \
     static constexpr MapDomain domain = map_domain;                                               \
     static constexpr int inputs = count_inputs(signature_text), mask = find_mask(signature_text); \
     template <typename V> static __device__ V apply(V a, V b, V c, V s) {                         \

@@ -177,7 +177,9 @@ Status tensor_map(Tensor *result, const MapCall *call) {
     bool rounds = compares && dtype_is_float(plan.dtype);
     plan.constant[i] = rounds ? scalar_round(input->number, plan.dtype) : input->number;
     operands[i + 1] = input->tensor;
-    plan.is_bytes[i] = input->is_mask && input->tensor->dtype == DTYPE_UINT8;
+    plan.is_bytes[i] = input->tensor && input->tensor->dtype == DTYPE_UINT8 &&
+                       (input->is_mask ||
+                        (i < 2 && dtype_is_float(plan.dtype) && tensor_count(input->tensor) > 1));
     if (input->tensor) TRY(adapt(&operands[i + 1], map_input_dtype(&plan, i), &shape, &adapted));
   }
 

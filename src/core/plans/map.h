@@ -33,7 +33,7 @@
   FOR_FLOATS(X, lerp,    "TTN",  LERP(a, b, c)) \
   FOR_FLOATS(X, cinv,    "T",    1 / a) \
   FOR_FLOATS(X, sqrt,    "T",    sqrt(a)) \
-  FOR_FLOATS(X, rsqrt,   "T",    1 / sqrt(a)) \
+  FOR_FLOATS(X, rsqrt,   "T",    RECIPROCAL_ROOT(a)) \
   FOR_FLOATS(X, exp,     "T",    exp(a)) \
   FOR_FLOATS(X, expm1,   "T",    expm1(a)) \
   FOR_FLOATS(X, log,     "T",    log(a)) \
@@ -104,7 +104,20 @@
                                 : (b) - (1 - (w)) * ((b) - (a)))
 // A constant in the precision of `a`.
 #define LIKE(a, constant) ((__typeof__(a))(constant))
-#define SIGMOID(a) (1 / (1 + exp(-(a))))
+// Where the result is rounded anyway, a GPU's float32 approximations serve: they are within 1 and 2
+// units in the last place, and take a quarter of the instructions.
+#ifdef __CUDA_ARCH__
+static inline __device__ float quick_reciprocal(float a) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+#define RECIPROCAL(a) (sizeof(a) == sizeof(float) ? quick_reciprocal(a) : 1 / (a))
+#define RECIPROCAL_ROOT(a) (sizeof(a) == sizeof(float) ? rsqrtf(a) : 1 / sqrt(a))
+#else
+#define RECIPROCAL(a) (1 / (a))
+#define RECIPROCAL_ROOT(a) (1 / sqrt(a))
+#endif
+#define SIGMOID(a) RECIPROCAL(1 + exp(-(a)))
 #define NORMAL_CDF(a) ((1 + erf(LIKE(a, 0.70710678118654752) * (a))) / 2)
 #define NORMAL_DENSITY(a) (LIKE(a, 0.39894228040143268) * exp(-(a) * (a) / 2))
 // (1 + tanh(u)) / 2 is the sigmoid of 2u, which this is.
@@ -167,7 +180,7 @@ typedef struct {
   Dtype dtype, result_dtype;
   Scalar constant[MAP_INPUTS], scale;
   Walk walk;
-  bool is_bytes[MAP_INPUTS]; // the input is an M of uint8, whatever `dtype` is
+  bool is_bytes[MAP_INPUTS]; // the input is uint8, whatever `dtype` is; never the third
 } MapPlan;
 
 static inline Dtype map_input_dtype(const MapPlan *plan, int input) {

@@ -37,6 +37,11 @@ static Status submit_copy(const Tensor *to, const Tensor *from) {
 static Status copy_within_place(const Tensor *to, const Tensor *from) {
   if (shape_equal(&to->shape, &from->shape) && !tensors_overlap(to, from))
     return submit_copy(to, from);
+  // A source that has no view in the target's shape would be copied twice.
+  Tensor reshaped = *to;
+  if (tensor_count(to) == tensor_count(from) && !tensor_is_contiguous(from) &&
+      !tensors_overlap(to, from) && view_reshape(&reshaped, &from->shape))
+    return submit_copy(&reshaped, from);
   OWNED Tensor source = {0};
   TRY(tensor_conform(&source, from, &to->shape));
   if (tensors_coincide(to, &source)) return STATUS_OK;
