@@ -20,8 +20,10 @@ constexpr int64_t LONGEST_SPAN = 1 << 30;
 // Bounds on the shape of a block, each the best of those timed for its case.
 struct Limits {
   int most_threads = BLOCK_THREADS;
-  int fewest_in_row = 8;     // members, so that they read whole cache lines
-  int fewest_columns = WARP; // groups, likewise
+  int fewest_threads = BLOCK_THREADS;
+  int fewest_in_row = 8;                  // members, so that they read whole cache lines
+  int fewest_columns = WARP;              // groups, likewise
+  int64_t plenty = 2 * PLENTY_OF_THREADS; // with so many threads, each takes twice as much
 };
 
 int power_of_2_from(int64_t wanted, int most) {
@@ -72,8 +74,12 @@ LaunchConfig form_groups(int64_t count, int64_t shares, bool columns, Limits lim
   int fewest_groups = columns ? power_of_2_from(count, limits.fewest_columns) : 1;
   int fewest_members = columns ? 1 : limits.fewest_in_row;
   int members = power_of_2_from(shares, limits.most_threads / fewest_groups);
-  while (members > fewest_members && count * members >= 2 * PLENTY_OF_THREADS) members /= 2;
-  return {members, std::max(1, BLOCK_THREADS / members), columns, false, 1, 1};
+  constexpr int64_t MOST_SHARES = 16; // for one thread, as long as others are wanted
+  while (members > fewest_members &&
+         count * members >=
+             (shares / members < MOST_SHARES ? limits.plenty : 2 * PLENTY_OF_THREADS))
+    members /= 2;
+  return {members, std::max(1, limits.fewest_threads / members), columns, false, 1, 1};
 }
 
 int64_t count_blocks(const LaunchConfig &config, const Lines &lines) {
@@ -142,14 +148,26 @@ LaunchConfig divide_reduction(const ReducePlan &plan) {
   size_t size = dtype_size(plan.dtype);
   bool pairs = reduces_pairs(&plan), is_large = lines.starts.count * lines.length > 1 << 18;
   bool packed = are_packed(lines, size) && (!pairs || lines.step[LINE_EXTRA] == 1);
-  bool column_packs = are_columns(lines) && is_large && !pairs &&
+  // Columns that a block can finish if it takes only a few, which saves a second launch.
+  constexpr int FEW_COLUMNS = 8;
+  int64_t loads = ceil_div(lines.length, BLOCK_THREADS / FEW_COLUMNS);
+  bool takes_few = !plan.whole && lines.starts.count * lines.length <= 1 << 19 &&
+                   loads <= LOADS_WORTH_A_LAUNCH && loads >= FEW_COLUMNS;
+  bool column_packs = are_columns(lines) && is_large && !takes_few && !pairs &&
                       can_fold_column_packs(fold, size) && columns_form_packs(lines, size);
   // The more a fold's merge costs, the fewer threads and blocks should share a line.
   Limits limits;
-  limits.fewest_in_row = fold == FOLD_MOMENTS ? 2 : fold == FOLD_EXTREME ? 4 : 8;
-  limits.fewest_columns = is_large && !column_packs ? 2 * WARP : WARP;
-  int64_t blocks =
-      fold == FOLD_MOMENTS && column_packs ? PLENTY_OF_BLOCKS * 3 / 8 : PLENTY_OF_BLOCKS;
+  limits.fewest_in_row = fold == FOLD_MOMENTS || !packed ? 2 : 4;
+  limits.fewest_columns = takes_few ? FEW_COLUMNS : is_large && !column_packs ? 2 * WARP : WARP;
+  limits.plenty = PLENTY_OF_THREADS / 3;
+  if (!are_columns(lines) && is_large)
+    limits.fewest_threads = BLOCK_THREADS / 2; // they share out more evenly
+  // Starting and merging cost a thread as much as dozens of elements do.
+  constexpr int64_t ELEMENTS_FOR_A_BLOCK = 128 * BLOCK_THREADS;
+  bool is_narrow =
+      size < sizeof(float) && !packed && !column_packs; // and needs more loads in flight
+  int64_t blocks = std::clamp(lines.starts.count * lines.length / ELEMENTS_FOR_A_BLOCK,
+                              PLENTY_OF_BLOCKS / (is_narrow ? 2 : 4), PLENTY_OF_BLOCKS);
   LaunchConfig config =
       form_folding_groups(lines, size, packed, column_packs ? COLUMNS_PER_THREAD : 1, limits);
   cut(config, lines, lanes_of(config, size), blocks / count_blocks(config, lines),
@@ -175,8 +193,10 @@ LaunchConfig divide_scan(const ScanPlan &plan) {
   bool shifts = lines.step[LINE_INPUT] == 1 && lines.length >= WARP * SCAN_RUN &&
                 !are_aligned(lines, dtype_size(plan.dtype), SCAN_RUN);
   int slack = shifts ? SCAN_RUN - 1 : 0;
-  LaunchConfig config =
-      form_groups(lines.starts.count, ceil_div(lines.length + slack, SCAN_RUN), are_columns(lines));
+  Limits limits;
+  if (!are_columns(lines)) limits.plenty = PLENTY_OF_THREADS / 2;
+  LaunchConfig config = form_groups(lines.starts.count, ceil_div(lines.length + slack, SCAN_RUN),
+                                    are_columns(lines), limits);
   config.slack = slack;
   // Rounds of a scan wait for each other, so each counts as several loads.
   cut_for_two_passes(config, lines, 1);
