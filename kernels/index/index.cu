@@ -1,27 +1,21 @@
 // Scattering and adding by lines: a warp goes through each in order, 32 positions at a time, so
 // that only the duplicates among those need settling, and nothing is sorted.
+#include "kernels/common/peers.cuh"
+#include "kernels/common/short_divisor.cuh"
 #include "kernels/index/indexing.cuh"
 
 namespace {
 
-// The lanes that have the same key.
-__device__ unsigned find_peers(uint32_t key) {
-#if __CUDA_ARCH__ >= 700
-  return __match_any_sync(ALL_LANES, key);
-#else
-  unsigned peers = 0;
-  for (int lane = 0; lane < WARP; lane++)
-    peers |= unsigned{__shfl_sync(ALL_LANES, key, lane) == key} << lane;
-  return peers;
-#endif
-}
+// The warps that share a line are a block's rows.
+__device__ void synchronize_line() { blockDim.y > 1 ? __syncthreads() : __syncwarp(); }
 
 // Copies `count` elements, with many loads in flight.
 template <typename T>
 __device__ void copy_line(T *to, int64_t to_step, const T *from, int64_t from_step, int count) {
-  constexpr int DEPTH = 16;
+  constexpr int DEPTH = 8;
 #pragma unroll 1
-  for (int first = own_lane(); first < count; first += DEPTH * WARP) {
+  for (int first = threadIdx.y * DEPTH * WARP + own_lane(); first < count;
+       first += blockDim.y * DEPTH * WARP) {
     T elements[DEPTH];
 #pragma unroll
     for (int n = 0; n < DEPTH; n++)
@@ -30,60 +24,152 @@ __device__ void copy_line(T *to, int64_t to_step, const T *from, int64_t from_st
     for (int n = 0; n < DEPTH; n++)
       if (first + n * WARP < count) to[(first + n * WARP) * to_step] = elements[n];
   }
-  __syncwarp();
+  synchronize_line();
 }
 
-// With `staged` elements, a block is one warp, and has its line of the target in shared memory.
-template <typename T, bool Adds>
-__global__ void __launch_bounds__(WALK_THREADS, 4)
-    scatter_lines(const __grid_constant__ Indexing job, int staged) {
-  constexpr int DEPTH = 8;
-  extern __shared__ uint64_t dynamic_shared[];
-  grid_dependency_wait();
-  const int64_t number = staged ? blockIdx.x : walk_item() / WARP;
-  if (number >= job.count) return;
-  const Line line(job, number);
-  const int lane = own_lane();
-  T *const home = &line.target<T>(0), *const elements =
-                                          staged ? reinterpret_cast<T *>(dynamic_shared) : home;
-  const int64_t step = staged ? 1 : job.step[AT_TARGET];
-  copy_line(elements, step, home, job.step[AT_TARGET], staged);
-#pragma unroll 1
-  for (int64_t first = 0; first < job.length; first += DEPTH * WARP) {
-    int64_t indices[DEPTH];
-    T terms[DEPTH];
+constexpr int DEPTH = 8, BATCH = DEPTH * WARP;
+
+// How lines are shared out. A block has a warp for each of several groups of lines, or several
+// warps for one line, which load at once and write in turns.
+struct Sharing {
+  int staged = 0;      // elements of the target in shared memory: part blockIdx.y of the line
+  int lines = 1;       // in a group, which is one batch if there are several
+  ShortDivisor length; // of those
+  int64_t line_stride[AT_POSITION] = {};
+  // An element's key is 1 + its line in the group · line_keys + its place · place_keys.
+  uint32_t line_keys = 0, place_keys = 1, largest_key;
+  int64_t key_stride; // in the target
+};
+
+// The positions that a warp has loaded, a step of 32 at a time.
+template <typename T> struct Batch {
+  T terms[DEPTH];
+  uint32_t keys[DEPTH];    // 0 in all but the last of a step's lanes that have the same one
+  unsigned earlier[DEPTH]; // the others
+  int steps;
+
+  // Of the target's places that follow `skipped`, it takes the next `wanted`.
+  __device__ Batch(const Line &line, const Sharing &sharing, int64_t first, int count,
+                   int64_t skipped, uint32_t wanted)
+      : steps((count + WARP - 1) / WARP) {
+    const Indexing &job = line.job;
+    const int lane = own_lane();
+    int64_t given[DEPTH];
 #pragma unroll
     for (int n = 0; n < DEPTH; n++) {
-      int64_t at = min(first + n * WARP + lane, job.length - 1);
-      indices[n] = line.index_at(at);
-      terms[n] = line.source<T>(at);
+      if (n * WARP + lane >= count) continue;
+      uint32_t nth = sharing.length.divide(n * WARP + lane);
+      int64_t at = first + (n * WARP + lane - nth * sharing.length.value);
+      given[n] = job.indices[line.offset(AT_INDEX, at) + nth * sharing.line_stride[AT_INDEX]];
+      terms[n] = (&line.source<T>(at))[nth * sharing.line_stride[AT_SOURCE]];
     }
 #pragma unroll
     for (int n = 0; n < DEPTH; n++) {
-      if (first + n * WARP >= job.length) break;
-      bool writes = first + n * WARP + lane < job.length && job.indices.check(indices[n]);
-      unsigned peers = find_peers(writes ? indices[n] : 0);
-      writes &= peers >> lane == 1; // the last of them
-      T *target = elements + (writes ? indices[n] - 1 : 0) * step;
+      if (n >= steps) break;
+      uint32_t key = 0;
+      if (n * WARP + lane < count && job.indices.check(given[n]))
+        if (auto place = static_cast<uint32_t>(given[n] - skipped - 1); place < wanted)
+          key = 1 + sharing.length.divide(n * WARP + lane) * sharing.line_keys +
+                place * sharing.place_keys;
+      unsigned peers = find_peers(key, sharing.largest_key);
+      keys[n] = peers >> lane == 1 ? key : 0;
+      earlier[n] = keys[n] ? peers ^ 1U << lane : 0;
+    }
+  }
+
+  template <bool Adds> __device__ void write(T *elements, int64_t stride) {
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) {
+      if (n >= steps) break;
+      T *target = elements + (int64_t{keys[n]} - 1) * stride;
       if constexpr (Adds) {
-        Sum<T> sum = writes ? *target : 0;
-        if (!writes) peers = 0;
-        for (; __any_sync(ALL_LANES, peers); peers &= peers - 1) {
+        Sum<T> sum = keys[n] ? *target : 0;
+        for (unsigned peers = earlier[n]; __any_sync(ALL_LANES, peers); peers &= peers - 1) {
           Sum<T> term = __shfl_sync(ALL_LANES, Sum<T>{terms[n]}, __ffs(peers) - 1);
           if (peers) sum += term;
         }
-        terms[n] = static_cast<T>(sum);
+        terms[n] = static_cast<T>(sum + terms[n]);
       }
-      if (writes) *target = terms[n];
+      if (keys[n]) *target = terms[n];
       __syncwarp(); // which orders this step's writes before the next one's accesses
     }
   }
-  copy_line(home, job.step[AT_TARGET], elements, step, staged);
+};
+
+template <typename T, bool Adds>
+__global__ void __launch_bounds__(WALK_THREADS, 4)
+    scatter_lines(const __grid_constant__ Indexing job, const __grid_constant__ Sharing sharing) {
+  extern __shared__ uint64_t dynamic_shared[];
+  grid_dependency_wait();
+  const int64_t number = (int64_t{blockIdx.x} * blockDim.z + threadIdx.z) * sharing.lines;
+  if (number >= job.count) return;
+  const Line line(job, number);
+  const int64_t positions = min(job.count - number, int64_t{sharing.lines}) * job.length,
+                skipped = blockIdx.y * sharing.staged;
+  const int held = static_cast<int>(min(job.indices.largest - skipped, int64_t{sharing.staged}));
+  T *const home = &line.target<T>(skipped), *const shared = reinterpret_cast<T *>(dynamic_shared);
+  copy_line(shared, 1, home, job.step[AT_TARGET], held);
+#pragma unroll 1
+  for (int64_t round = 0; round < positions; round += blockDim.y * BATCH) {
+    const int64_t first = round + threadIdx.y * BATCH;
+    Batch<T> batch(line, sharing, first, static_cast<int>(min(positions - first, int64_t{BATCH})),
+                   skipped, held ? held : UINT32_MAX);
+#pragma unroll 1
+    for (unsigned turn = 0; turn < blockDim.y; turn++) {
+      if (turn == threadIdx.y && held) batch.template write<Adds>(shared, 1);
+      if (turn == threadIdx.y && !held) batch.template write<Adds>(home, sharing.key_stride);
+      synchronize_line();
+    }
+  }
+  copy_line(home, job.step[AT_TARGET], shared, 1, held);
+}
+
+Sharing share_lines(const IndexPlan &plan, int64_t count) {
+  // Lines in progress would crowd each other out of the cache. Short ones fit, and a long one that
+  // is seldom hit is not worth reading. Each part of a line reads all its indices.
+  constexpr int64_t FEWEST_BYTES = 1 << 10, MOST_BYTES = 48 << 10, GROUPS_TO_FILL = 4096;
+  const bool adds = plan.op == INDEX_ADD;
+  const int64_t bytes = plan.size * dtype_size(plan.dtype), parts = ceil_div(bytes, MOST_BYTES);
+  const bool is_short = bytes <= (adds ? 1 : 4) * FEWEST_BYTES && plan.length <= 2 * BATCH;
+  Sharing sharing;
+  sharing.largest_key = plan.size;
+  sharing.key_stride = plan.step[AT_TARGET];
+  if (!is_short && plan.size <= 4 * plan.length && parts <= (adds ? 16 : 2)) {
+    sharing.largest_key = sharing.staged = static_cast<int>(ceil_div(plan.size, parts));
+    return sharing;
+  }
+  const Walk &walk = plan.walk;
+  const int64_t lines = std::min(BATCH / plan.length, count / GROUPS_TO_FILL);
+  if (walk.rank != 2 || lines < 2) return sharing;
+  const int across = 1 - indexed_dimension(walk);
+  const int64_t largest_key =
+      1 + (lines - 1) * walk.stride[AT_TARGET][across] + (plan.size - 1) * plan.step[AT_TARGET];
+  if (largest_key > UINT32_MAX) return sharing;
+  sharing.lines = static_cast<int>(lines);
+  sharing.length = ShortDivisor(plan.length);
+  for (int i = 0; i < AT_POSITION; i++) sharing.line_stride[i] = walk.stride[i][across];
+  sharing.line_keys = walk.stride[AT_TARGET][across];
+  sharing.place_keys = plan.step[AT_TARGET];
+  sharing.largest_key = largest_key;
+  sharing.key_stride = 1;
+  return sharing;
+}
+
+// Later positions go first, so that most of a common index's repeats need only look.
+__global__ void __launch_bounds__(WALK_THREADS) claim(const __grid_constant__ Indexing job) {
+  grid_dependency_wait();
+  if (walk_item() >= job.count) return;
+  Line line(job, job.count - 1 - walk_item());
+  if (!job.indices.check(line.index)) return;
+  int *last = &line.target<int>(line.index - 1), position = static_cast<int>(line.position) + 1;
+  if (__ldcg(last) < position) atomicMax(last, position);
 }
 
 } // namespace
 
 cudaError_t launch_index(const IndexPlan *plan, Fault *fault, cudaStream_t stream) {
+  if (plan->op == INDEX_CLAIM)
+    return launch_dependent(claim, walk_grid(plan->walk.count), stream, {*plan, plan->walk, fault});
   if (!plan->by_lines)
     return (plan->op == INDEX_ADD ? launch_add : launch_move)(*plan, fault, stream);
   auto kernel =
@@ -94,13 +180,13 @@ cudaError_t launch_index(const IndexPlan *plan, Fault *fault, cudaStream_t strea
       : plan->dtype == DTYPE_FLOAT64 ? scatter_lines<double, true>
                                      : scatter_lines<uint8_t, true>;
   Walk starts = without_dimension(plan->walk, indexed_dimension(plan->walk));
-  // Lines in progress would crowd each other out of the cache. Short ones fit, and a long one that
-  // is seldom hit is not worth reading.
-  constexpr size_t FEWEST_BYTES = 1 << 10, MOST_BYTES = 48 << 10;
-  size_t bytes = plan->size * dtype_size(plan->dtype);
-  bool stages = bytes > FEWEST_BYTES && bytes <= MOST_BYTES && plan->size <= 4 * plan->length &&
-                (plan->op == INDEX_ADD || bytes > 4 * FEWEST_BYTES) && starts.count <= INT32_MAX;
-  Grid grid = stages ? Grid{static_cast<unsigned>(starts.count), WARP, bytes}
-                     : walk_grid(starts.count * WARP);
-  return launch_dependent(kernel, grid, stream, {*plan, starts, fault}, stages ? plan->size : 0);
+  const Sharing sharing = share_lines(*plan, starts.count);
+  constexpr int64_t WARPS = WALK_THREADS / WARP, LINES_TO_FILL = 4096, BATCHES_EACH = 4;
+  bool takes_turns = sharing.staged || starts.count < LINES_TO_FILL;
+  int64_t turns = takes_turns ? std::min(ceil_div(plan->length, BATCHES_EACH * BATCH), WARPS) : 1;
+  int64_t groups = sharing.staged || turns > 1 ? 1 : WARPS;
+  Grid grid = {dim3(ceil_div(starts.count, groups * sharing.lines),
+                    sharing.staged ? ceil_div(plan->size, sharing.staged) : 1),
+               dim3(WARP, turns, groups), sharing.staged * dtype_size(plan->dtype)};
+  return launch_dependent(kernel, grid, stream, {*plan, starts, fault}, sharing);
 }

@@ -18,6 +18,7 @@ template <typename Unit> struct Move {
   // To scatter:
   const int64_t *origin;
   int64_t index_step, last_position;
+  bool claimed;
 };
 
 // A scatter's indices have been sorted.
@@ -52,7 +53,8 @@ __global__ void __launch_bounds__(WALK_THREADS)
 #pragma unroll
   for (int n = 0; n < each; n++) {
     bool allowed = job.indices.allow(index[n]);
-    writes[n] = n < share.count && (Scatters ? allowed && writes[n] : allowed || gathers);
+    writes[n] =
+        n < share.count && (Scatters ? allowed && writes[n] : allowed || (gathers && !job.claimed));
     units[n] = job.value;
     if (Scatters ? writes[n] : allowed && gathers)
       units[n] = job.source[offsets[n] + (from[n] - 1) * job.source_step];
@@ -65,7 +67,7 @@ __global__ void __launch_bounds__(WALK_THREADS)
       job.target[offsets[n] + (gathers ? 0 : (index[n] - 1) * job.target_step)] = units[n];
     if (job.indices.allow(doubtful)) doubtful = index[n];
   }
-  job.indices.check(doubtful);
+  if (!job.claimed) job.indices.check(doubtful);
 }
 
 // Each thread looks through the rest of its short line.
@@ -161,7 +163,8 @@ cudaError_t launch_units(IndexPlan &plan, Fault *fault, cudaStream_t stream) {
                       plan.step[AT_SOURCE],
                       plan.origin,
                       plan.step[AT_INDEX],
-                      plan.length - 1 - origin.offset[AT_POSITION]};
+                      plan.length - 1 - origin.offset[AT_POSITION],
+                      plan.claimed};
     return launch_dependent(scatters ? move<Unit, true> : move<Unit, false>,
                             walk_grid(piece.count, each), stream, job,
                             Strided<MAX_OPERANDS>(piece));

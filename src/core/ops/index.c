@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/ops/map.h"
 #include "core/ops/sort.h"
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
@@ -78,7 +79,7 @@ static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *
 // The tensors of one plan. `source` and `origin` may be NULL.
 typedef struct {
   const Tensor *target, *source, *index, *origin;
-  bool by_lines;
+  bool by_lines, claimed;
 } Operands;
 
 static Status submit_index(const IndexCall *call, const Shape *shape, Operands given) {
@@ -98,6 +99,7 @@ static Status submit_index(const IndexCall *call, const Shape *shape, Operands g
   for (int i = 0; i < AT_POSITION; i++)
     if (operands[i]) plan.step[i] = operands[i]->stride[dimension];
   plan.by_lines = given.by_lines;
+  plan.claimed = given.claimed;
   if (given.origin) plan.origin = tensor_data(given.origin);
   if (!given.source) scalar_store(target.dtype, &plan.value, call->value);
   Place *place = tensor_place(&target);
@@ -141,6 +143,40 @@ static bool goes_by_lines(const IndexCall *call, const Tensor *target, const Ten
          tensor_count(index) / FEWEST_LINES >= index->shape.size[call->dimension];
 }
 
+// Whether a scatter does better to find each index's last position, and then gather. That visits
+// the whole target.
+static bool goes_by_claims(const IndexCall *call, const Tensor *target, const Tensor *index) {
+  enum { SPARSEST = 4 };
+  int64_t length = index->shape.size[call->dimension];
+  return call->op == INDEX_SCATTER && length < INT32_MAX &&
+         target->shape.size[call->dimension] / SPARSEST <= length;
+}
+
+static Status scatter_by_claims(const Tensor *target, const Tensor *source, const Tensor *index,
+                                int dimension) {
+  OWNED Tensor claims = {0};
+  Shape shape = index->shape;
+  shape.size[dimension] = target->shape.size[dimension];
+  TRY(tensor_create(&claims, tensor_place(target), DTYPE_INT32, &shape));
+  TRY(tensor_fill(&claims, scalar_from_integer(0)));
+  TRY(submit_index(&(IndexCall){INDEX_CLAIM, .dimension = dimension}, &index->shape,
+                   (Operands){&claims, .index = index}));
+  return submit_index(&(IndexCall){INDEX_GATHER, .dimension = dimension}, &target->shape,
+                      (Operands){target, source, &claims, .claimed = true});
+}
+
+// A GPU reads each slice along the target's rows, so a source that runs across them would cost a
+// sector for every element.
+static bool is_worth_turning(const IndexCall *call, const Tensor *target, const Tensor *source) {
+  enum { FEWEST_ELEMENTS = 1 << 20, SHORTEST_ROW = 8 };
+  int last = target->shape.rank - 1;
+  return call->slices && !tensor_place(target)->backend->is_host && call->dimension < last &&
+         tensor_count(source) >= FEWEST_ELEMENTS && source->shape.size[last] >= SHORTEST_ROW &&
+         source->stride[last] >= SHORTEST_ROW && target->stride[last] < SHORTEST_ROW &&
+         (call->op == INDEX_SCATTER || dtype_is_float(target->dtype)) &&
+         !tensor_overlaps_itself(source);
+}
+
 static Status scatter(const Tensor *target, const IndexCall *call) {
   Shape shape;
   Tensor given_index;
@@ -152,7 +188,8 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   if (call->source) {
     TRY(check_same_kind(target, call->source));
     TRY(conform_source(&source, call, &shape, target->torch7_rules));
-    if (tensors_overlap(target, &source)) TRY(tensor_clone(&source, &source));
+    if (tensors_overlap(target, &source) || is_worth_turning(call, target, &source))
+      TRY(tensor_clone(&source, &source));
   } else {
     TRY(scalar_check(call->value, target->dtype));
   }
@@ -162,6 +199,8 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
     if (d != call->dimension && given_index.stride[d] == 0 && shape.size[d] > 0)
       given_index.shape.size[d] = 1;
   bool by_lines = sorts && goes_by_lines(call, target, &given_index);
+  if (sorts && !by_lines && goes_by_claims(call, target, &given_index))
+    return scatter_by_claims(target, &source, &given_index, call->dimension);
   if (sorts && !by_lines) {
     SortCall sort = {call->dimension, 0, shape.size[call->dimension],
                      .largest_index = target->shape.size[call->dimension]};

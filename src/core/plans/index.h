@@ -9,6 +9,7 @@ typedef enum {
   INDEX_FILL,    // target[index] = value
   INDEX_SCATTER, // target[index] = source[position], and the last position wins
   INDEX_ADD,     // target[index] += source[position], in order of position, rounded once if 16-bit
+  INDEX_CLAIM,   // on a GPU: int32 target[index] = the last position with that index, from 1
 } IndexOp;
 
 // The walk's operands. The last has no data: its offset is the position along the dimension.
@@ -28,4 +29,5 @@ typedef struct {
   const int64_t *origin;
   Walk walk;
   bool by_lines; // a GPU goes through each line in order, with no sort and no search
+  bool claimed;  // a GPU's gather leaves the target alone where the index is 0
 } IndexPlan;
