@@ -167,6 +167,28 @@ family({ operands = three }, {
   { "gpu.addcmul(x, 0.5, y, z)", "x.addcmul(y, z, value=0.5)", "x + 0.5 * y * z" },
   { "gpu.addcdiv(x, 0.5, y, z)", "x.addcdiv(y, z, value=0.5)", "x + 0.5 * y / z" },
 })
+local function with_single(m, n)
+  return {
+    x = { m, n, written = true },
+    y = { m, n },
+    s = { 1, values = "unit" },
+    mask = { m, n, values = "mask" },
+  }
+end
+family({ operands = with_single }, {
+  { "x * s", "x * s" },
+  { "x:add(s, y)", "x.addcmul_(s, y)", "xp.add(x, s * y, out=x)" },
+  { "gpu.lerp(x, y, s)", "x.lerp(y, s)", "x + s * (y - x)" },
+  {
+    "gpu.clamp(x, s, 2)",
+    "x.clamp(s, two)",
+    "x.clip(s, 2)",
+    setup = { "", "two = xp.full_like(s, 2)" },
+  },
+  { "gpu.clamp(x, nil, 1)", "x.clip(None, 1)" },
+  { "gpu.cmul(x, mask)", "x * mask" },
+  { "mask:mean()", "mask.float().mean().item()", "mask.mean()" },
+})
 family({ operands = masked, dtypes = "all" }, {
   { "x:add(y)", "x.add_(y)", "xp.add(x, y, out=x)" },
   { "x:cmul(y, y)", "xp.multiply(y, y, out=x)" },
@@ -230,6 +252,7 @@ family({ operands = one(), dtypes = "all" }, {
   { "x:flip(2)", "x.flip(1)", "x[:, ::-1].copy()" },
   { "x:t():flatten()", "x.T.flatten()" },
   { "x:pad({ { 1, 1 }, { 1, 1 } })", "xp.nn.functional.pad(x, (1, 1, 1, 1))", "xp.pad(x, 1)" },
+  { "x:flip { 1, 2 }", "x.flip(0, 1)", "x[::-1, ::-1].copy()" },
   { "gpu.zerosLike(x)", "xp.zeros_like(x)" },
   { "gpu.onesLike(x)", "xp.ones_like(x)" },
   { "gpu.full(2, x:size())", "xp.full(x.shape, 2.0, **here)" },
@@ -263,6 +286,15 @@ family({ operands = one() }, {
     setup = { "local y = x[1]:sub(1, math.min(x:size(2), 999))", "y = x[0, :999]" },
   },
 })
+for mode, numpy in pairs { reflect = "reflect", replicate = "edge" } do
+  family({ operands = one() }, {
+    {
+      ("x:pad({ { 2, 2 }, { 2, 2 } }, '%s')"):format(mode),
+      ("xp.nn.functional.pad(x[None], (2, 2, 2, 2), '%s')"):format(mode),
+      ("xp.pad(x, 2, '%s')"):format(numpy),
+    },
+  })
+end
 family({ operands = masked, dtypes = "all" }, {
   { "x[2][3] = 1", "x[1, 2] = 1", statement = true, rows = SMALL },
   { "gpu.cat(x, y, 1)", "xp.concatenate((x, y), 0)" },
@@ -297,6 +329,12 @@ family({ operands = function(m, n) return two()(ceil(m * n / 3), 3) end }, {
 family({ operands = two(), rows = VIEW }, {
   { "x[2]", "x[1]" },
   { "x[{ {}, { 2, 3 } }]", "x[:, 1:3]" },
+  { "x[{ { 1, -1, 2 } }]", "x[::2]" },
+  {
+    "x:unsqueeze(1):expand(3, -1, -1)",
+    "x[None].expand(3, -1, -1)",
+    "xp.broadcast_to(x, (3, *x.shape))",
+  },
   { "x:select(2, 2)", "x.select(1, 1)", "x[:, 1]" },
   { "x:narrow(1, 2, 2)", "x.narrow(0, 1, 2)", "x[1:3]" },
   { "x:sub(2, 3)", "x[1:3]" },
@@ -343,9 +381,19 @@ family(EXTREMES, named("min max", "x:@()", "x.@().item()"))
 family(EXTREMES, named("min max", "x:@(1)", "x.@(0)", "x.@(0), x.arg@(0)"))
 family(EXTREMES, named("min max", "x:@(2)", "x.@(1)", "x.@(1), x.arg@(1)"))
 family(EXTREMES, named("argmin argmax", "x:@(2)", "x.@(1)"))
+family(EXTREMES, named("argmin argmax", "x:@()", "x.@().item()"))
+local function blocks(m, n) return { x = { ceil(m / 12), 12, n } } end
+family({ operands = blocks }, {
+  { "x:sum { 1, 3 }", "x.sum((0, 2))" },
+  { "x:max { 1, 3 }", "x.amax((0, 2))", "x.max((0, 2))" },
+  { "x:var { 1, 3 }", "x.var((0, 2))", "x.var((0, 2), ddof=1)" },
+  { "x:tril()", "xp.tril(x)", title = "a batch" },
+})
 family({ operands = one() }, named("isnan isinf isfinite", "x:@()", "xp.@(x)"))
 family({ operands = one() }, {
   { "x:logSumExp(2)", "x.logsumexp(1)", "xp.logaddexp.reduce(x, 1)" },
+  { "x:logSumExp(1)", "x.logsumexp(0)", "xp.logaddexp.reduce(x, 0)" },
+  { "x:logSumExp()", "x.logsumexp((0, 1)).item()", "xp.logaddexp.reduce(x, None)" },
   { "x:unique()", "xp.unique(x, return_counts=True)", size_varies = true },
 })
 family({ operands = two() }, {
@@ -389,6 +437,12 @@ family({ operands = by_rows, dtypes = "all" }, {
   { "x:indexCopy(1, i, y)", "x.index_copy_(0, i, y)", "x.__setitem__(i, y)" },
   { "x:indexAdd(1, i, y)", "x.index_add_(0, i, y)", "xp.add.at(x, i, y)" },
   { "x:indexFill(1, i, 1)", "x.index_fill_(0, i, 1)", "x.__setitem__(i, 1)" },
+})
+family({
+  operands = function(m, n) return { y = { m, n }, i = indices(m, ceil(m / 4), 4) } end,
+  dtypes = "all",
+}, {
+  { "y[i]", "y[i]" },
 })
 for title, values in pairs { ["word-like"] = "words", ["a fifth to one row"] = "padded" } do
   local function operands(m, n)
@@ -593,6 +647,23 @@ family({ operands = factors, dtypes = "wide" }, {
   { "a * b", "a @ b" },
   { "gpu.matmul(a, b)", "xp.matmul(a, b)" },
   { "gpu.einsum('ij,jk->ik', a, b)", "xp.einsum('ij,jk->ik', a, b)", "a @ b" },
+  {
+    "gpu.einsum('bij,bkj->bik', a, b)",
+    "xp.einsum('bij,bkj->bik', a, b)",
+    "a @ b.swapaxes(1, 2)",
+    operands = batches,
+  },
+  {
+    "gpu.einsum('ij,jk,lk->il', a, b, c)",
+    "xp.einsum('ij,jk,lk->il', a, b, c)",
+    "xp.einsum('ij,jk,lk->il', a, b, c, optimize=True)",
+  },
+  {
+    "gpu.matmul(p, q, { dtype = 'float32' })",
+    "xp.mm(p, q, out_dtype=xp.float32)",
+    false,
+    setup = { "local p, q = a:half(), b:half()", "p, q = a.half(), b.half()" },
+  },
   { "gpu.mm(a, b)", "a.mm(b)", "a.dot(b)" },
   { "gpu.addmm(c, a, b)", "c.addmm(a, b)", "c + a @ b" },
   { "gpu.bmm(a, b)", "a.bmm(b)", "a @ b", operands = batches },
