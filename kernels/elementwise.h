@@ -6,7 +6,7 @@
 #include "core/plans/copy.h"
 #include "core/plans/cross.h"
 #include "core/plans/fault.h"
-#include "core/plans/generate.h"
+#include "core/plans/generate_strided.h"
 #include "core/plans/map.h"
 #include "core/plans/triangle.h"
 
@@ -17,6 +17,8 @@ extern "C" {
 cudaError_t launch_copy(const CopyPlan *plan, cudaStream_t stream);
 cudaError_t launch_cross(const CrossPlan *plan, cudaStream_t stream);
 cudaError_t launch_generate(const GeneratePlan *plan, cudaStream_t stream);
+bool can_generate_strided(const StridedGeneratePlan *plan);
+cudaError_t launch_generate_strided(const StridedGeneratePlan *plan, cudaStream_t stream);
 cudaError_t launch_map(const MapPlan *plan, Fault *fault, cudaStream_t stream);
 cudaError_t launch_triangle(const TrianglePlan *plan, cudaStream_t stream);
 

@@ -1,19 +1,15 @@
 // The kernels that fill tensors with random numbers (Philox) or a sequence.
-#include "core/plans/sampling.h"
 #include "kernels/common/element.cuh"
 #include "kernels/common/walk.cuh"
 #include "kernels/elementwise.h"
+#include "kernels/sample.cuh"
 
 namespace {
-
-template <SampleKind Kind>
-using Sample = std::conditional_t<Kind == SAMPLE_FLOATS, float,
-                                  std::conditional_t<Kind == SAMPLE_DOUBLES, double, int64_t>>;
 
 // A thread makes the samples of `each` blocks of random bits.
 template <SampleKind Kind, Distribution Chosen, bool HasChances>
 __global__ void __launch_bounds__(WALK_THREADS) generate(GeneratePlan plan, int each) {
-  constexpr int lanes = sizeof(RandomBits) / sizeof(Sample<Kind>);
+  constexpr int lanes = SAMPLE_LANES<Kind>;
   grid_dependency_wait();
   // The compiler now leaves out the other distributions, and lifts what it can from the loop.
   plan.distribution = Chosen;
@@ -28,12 +24,7 @@ __global__ void __launch_bounds__(WALK_THREADS) generate(GeneratePlan plan, int 
 #pragma unroll 1
     for (int left = each; left > 0 && block * lanes < plan.count; left--, block += WALK_THREADS) {
       Sample<Kind> samples[lanes];
-      if constexpr (Kind == SAMPLE_FLOATS)
-        sample_floats(&plan, block, samples);
-      else if constexpr (Kind == SAMPLE_DOUBLES)
-        sample_doubles(&plan, block, samples);
-      else
-        sample_integers(&plan, block, samples);
+      sample_block<Kind>(plan, block, samples);
 
       Pack<T, lanes> pack;
 #pragma unroll
@@ -85,6 +76,11 @@ template <int Candidate = 0> auto find_kernel(const GeneratePlan &plan, SampleKi
 cudaError_t launch_generate(const GeneratePlan *plan, cudaStream_t stream) {
   constexpr int64_t FEWEST_THREADS = 1 << 19, MOST_EACH = 8;
   SampleKind kind = sample_kind(plan);
+  // A thread's four samples would be two stores, of half a sector each.
+  if (kind == SAMPLE_FLOATS && dtype_size(plan->dtype) == 8 && !plan->chances) {
+    StridedGeneratePlan strided = {*plan, {1, plan->count, {plan->count}, {{1}, {1}}}};
+    if (can_generate_strided(&strided)) return launch_generate_strided(&strided, stream);
+  }
   int64_t blocks = ceil_div(plan->count, kind == SAMPLE_FLOATS ? 4 : 2);
   auto each = static_cast<int>(std::clamp<int64_t>(blocks / FEWEST_THREADS, 1, MOST_EACH));
   return launch_dependent(find_kernel(*plan, kind), walk_grid(blocks, each), stream, *plan, each);

@@ -19,7 +19,9 @@ size_t sort_scratch_bytes(const SortPlan *plan);
 cudaError_t launch_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);
 // For a plan that keeps one place of each row.
 cudaError_t launch_select(const SortPlan *plan, cudaStream_t stream);
-// The sort for rows that no block can hold, to which those two hand over.
+// The sorts to which `launch_sort` hands over: by a block for each row, and by the whole GPU.
+size_t row_radix_scratch_bytes(const SortPlan *plan);
+cudaError_t launch_row_radix_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);
 size_t radix_scratch_bytes(const SortPlan *plan);
 cudaError_t launch_radix_sort(const SortPlan *plan, void *scratch, cudaStream_t stream);
 

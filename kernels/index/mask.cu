@@ -65,6 +65,48 @@ __global__ void __launch_bounds__(WALK_THREADS) move_marked(const MaskPlan plan,
     each_mark(plan, [&](int64_t at, int64_t nth) { elements[at] = __ldg(packed + nth); });
 }
 
+// Counts the runs that end in each span, or writes them out.
+template <typename Bits, bool Writes>
+__global__ void __launch_bounds__(WALK_THREADS) visit_runs(const __grid_constant__ MaskPlan plan) {
+  constexpr int DEPTH = 8;
+  const Span span;
+  const int64_t begin = span.number * MASK_SPAN;
+  if (begin >= plan.count) return;
+  const KeyFormat &format = plan.sorted.format;
+  const Bits *elements = static_cast<const Bits *>(plan.sorted.elements) + begin;
+  const int last = static_cast<int>(min(plan.count - 1 - begin, int64_t{MASK_SPAN}));
+  const int64_t before = Writes && span.number > 0 ? plan.totals[span.number - 1] : 0;
+  if (Writes && plan.totals[span.number] == before) return;
+  // Where the run before ended, counting from the span's first element.
+  int64_t ended =
+      Writes ? start_of_run(&plan.sorted, 0, begin, sort_key(&format, *elements)) - begin - 1 : 0;
+  int runs = 0;
+#pragma unroll 1
+  for (int first = 0; first < MASK_SPAN; first += DEPTH * WARP) {
+    Bits own[DEPTH], next[DEPTH];
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) {
+      own[n] = __ldg(elements + min(first + n * WARP + span.lane, last));
+      next[n] = __ldg(elements + min(first + n * WARP + span.lane + 1, last));
+    }
+#pragma unroll
+    for (int n = 0; n < DEPTH; n++) {
+      const int round = first + n * WARP, at = round + span.lane;
+      Bits element = CANONICAL(Bits, &format, own[n]);
+      bool ends = element != CANONICAL(Bits, &format, next[n]) || at == last;
+      unsigned votes = __ballot_sync(ALL_LANES, ends), lower = votes & ((1U << span.lane) - 1);
+      if (Writes && ends) {
+        int64_t nth = before + runs + __popc(lower);
+        static_cast<Bits *>(plan.packed)[nth] = element;
+        plan.lengths[nth] = at - (lower ? round + WARP - 1 - __clz(lower) : ended);
+      }
+      runs += __popc(votes);
+      if (votes) ended = round + WARP - 1 - __clz(votes);
+    }
+  }
+  if (!Writes && span.lane == 0) plan.totals[span.number] = runs;
+}
+
 struct Sizes {
   Divisor of[MAX_RANK];
 };
@@ -87,6 +129,12 @@ __global__ void __launch_bounds__(WALK_THREADS)
 
 cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream) {
   Grid grid = walk_grid(plan->count, ROUNDS);
+  if (!plan->mask)
+    return with_bits(plan->sorted.element_size, [&](auto tag) {
+      using Bits = typename decltype(tag)::Type;
+      return launch(plan->op == MASK_COUNT ? visit_runs<Bits, false> : visit_runs<Bits, true>, grid,
+                    stream, *plan);
+    });
   if (plan->op == MASK_COUNT) return launch(count_marks, grid, stream, *plan);
   if (plan->op == MASK_LOCATE) {
     Sizes sizes;

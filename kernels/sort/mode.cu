@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(MOST_MEMBERS, 1)
   // A run's length, and then its end reversed, so that the first of the longest is the greatest.
   unsigned long long best = 0;
   for (int64_t position = threadIdx.x; position < plan.lines.length; position += blockDim.x)
-    if (uint64_t length = run_ending_at(&plan, offset[LINE_INPUT], position, best >> 32))
+    if (uint64_t length = run_ending_at(&plan.sorted, offset[LINE_INPUT], position, best >> 32))
       best = length << 32 | ~static_cast<uint32_t>(position);
   for (int distance = 1; distance < WARP; distance *= 2)
     best = max(best, __shfl_xor_sync(ALL_LANES, best, distance));

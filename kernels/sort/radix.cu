@@ -1,6 +1,6 @@
 // Sorting long rows with CUB, which is slow to compile and so is used for one type alone: 32-bit
-// keys with 32-bit positions. Its sort is stable, so a batch of rows is sorted by the keys' low
-// words, then by their high words, and then by row.
+// keys, alone or with 32-bit positions. Its sort is stable, so a batch of rows is sorted by the
+// keys' low words, then by their high words, and then by row.
 #define NVTX_DISABLE
 #include <cub/device/device_radix_sort.cuh>
 
@@ -28,8 +28,12 @@ __global__ void __launch_bounds__(WALK_THREADS)
     int64_t at = walk_item(EACH, nth);
     if (at >= batch.rows * batch.length) return;
     if (pass == LOW_WORD) {
-      keys[at] = sort_key(&batch.format, source[at]);
-      positions[at] = at;
+      uint64_t key = sort_key(&batch.format, source[at]);
+      keys[at] = key;
+      if (!batch.keys_only)
+        positions[at] = at;
+      else if (sizeof(Bits) > sizeof(uint32_t))
+        positions[at] = key >> 32;
     } else if (pass == HIGH_WORD) {
       keys[at] = sort_key(&batch.format, source[positions[at]]) >> 32;
     } else {
@@ -59,10 +63,31 @@ __global__ void __launch_bounds__(WALK_THREADS)
   static_cast<Bits *>(batch.values)[out] = element;
 }
 
+template <typename Bits>
+__global__ void __launch_bounds__(WALK_THREADS)
+    emit_keys(const SortPlan plan, const uint32_t *__restrict__ low_words,
+              const uint32_t *__restrict__ high_words) {
+#pragma unroll
+  for (int nth = 0; nth < EACH; nth++) {
+    int64_t at = walk_item(EACH, nth);
+    if (at >= plan.length) return;
+    uint64_t high = sizeof(Bits) > sizeof(uint32_t) ? high_words[at] : 0;
+    uint64_t element; // which has the key, even if others do too
+    element_of_key(&plan.format, high << 32 | low_words[at], &element);
+    static_cast<Bits *>(plan.values)[at] = element;
+  }
+}
+
 cudaError_t sort_words(void *workspace, size_t &bytes, Words &keys, Words &positions, int64_t count,
                        int bits, cudaStream_t stream) {
   cudaGetLastError(); // CUB would take an error that other code has left for its own
   return cub::DeviceRadixSort::SortPairs(workspace, bytes, keys, positions, count, 0, bits, stream);
+}
+
+cudaError_t sort_words(void *workspace, size_t &bytes, Words &keys, int64_t count, int bits,
+                       cudaStream_t stream) {
+  cudaGetLastError();
+  return cub::DeviceRadixSort::SortKeys(workspace, bytes, keys, count, 0, bits, stream);
 }
 
 // The scratch holds four arrays of words, and then CUB's workspace.
@@ -74,7 +99,10 @@ struct Layout {
       : rows(std::clamp<int64_t>(BATCH_ELEMENTS / plan.length, 1, plan.rows)),
         words(ceil_div(rows * plan.length, 64) * 64) {
     Words none;
+    size_t for_keys = 0;
     sort_words(nullptr, workspace_bytes, none, none, words, 32, nullptr);
+    if (plan.keys_only) sort_words(nullptr, for_keys, none, words, 32, nullptr);
+    workspace_bytes = std::max(workspace_bytes, for_keys);
   }
 };
 
@@ -98,6 +126,24 @@ cudaError_t sort_batch(const SortPlan &batch, Layout layout, uint32_t *scratch,
                 bits[HIGH_WORD] || bits[ROW] ? nullptr : keys.Current(), positions.Current());
 }
 
+// For one whole row. The halves of 64-bit keys take turns at carrying each other along.
+template <typename Bits>
+cudaError_t sort_keys(const SortPlan &plan, Layout layout, uint32_t *scratch, cudaStream_t stream) {
+  int64_t count = plan.length, words = layout.words;
+  Words low(scratch, scratch + words), high(scratch + 2 * words, scratch + 3 * words);
+  auto sort = [&](auto &...arrays) {
+    return sort_words(scratch + 4 * words, layout.workspace_bytes, arrays..., count,
+                      std::min(plan.format.bits, 32), stream);
+  };
+  Grid grid = walk_grid(count, EACH);
+  cudaError_t error =
+      launch(make_keys<Bits>, grid, stream, plan, LOW_WORD, low.Current(), high.Current());
+  bool is_wide = sizeof(Bits) > sizeof(uint32_t);
+  if (!error) error = is_wide ? sort(low, high) : sort(low);
+  if (!error && is_wide) error = sort(high, low);
+  return error ? error : launch(emit_keys<Bits>, grid, stream, plan, low.Current(), high.Current());
+}
+
 } // namespace
 
 size_t radix_scratch_bytes(const SortPlan *plan) {
@@ -109,6 +155,8 @@ cudaError_t launch_radix_sort(const SortPlan *plan, void *scratch, cudaStream_t 
   return with_bits(plan->element_size, [&](auto tag) {
     using Bits = typename decltype(tag)::Type;
     Layout layout(*plan);
+    if (plan->keys_only)
+      return sort_keys<Bits>(*plan, layout, static_cast<uint32_t *>(scratch), stream);
     cudaError_t error = cudaSuccess;
     for (int64_t row = 0; row < plan->rows && !error; row += layout.rows) {
       SortPlan batch = *plan;

@@ -2,29 +2,15 @@
 // down a byte at a time, reading the row from the cache for each, and then counts along to it.
 #include "kernels/common/element.cuh"
 #include "kernels/common/launch.cuh"
-#include "kernels/common/warp.cuh"
 #include "kernels/index/launchers.h"
+#include "kernels/sort/digits.cuh"
 
 namespace {
 
-constexpr int DIGIT_BITS = 8, THREADS = 1 << DIGIT_BITS;
-
-// The sum of the counts of the threads before this one.
-__device__ int count_before(int count) {
-  __shared__ int of_warp[THREADS / WARP];
-  int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, sum = count;
-  for (int distance = 1; distance < WARP; distance *= 2)
-    if (int earlier = __shfl_up_sync(ALL_LANES, sum, distance); lane >= distance) sum += earlier;
-  if (lane == WARP - 1) of_warp[warp] = sum;
-  __syncthreads();
-  for (int other = 0; other < warp; other++) sum += of_warp[other];
-  return sum - count;
-}
-
 template <typename Bits>
-__global__ void __launch_bounds__(THREADS) select_place(const SortPlan plan) {
+__global__ void __launch_bounds__(DIGITS) select_place(const SortPlan plan) {
   using Key = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
-  __shared__ int counts[THREADS];
+  __shared__ int counts[DIGITS];
   __shared__ int chosen_digit, chosen_rank, chosen_count;
   grid_dependency_wait();
   const int length = static_cast<int>(plan.length), thread = threadIdx.x;
@@ -39,10 +25,10 @@ __global__ void __launch_bounds__(THREADS) select_place(const SortPlan plan) {
     __syncthreads();
     bool sees_nan = false;
 #pragma unroll 4
-    for (int at = thread; at < length; at += THREADS) {
+    for (int at = thread; at < length; at += DIGITS) {
       Key key = key_at(at);
       sees_nan |= key == 0;
-      if ((key & known) == bits) atomicAdd(counts + (key >> shift) % THREADS, 1);
+      if ((key & known) == bits) atomicAdd(counts + (key >> shift) % DIGITS, 1);
     }
     if (__syncthreads_or(sees_nan && plan.format.nan_wins)) {
       known = ~Key{0};
@@ -56,13 +42,13 @@ __global__ void __launch_bounds__(THREADS) select_place(const SortPlan plan) {
       chosen_count = count;
     }
     __syncthreads();
-    known |= Key{THREADS - 1} << shift;
+    known |= Key{DIGITS - 1} << shift;
     bits |= static_cast<Key>(chosen_digit) << shift;
     rank = chosen_rank;
     if (chosen_count == 1) break;
   }
 
-  for (int at = thread;; at += THREADS) {
+  for (int at = thread;; at += DIGITS) {
     bool matches = at < length && (key_at(at) & known) == bits;
     if (int count = __syncthreads_count(matches); rank >= count) {
       rank -= count;
@@ -80,5 +66,5 @@ __global__ void __launch_bounds__(THREADS) select_place(const SortPlan plan) {
 cudaError_t launch_select(const SortPlan *plan, cudaStream_t stream) {
   auto kernel = with_bits(plan->element_size,
                           [](auto tag) { return select_place<typename decltype(tag)::Type>; });
-  return launch_dependent(kernel, {static_cast<unsigned>(plan->rows), THREADS}, stream, *plan);
+  return launch_dependent(kernel, {static_cast<unsigned>(plan->rows), DIGITS}, stream, *plan);
 }

@@ -233,10 +233,18 @@ template <typename Bits> struct Sorter {
   int runs() const { return static_cast<int>(ceil_div(plan.length, RUN)); }
   // Its work grows with the square of the length, but it is two launches, and fills the GPU.
   bool merges() const {
-    constexpr int64_t MOST_SEARCHES = 1 << 23, LONGEST = 1 << 16;
+    constexpr int64_t MOST_SEARCHES = 3 << 19, LONGEST = 1 << 15;
     return plan.length > 2 * RUN && plan.length <= LONGEST && !plan.format.nan_wins &&
            (is_short() || !selects()) &&
-           plan.rows <= MOST_SEARCHES / (is_short() ? 16 : 1) / (plan.length * runs());
+           plan.rows <= MOST_SEARCHES / (is_short() ? 3 : 1) / (plan.length * runs());
+  }
+
+  // Each byte of the key takes a pass, by a block for each row.
+  bool sorts_by_digits() const {
+    constexpr int64_t SHORTEST = 512, LONGEST = 1 << 17,
+                      ROWS_TO_FILL = sizeof(Bits) < 4 ? 128 : 256;
+    if (sizeof(Bits) == 8 || plan.format.nan_wins || plan.length <= SHORTEST) return false;
+    return is_short() || (!selects() && plan.length <= LONGEST && plan.rows >= ROWS_TO_FILL);
   }
 
   // Enough to fill the GPU, but not so many that the one block which joins them takes longer.
@@ -250,6 +258,7 @@ template <typename Bits> struct Sorter {
   size_t scratch_bytes() const {
     if (picks_one() || picks_few()) return 0;
     if (merges()) return plan.rows * runs() * RUN * sizeof(EntryOf<Bits>);
+    if (sorts_by_digits()) return row_radix_scratch_bytes(&plan);
     if (is_short()) return 0;
     if (!selects()) return radix_scratch_bytes(&plan);
     return parts() > 1 ? plan.rows * parts() * wanted() * sizeof(EntryOf<Bits>) : 0;
@@ -280,6 +289,7 @@ template <typename Bits> struct Sorter {
           {static_cast<unsigned>(ceil_div(plan.rows, TILE_THREADS / WARP)), TILE_THREADS}, stream,
           plan);
     if (merges()) return sort_by_merging(static_cast<EntryOf<Bits> *>(scratch), stream);
+    if (sorts_by_digits()) return launch_row_radix_sort(&plan, scratch, stream);
     if (is_short()) return sort_short(stream);
     if (!selects()) return launch_radix_sort(&plan, scratch, stream);
     auto *candidates = static_cast<EntryOf<Bits> *>(scratch);

@@ -206,6 +206,20 @@ support.each_device("derived functions", function(device)
     same({ {}, {} }, { gpu.empty(0):unique() })
   end)
 
+  it("unique finds the runs of a sort, however long they are", function()
+    gpu.manualSeed(1)
+    for _, dtype in ipairs(support.dtypes) do
+      local x = gpu.randn(71, 73):pow(9):to(dtype):t()
+      x[{ { 1, 40 } }] = 1
+      local values, counts = {}, {}
+      for _, value in ipairs(x:flatten():sort():totable()) do
+        if value ~= values[#values] then values[#values + 1] = value end
+        counts[#values] = (counts[#values] or 0) + 1
+      end
+      same({ values, counts }, { x:unique() }, 0, dtype)
+    end
+  end)
+
   -- Sums over every combination of the labels' positions.
   local function by_definition(inputs, output, sizes, operands)
     local labels, at, result_sizes = {}, {}, { 1 }

@@ -62,6 +62,11 @@ support.each_gpu("large indexing and sorting", function(device)
       { "float64", 3, 500001 },
       { "bfloat16", 20001, 100 },
       { "uint8", 350, 100003 },
+      { "float32", 700, 1031 },
+      { "float32", 50, 12289 },
+      { "float16", 60, 9001 },
+      { "float64", 300, 2048 },
+      { "int64", 49, 5000 },
     } do
       local x = gpu.randn(case[2], case[3]):mul(50):to(case[1])
       local values, indices = x:cpu():sort(true)
@@ -71,6 +76,20 @@ support.each_gpu("large indexing and sorting", function(device)
       for _, k in ipairs { 1, 100, math.min(1024, case[3]) } do
         identical(indices:narrow(2, 1, k), select(2, x:topk(k, true)))
       end
+    end
+  end)
+
+  it("finds the distinct elements that the CPU does", function()
+    gpu.manualSeed(1)
+    for _, dtype in ipairs(support.dtypes) do
+      local x = gpu.randn(200003):pow(7):mul(50):to(dtype)
+      if dtype:find "float" then
+        x:sub(1, 4):copy(gpu.tensor { 0 / 0, -(0 / 0), 0, -1 / math.huge })
+      end
+      local values, counts = x:cpu():unique()
+      local on_gpu = { x:unique() }
+      assert.is_true(values:bytes() == on_gpu[1]:bytes(), dtype)
+      identical(counts, on_gpu[2])
     end
   end)
 
@@ -84,6 +103,30 @@ support.each_gpu("large indexing and sorting", function(device)
         return gpu.cat({ rows, copied, device_x:clone():indexFill(1, at, 3) }, 1)
       end
       identical(results(x:cpu(), index:cpu()), results(x, index))
+    end
+  end)
+
+  it("scatters along many lines as the CPU does", function()
+    gpu.manualSeed(4)
+    for _, case in ipairs {
+      { 40, 33, 9000 },
+      { 7, 11, 50001 },
+      { 700, 700, 300 },
+      { 5, 3000, 130 },
+      { 30011, 8000, 128 },
+      { 50000, 2100, 128 },
+    } do
+      local index = gpu.empty(case[3], case[2], { dtype = "int64" }):random(case[1])
+      for _, dtype in ipairs { "float32", "float64" } do
+        local x, source =
+          gpu.randn(case[3], case[1]):to(dtype), gpu.randn(case[3], case[2]):to(dtype)
+        for _, name in ipairs { "scatterAdd", "scatter" } do
+          identical(
+            gpu[name](x:cpu(), 2, index:cpu(), source:cpu()),
+            gpu[name](x, 2, index, source)
+          )
+        end
+      end
     end
   end)
 

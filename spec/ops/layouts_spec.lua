@@ -50,6 +50,10 @@ support.each_gpu("any layout", function()
         agree("add " .. label, gpu.add, x, y)
         agree("lt " .. label, gpu.lt, x, row)
         agree("addcmul " .. label, gpu.addcmul, x, y, row)
+        if dtype:find "float" then
+          agree("bytes " .. label, gpu.csub, draw(sizes, "uint8"), x)
+          agree("a mask " .. label, gpu.cmul, x, mask)
+        end
         agree("where " .. label, gpu.where, mask, x, y)
         agree("to " .. other .. " " .. label, function(a) return a:to(other) end, x)
         if #sizes > 1 then
@@ -64,6 +68,60 @@ support.each_gpu("any layout", function()
         end
         agree("fmod " .. label, function(a, b) return a:copy(b):add(1):cfmod(b) end, x, y)
         agree("maskedFill " .. label, function(a, m) return a:maskedFill(m, 3) end, x, mask)
+      end
+    end
+  end)
+
+  it("gets the random numbers that a contiguous tensor does, and nothing beside it", function()
+    local random = support.random(3)
+    local fills = { "uniform", "normal", "logNormal", "exponential", "cauchy" }
+    for _, dtype in ipairs(support.dtypes) do
+      for _, sizes in ipairs(SHAPES) do
+        for _, name in ipairs { "bernoulli", "geometric", "random", fills[random(1, #fills)] } do
+          local x = select(2, twins(random, sizes, dtype, 1, 9))
+          if random() < 0.5 then x = x:transpose(1, -1) end
+          local whole = x:storage():clone()
+          local expected = whole.new(whole, x:storageOffset(), x:size(), x:stride())
+          local function fill(tensor)
+            gpu.manualSeed(5)
+            return tensor[name](tensor, ({ geometric = 0.5, random = 100 })[name])
+          end
+          if
+            dtype:find "float"
+            or name == "bernoulli"
+            or name == "geometric"
+            or name == "random"
+          then
+            expected:copy(fill(x:clone()))
+            assert(
+              whole:equal(fill(x):storage()),
+              name .. " " .. dtype .. " " .. table.concat(sizes, "x")
+            )
+          end
+        end
+      end
+    end
+  end)
+
+  it("is read across the ends of rows, at any alignment and step", function()
+    local random = support.random(4)
+    for _, dtype in ipairs(support.dtypes) do
+      for _, columns in ipairs { 2, 5, 8, 17, 32, 1001 } do
+        local function draw(rows, width, of)
+          local step, gap = random(1, 3), random(0, 1) * random(1, 9)
+          local sizes, strides = { rows, width }, { width * step + gap, step }
+          local host = gpu.empty(rows * strides[1] + 9, { dtype = of or dtype, device = "cpu" })
+          local offset, device = random(1, 9), host:random(of and 0 or 1, 9):cuda()
+          return {
+            host.new(host, offset, sizes, strides),
+            device.new(device, offset, sizes, strides),
+          }
+        end
+        local label, x = dtype .. " " .. columns, draw(301, columns)
+        agree("neg " .. label, gpu.neg, x)
+        agree("lt " .. label, gpu.lt, x, draw(301, 1))
+        agree("addcmul " .. label, gpu.addcmul, x, draw(1, columns), draw(301, columns))
+        agree("where " .. label, gpu.where, draw(301, columns, "uint8"), x, draw(301, 1))
       end
     end
   end)
@@ -146,5 +204,33 @@ support.each_gpu("any layout", function()
     corner:copy(numbers):add(numbers):triu(corner, 1)
     support.same(numbers:triu(1) * 2, corner:index(2, gpu.range(1, 7):long()))
     support.same(corner:sum(), whole:sum())
+  end)
+end)
+
+support.each_gpu("transposed operands", function()
+  it("are mapped as on the CPU, whatever their sizes and alignment", function()
+    local random = support.random(2)
+    local function transposed(sizes, dtype)
+      local rank = #sizes
+      local stored = { support.unpack(sizes) }
+      stored[rank - 1], stored[rank] = sizes[rank], sizes[rank - 1] + random(0, 9)
+      local host = gpu.empty(stored, { dtype = dtype, device = "cpu" }):random(1, 9)
+      local skipped = random(0, stored[rank] - sizes[rank - 1])
+      local function view(x) return x:narrow(-1, 1 + skipped, sizes[rank - 1]):transpose(-1, -2) end
+      return { view(host), view(host:cuda()) }
+    end
+    for _, dtype in ipairs(support.dtypes) do
+      for _, columns in ipairs { 2, 9, 64, 65, 127, 128, 129, 263, 1031 } do
+        local rows = math.ceil(70000 / columns) + random(0, 50)
+        local sizes = random() < 0.3 and { 2, rows - rows % 8 + 8, columns } or { rows, columns }
+        local label, x = dtype .. " " .. table.concat(sizes, "x"), transposed(sizes, dtype)
+        agree("neg " .. label, gpu.neg, x)
+        agree("clamp " .. label, function(a) return gpu.clamp(a, 3, 6) end, x)
+        agree("gt " .. label, function(a) return a:gt(4) end, x)
+        agree("fmod " .. label, gpu.fmod, x, transposed(sizes, dtype))
+        agree("a row " .. label, gpu.lt, x, transposed({ 1, columns }, dtype))
+        agree("a column " .. label, gpu.csub, transposed({ sizes[#sizes - 1], 1 }, dtype), x)
+      end
+    end
   end)
 end)

@@ -2,7 +2,6 @@
 #include "binding/arguments.h"
 #include "binding/module.h"
 #include "binding/overloads.h"
-#include "binding/second_result.h"
 #include "binding/tensor.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
@@ -54,12 +53,8 @@ static int is_recording(lua_State *L) {
 }
 
 void open_checks(lua_State *L) {
-  static const Function internals[] = {{"matchArguments", match},
-                                       {"checkDimension", dimension},
-                                       {"checkInteger", integer},
-                                       {"conform", conform},
-                                       {"valuesAndIndices", return_values_and_indices},
-                                       {"isRecording", is_recording},
-                                       {NULL}};
+  static const Function internals[] = {{"matchArguments", match},     {"checkDimension", dimension},
+                                       {"checkInteger", integer},     {"conform", conform},
+                                       {"isRecording", is_recording}, {NULL}};
   define_internals(L, internals);
 }

@@ -1,4 +1,4 @@
-// sort, and the functions that are built on it: topk, kthvalue, median, mode and randperm.
+// sort, and the functions that are built on it: topk, kthvalue, median, mode, unique and randperm.
 #include "core/ops/sort.h"
 
 #include <inttypes.h>
@@ -11,6 +11,7 @@
 #include "binding/tape.h"
 #include "binding/tensor.h"
 #include "core/ops/generate.h"
+#include "core/ops/mask.h"
 #include "core/tensor/copy.h"
 
 // Every signature here starts with these.
@@ -90,6 +91,15 @@ static int median_or_mode(lua_State *L) {
   return push_sorted(L, &match, &call);
 }
 
+static int unique(lua_State *L) {
+  const Tensor *source = check_arguments(L, "T", "(tensor)").tensor[1];
+  int entry = TAPE_BEFORE(L, source, "unique", 0, {1});
+  Tensor *values = push_result(L, 0), *counts = push_result(L, 0);
+  RUN(L, tensor_unique(values, counts, source));
+  if (entry) tape_after(L, entry, -2, -1);
+  return return_values_and_indices(L);
+}
+
 static bool holds_exactly(Dtype dtype, int64_t integer) {
   Scalar scalar = scalar_from_integer(integer);
   return dtype_is_float(dtype) ? scalar_round(scalar, dtype).real == scalar.real
@@ -129,6 +139,7 @@ void open_sort(lua_State *L) {
                                        {"kthvalue", kthvalue},
                                        {"median", median_or_mode},
                                        {"mode", median_or_mode, BY_FREQUENCY},
+                                       {"unique", unique},
                                        {"randperm", randperm},
                                        {NULL}};
   define_both(L, functions);

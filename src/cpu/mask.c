@@ -69,10 +69,36 @@ static void move_spans(const void *context, int64_t first, int64_t end) {
   }
 }
 
+static void visit_runs(const void *context, int64_t first, int64_t end) {
+  const MaskPlan *plan = context;
+  const Sorted *sorted = &plan->sorted;
+  for (int64_t span = first; span < end; span++) {
+    int64_t nth = plan->op == MASK_RUNS && span > 0 ? plan->totals[span - 1] : 0,
+            at = span * MASK_SPAN;
+    uint64_t key = key_at(sorted, at);
+    int64_t start = start_of_run(sorted, 0, at, key);
+    for (at++; at <= least((span + 1) * MASK_SPAN, plan->count); at++) {
+      uint64_t next = at < plan->count ? key_at(sorted, at) : ~key;
+      if (next == key) continue;
+      if (plan->op == MASK_RUNS) {
+        uint64_t element;
+        element_of_key(&sorted->format, key, &element);
+        element = CANONICAL(uint64_t, &sorted->format, element);
+        memcpy((char *)plan->packed + nth * sorted->element_size, &element, sorted->element_size);
+        plan->lengths[nth] = at - start;
+      }
+      nth++, start = at, key = next;
+    }
+    if (plan->op == MASK_COUNT) plan->totals[span] = nth;
+  }
+}
+
 static Status mask(const Launch *launch, const void *untyped) {
   const MaskPlan *plan = untyped;
   int64_t spans = (plan->count - 1) / MASK_SPAN + 1;
-  if (plan->op == MASK_COUNT)
+  if (!plan->mask)
+    parallel_for(spans, 32 * (double)plan->count, visit_runs, plan);
+  else if (plan->op == MASK_COUNT)
     parallel_for(spans, (double)plan->count, count_spans, plan);
   else if (plan->op == MASK_SPREAD && !marks_fit(plan, plan->totals[spans - 1]))
     *launch->fault = (Fault){plan->totals[spans - 1], plan->packed_count, FAULT_MARKS};

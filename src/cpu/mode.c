@@ -8,7 +8,7 @@
 static void find_mode(const ModePlan *plan, const int64_t *offset) {
   int64_t longest = 0, end = 0;
   for (int64_t position = 0; position < plan->lines.length; position++) {
-    int64_t length = run_ending_at(plan, offset[LINE_INPUT], position, longest);
+    int64_t length = run_ending_at(&plan->sorted, offset[LINE_INPUT], position, longest);
     if (length == 0) continue;
     longest = length;
     end = position;

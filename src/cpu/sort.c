@@ -205,8 +205,41 @@ static void sort_shares(const void *context, int64_t first, int64_t end) {
     sort_row(args->plan, r, args->scratch + first * entries_for_row(args->plan));
 }
 
+// Keys of up to 32 bits alone take a quarter of the room, and go through all their digits in turn.
+static void sort_narrow_keys(const SortPlan *given, uint32_t *keys) {
+  enum { MOST_PASSES = 3 };
+  const SortPlan plan = *given;
+  uint32_t *spare = keys + plan.length, starts[MOST_PASSES][DIGITS] = {0};
+  for (int64_t i = 0; i < plan.length; i++) {
+    uint32_t key = keys[i] = (uint32_t)entry_at(&plan, plan.source, i).key;
+    for (int pass = 0; pass < MOST_PASSES; pass++)
+      starts[pass][(key >> pass * MOST_DIGIT_BITS) % DIGITS]++;
+  }
+  for (int shift = 0; shift < plan.format.bits; shift += MOST_DIGIT_BITS) {
+    uint32_t *next = starts[shift / MOST_DIGIT_BITS], *from = keys;
+    for (uint32_t digit = 0, total = 0; digit < DIGITS; digit++) {
+      total += next[digit];
+      next[digit] = total - next[digit];
+    }
+    keys = spare, spare = from;
+    for (int64_t i = 0; i < plan.length; i++) keys[next[(from[i] >> shift) % DIGITS]++] = from[i];
+  }
+#define RESTORE(Bits)                                                              \
+  for (int64_t i = 0; i < plan.length && plan.element_size == sizeof(Bits); i++) { \
+    uint64_t element;                                                              \
+    element_of_key(&plan.format, keys[i], &element);                               \
+    ((Bits *)plan.values)[i] = (Bits)element;                                      \
+  }
+  RESTORE(uint8_t) RESTORE(uint16_t) RESTORE(uint32_t)
+}
+
 static Status sort(const Launch *launch, const void *untyped) {
   const SortPlan *plan = untyped;
+  if (plan->keys_only && plan->element_size < 8 && plan->length > DIGITS &&
+      plan->length <= UINT32_MAX) {
+    sort_narrow_keys(plan, launch->scratch);
+    return STATUS_OK;
+  }
   int64_t shares = count_shares(plan);
   parallel_for(shares, cost_of(plan), sort_shares,
                &(Args){plan, launch->scratch, (plan->rows - 1) / shares + 1});

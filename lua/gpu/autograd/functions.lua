@@ -8,7 +8,7 @@ return {
     clone contiguous reshape to cpu cuda typeAs float double half copyEach cat stack
     mm mv bmm addmm addmv addr baddbmm addbmm
     min max dist dot trace topk kthvalue median mode indexFill
-    diag repeatTensor flatten full unique einsum
+    diag repeatTensor flatten full einsum
   ]],
   -- A view's gradient is the same view of its storage's.
   views = [[
@@ -26,6 +26,6 @@ return {
     isContiguous isSameSizeAs isSize isSetTo isPinned matmulKernel
   ]],
   internal = [[
-    matchArguments conform valuesAndIndices addParameter addResult saveValue
+    matchArguments conform addParameter addResult saveValue
   ]],
 }

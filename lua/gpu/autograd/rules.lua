@@ -481,6 +481,14 @@ rules.gather = { "b", added_back "scatterAdd" }
 rules.index = { "b", added_back "indexAdd" }
 -- Also topk, kthvalue, median, mode, and min and max along one dimension.
 rules.sort = { "i", added_back "scatterAdd" }
+rules.unique = {
+  "ai",
+  function(g, a, counts) -- to the first of equal elements
+    local _, order = a:flatten():sort()
+    local firsts = order:index(1, counts:cumsum():csub(counts):add(1))
+    return g.new(a:nElement()):zero():indexCopy(1, firsts, g)
+  end,
+}
 rules.scatter = { "b", without "scatter", false, false, "b", scattered_source }
 rules.indexCopy = { "b", without "indexFill", false, false, "bC", copied_source }
 

@@ -4,7 +4,6 @@ local native = require "gpu.native"
 
 local homes = {
   ["gpu.ops.cutting"] = { "split", "chunk" },
-  ["gpu.ops.values"] = { "unique" },
   ["gpu.ops.einsum"] = { "einsum" },
 }
 local not_methods = { einsum = true }
@@ -21,11 +20,7 @@ end
 ---@param home string
 ---@param name string
 local function entry(title, home, name)
-  return function(...)
-    local first, second = finish(title, pcall(require(home)[name], ...))
-    if second then return native.internal.valuesAndIndices(first, second) end
-    return first
-  end
+  return function(...) return (finish(title, pcall(require(home)[name], ...))) end
 end
 
 for home, names in pairs(homes) do

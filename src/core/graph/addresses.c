@@ -11,7 +11,7 @@
 #include "core/plans/cross.h"
 #include "core/plans/cross_entropy.h"
 #include "core/plans/fused.h"
-#include "core/plans/generate.h"
+#include "core/plans/generate_strided.h"
 #include "core/plans/histogram.h"
 #include "core/plans/index.h"
 #include "core/plans/likelihood.h"
@@ -66,16 +66,19 @@ PLAN(cross_entropy, CrossEntropyPlan, AT(&p->logits, &p->targets, &p->weight, &p
 PLAN(finite, FinitePlan, AT(&p->a.data))
 PLAN(fused, FusedPlan, AT_EACH(p->operand_count, &p->operands[i].data))
 PLAN(generate, GeneratePlan, AT(&p->data, &p->chances, &p->at_replay))
+PLAN(generate_strided, StridedGeneratePlan, AT(&p->samples.data, &p->samples.chances,
+     &p->samples.at_replay); AT_WALK(p->walk))
 PLAN(histogram, HistogramPlan, AT(&p->result); AT_WALK(p->walk))
 PLAN(index, IndexPlan, AT(&p->origin); AT_WALK(p->walk))
 PLAN(likelihood, LikelihoodPlan, AT(&p->targets, &p->weight, &p->scores, &p->result))
 PLAN(lu, LuPlan, AT(&p->a.data, &p->pivots))
 PLAN(lu_result, LuResultPlan, AT(&p->lu.data, &p->pivots, &p->order, &p->determinant))
 PLAN(map, MapPlan, AT_WALK(p->walk))
-PLAN(mask, MaskPlan, AT(&p->mask, &p->totals, &p->elements, &p->packed))
+PLAN(mask, MaskPlan, AT(&p->mask, &p->totals, &p->elements, &p->packed, &p->sorted.elements,
+     &p->lengths))
 PLAN(matmul, MatmulPlan, AT(&p->a.data, &p->b.data, &p->c.data, &p->bias, &p->step.result.data,
      &p->step.other.data); AT_EACH(2, &p->packings[i].data, &p->packings[i].turned))
-PLAN(mode, ModePlan, AT(&p->origins); AT_WALK(p->lines.starts))
+PLAN(mode, ModePlan, AT(&p->sorted.elements, &p->origins); AT_WALK(p->lines.starts))
 PLAN(multinomial, MultinomialPlan, AT(&p->weights, &p->largest, &p->numbers, &p->shares, &p->drawn))
 PLAN(optimizer, OptimizerPlan, AT(&p->scalar);
      AT_EACH(p->count, &p->entries[i].values, &p->entries[i].gradient, &p->entries[i].state))

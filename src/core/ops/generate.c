@@ -4,9 +4,11 @@
 
 #include "core/graph/graph.h"
 #include "core/ops/map.h"
+#include "core/plans/generate_strided.h"
 #include "core/tensor/broadcast.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/result.h"
+#include "core/tensor/walk.h"
 
 static Status require(bool holds, const char *what, double given, const char *expected) {
   return holds ? STATUS_OK
@@ -76,6 +78,17 @@ static GeneratePlan plan_for(const Tensor *tensor, Distribution distribution, Sc
                         -INFINITY,    INFINITY};
 }
 
+static Status generate_strided(const Tensor *tensor, const GeneratePlan *samples) {
+  Place *place = tensor_place(tensor);
+  StridedGeneratePlan plan = {*samples};
+  Tensor positions = {tensor->storage};
+  tensor_set_contiguous(&positions, &tensor->shape);
+  walk_build(&plan.walk, (const Tensor *[MAX_OPERANDS]){&positions, tensor});
+  plan.walk.data[GENERATED_POSITION] = NULL;
+  plan.samples.data = tensor_data(tensor);
+  return SUBMIT(place, place->backend->generate_strided, plan, writing(tensor));
+}
+
 static Status generate(const Tensor *tensor, GeneratePlan plan, const Tensor *chances) {
   Place *place = tensor_place(tensor);
   Distribution distribution = plan.distribution;
@@ -95,6 +108,11 @@ static Status generate(const Tensor *tensor, GeneratePlan plan, const Tensor *ch
     TRY(graph_generator(place->session->recording, &plan.at_replay, &draws));
   plan.generator = (Generator){generator->seed, *draws};
 
+  if (random && !chances && !tensor_is_contiguous(tensor)) {
+    Status status = generate_strided(tensor, &plan);
+    *draws += status == STATUS_OK;
+    if (status != STATUS_DECLINED) return status;
+  }
   OWNED Tensor out = {0};
   tensor_assign(&out, tensor);
   bool clobbers = chances && tensors_overlap(&out, chances) && !tensors_coincide(&out, chances);

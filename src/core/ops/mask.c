@@ -5,6 +5,7 @@
 #include "core/device/fault.h"
 #include "core/ops/map.h"
 #include "core/ops/scan.h"
+#include "core/ops/sort.h"
 #include "core/plans/mask.h"
 #include "core/runtime/task.h"
 #include "core/tensor/broadcast.h"
@@ -12,10 +13,11 @@
 #include "core/tensor/result.h"
 #include "core/tensor/view.h"
 
-// A mask as the plan wants it: contiguous bytes, and their running totals.
+// A mask as the plan wants it: contiguous bytes, and their running totals. With `of_runs` it is a
+// sorted vector instead, whose runs' ends are the marks.
 typedef struct {
   Tensor mask, totals;
-  bool may_leave_some;
+  bool may_leave_some, of_runs;
 } Marks;
 
 static void release_marks(Marks *marks) {
@@ -24,7 +26,7 @@ static void release_marks(Marks *marks) {
 }
 #define OWNED_MARKS __attribute__((cleanup(release_marks))) Marks
 
-// `elements` and `packed` may be NULL.
+// `elements` and `packed` may be NULL. For runs, the first takes their lengths.
 static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
                           const Tensor *packed) {
   const Tensor *mask = &marks->mask;
@@ -32,7 +34,7 @@ static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
   MaskPlan plan = {op,
                    packed ? packed->dtype : DTYPE_UINT8,
                    tensor_count(mask),
-                   tensor_data(mask),
+                   marks->of_runs ? NULL : tensor_data(mask),
                    tensor_data(&marks->totals),
                    elements ? tensor_data(elements) : NULL,
                    packed ? tensor_data(packed) : NULL,
@@ -40,10 +42,22 @@ static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
                    marks->may_leave_some,
                    mask->shape.rank};
   memcpy(plan.size, mask->shape.size, sizeof plan.size);
-  const Tensor *written = op == MASK_COUNT ? &marks->totals : op == MASK_SPREAD ? elements : packed;
+  if (marks->of_runs) {
+    plan.sorted = sorted_lines(mask);
+    plan.lengths = plan.elements;
+  }
   Place *place = tensor_place(mask);
-  return SUBMIT(place, place->backend->mask, plan, writing(written), reading(mask),
-                reading(&marks->totals), reading(elements), reading(packed));
+  return SUBMIT(place, place->backend->mask, plan, reading(mask),
+                (op == MASK_COUNT ? writing : reading)(&marks->totals),
+                (op == MASK_SELECT ? reading : writing)(elements),
+                (op == MASK_SPREAD ? reading : writing)(packed));
+}
+
+static Status total_marks(Marks *marks) {
+  int64_t spans = (tensor_count(&marks->mask) + MASK_SPAN - 1) / MASK_SPAN;
+  TRY(tensor_create(&marks->totals, tensor_place(&marks->mask), DTYPE_INT64, &(Shape){1, {spans}}));
+  TRY(submit_mask(MASK_COUNT, marks, NULL, NULL));
+  return spans > 1 ? tensor_scan(&marks->totals, &marks->totals, 0, FOLD_SUM) : STATUS_OK;
 }
 
 static Status count_marks(Marks *marks, const Tensor *tensor, const Tensor *mask) {
@@ -56,11 +70,7 @@ static Status count_marks(Marks *marks, const Tensor *tensor, const Tensor *mask
     TRY(tensor_map(&marks->mask, &(MapCall){MAP_ne, {{mask}}, UNIT_SCALE}));
   TRY(tensor_conform(&marks->mask, &marks->mask, &tensor->shape));
   TRY(tensor_contiguous(&marks->mask, &marks->mask));
-
-  int64_t spans = (tensor_count(tensor) + MASK_SPAN - 1) / MASK_SPAN;
-  TRY(tensor_create(&marks->totals, tensor_place(tensor), DTYPE_INT64, &(Shape){1, {spans}}));
-  TRY(submit_mask(MASK_COUNT, marks, NULL, NULL));
-  return spans > 1 ? tensor_scan(&marks->totals, &marks->totals, 0, FOLD_SUM) : STATUS_OK;
+  return total_marks(marks);
 }
 
 static Status read_total(const Marks *marks, int64_t *total) {
@@ -121,4 +131,19 @@ Status tensor_nonzero(Tensor *result, const Tensor *source) {
                         (const Tensor *[]){&marks.mask, NULL}));
   TRY(submit_mask(MASK_LOCATE, &marks, NULL, &out));
   return result_close(result, &out);
+}
+
+Status tensor_unique(Tensor *values, Tensor *counts, const Tensor *source) {
+  OWNED_MARKS marks = {.of_runs = true};
+  OWNED Tensor flat = {0}, unused = {0};
+  Shape shape = {1, {tensor_count(source)}};
+  TRY(tensor_conform(&flat, source, &shape));
+  TRY(tensor_sort(&marks.mask, &unused, &flat,
+                  &(SortCall){.kept = shape.size[0], .keys_only = true}));
+  tensor_release(&unused);
+  TRY(total_marks(&marks));
+  TRY(read_total(&marks, &shape.size[0]));
+  TRY(tensor_create(values, tensor_place(source), source->dtype, &shape));
+  TRY(tensor_create(counts, tensor_place(source), DTYPE_INT64, &shape));
+  return submit_mask(MASK_RUNS, &marks, counts, values);
 }

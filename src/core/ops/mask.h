@@ -10,3 +10,5 @@ Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *
 Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor *source);
 // A row of positions for each element that is not 0.
 Status tensor_nonzero(Tensor *result, const Tensor *source);
+// New tensors of the distinct elements in order, and of how often each occurs.
+Status tensor_unique(Tensor *values, Tensor *counts, const Tensor *source);

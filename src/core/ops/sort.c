@@ -23,6 +23,11 @@ static KeyFormat key_format(Dtype dtype, const SortCall *call) {
   return format;
 }
 
+Sorted sorted_lines(const Tensor *sorted) {
+  return (Sorted){key_format(sorted->dtype, &(SortCall){0}), (int)dtype_size(sorted->dtype),
+                  tensor_data(sorted), sorted->shape.size[sorted->shape.rank - 1]};
+}
+
 static Tensor as_rows(const Tensor *tensor, int dimension) {
   Tensor rows = *tensor;
   view_transpose(&rows, dimension, rows.shape.rank - 1);
@@ -71,7 +76,8 @@ static Status submit_sort(const Tensor *values, const Tensor *indices, const Ten
                    call->kept,
                    tensor_data(&rows),
                    values ? tensor_data(values) : NULL,
-                   tensor_data(indices)};
+                   tensor_data(indices),
+                   call->keys_only};
   Place *place = tensor_place(source);
   return SUBMIT(place, place->backend->sort, plan, writing(values), writing(indices),
                 reading(&rows));
@@ -85,8 +91,7 @@ static Status submit_mode(const Tensor *values, const Tensor *indices, const Ten
   Tensor rows = as_rows(source, call->dimension);
   int last = rows.shape.rank - 1;
   TRY(tensor_sort(&sorted, &origins, &rows, &(SortCall){last, 0, rows.shape.size[last]}));
-  ModePlan plan = {key_format(source->dtype, call), (int)dtype_size(source->dtype),
-                   tensor_data(&origins)};
+  ModePlan plan = {sorted_lines(&sorted), tensor_data(&origins)};
   lines_along(&plan.lines, (const Tensor *[]){&sorted, values, indices}, last);
   Place *place = tensor_place(source);
   return SUBMIT(place, place->backend->mode, plan, writing(values), writing(indices),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/dtype.h"
-#include "core/plans/shared.h"
+#include "core/plans/runs.h"
 #include "core/plans/walk.h"
 
 // The mask is counted in spans of this length, which can then be moved independently.
@@ -13,6 +13,7 @@ typedef enum {
   MASK_SELECT, // packed = the marked elements
   MASK_SPREAD, // the marked elements = packed
   MASK_LOCATE, // packed = their positions in each dimension, counting from 1
+  MASK_RUNS,   // packed = an element of each run, and `lengths` how long it is
 } MaskOp;
 
 typedef struct {
@@ -26,6 +27,8 @@ typedef struct {
   bool may_leave_some; // of the packed elements, as Torch7 does
   int rank;
   int64_t size[MAX_RANK];
+  Sorted sorted; // without a mask, the ends of this line's runs are marked
+  int64_t *lengths;
 } MaskPlan;
 
 // If not, that is a FAULT_MARKS, and nothing moves.

@@ -13,6 +13,7 @@
   X(triangle) \
   X(cross) \
   X(generate) \
+  X(generate_strided) \
   X(multinomial) \
   X(histogram) \
   X(matmul) \

@@ -71,6 +71,17 @@ SHARED_FUNCTION float centred_of_word(uint32_t word) {
   return fmaf((float)(int32_t)word, 0x1p-32F, 0x1p-33F);
 }
 
+// Of an angle within a quarter turn of 0. Near 0, a GPU's own sine is too coarse.
+SHARED_FUNCTION float cotangent(float angle) {
+#ifdef __CUDA_ARCH__
+  float square = angle * angle,
+        series = angle * (1 - square * (1.0F / 6 - square * (1.0F / 120 - square * (1.0F / 5040))));
+  return __fdividef(__cosf(angle), square < 0.25F ? series : __sinf(angle));
+#else
+  return 1 / tanf(angle);
+#endif
+}
+
 // Whether a uniform number of 64 bits is below the chance. Only once in 2^32 times do its first 32
 // leave that open; the rest then come from a block that no tensor reaches.
 SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position, uint32_t word) {
@@ -108,7 +119,8 @@ SHARED_FUNCTION bool is_from_normal(Distribution distribution) {
   return distribution == GENERATE_NORMAL || distribution == GENERATE_LOG_NORMAL;
 }
 
-SHARED_FUNCTION void floats_of_bits(const GeneratePlan *plan, int64_t block, RandomBits bits, float *samples) {
+SHARED_FUNCTION void floats_of_bits(const GeneratePlan *plan, int64_t block, RandomBits bits,
+                                    float *samples) {
   const uint32_t *word = bits.word;
   Distribution distribution = plan->distribution;
   if (distribution == GENERATE_BERNOULLI) {
@@ -125,7 +137,7 @@ SHARED_FUNCTION void floats_of_bits(const GeneratePlan *plan, int64_t block, Ran
   } else if (distribution == GENERATE_EXPONENTIAL || distribution == GENERATE_GEOMETRIC) {
     for (int i = 0; i < 4; i++) samples[i] = exponential_of_word(word[i]);
   } else if (distribution == GENERATE_CAUCHY) {
-    for (int i = 0; i < 4; i++) samples[i] = -1 / tanf((float)PI * centred_of_word(word[i]));
+    for (int i = 0; i < 4; i++) samples[i] = -cotangent((float)PI * centred_of_word(word[i]));
   } else {
     for (int i = 0; i < 4; i++) samples[i] = (float)(word[i] >> 8) * 0x1p-24F;
   }

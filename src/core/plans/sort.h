@@ -24,6 +24,7 @@ typedef struct {
   const void *source;
   void *values;     // rows × kept, or NULL
   int64_t *indices; // rows × kept, counting from 1
+  bool keys_only;   // of one whole row: indices may stay unwritten, and equal values swap
 } SortPlan;
 
 // NaNs are equal, and above every number. The two zeros are equal.

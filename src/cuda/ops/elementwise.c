@@ -16,6 +16,16 @@ static Status generate(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_generate(plan, launch->stream), "generating numbers");
 }
 
+static Status prepare_strided(const Device *device, const void *plan, Preparation *preparation) {
+  (void)device, (void)preparation;
+  return can_generate_strided(plan) ? STATUS_OK : STATUS_DECLINED;
+}
+
+static Status generate_strided(const Launch *launch, const void *plan) {
+  return cuda_check(launch->device, launch_generate_strided(plan, launch->stream),
+                    "generating numbers");
+}
+
 static Status triangle(const Launch *launch, const void *plan) {
   return cuda_check(launch->device, launch_triangle(plan, launch->stream), "copying a triangle");
 }
@@ -26,4 +36,5 @@ static Status cross(const Launch *launch, const void *plan) {
 
 const Operation cuda_copy = {copy}, cuda_cross = {cross}, cuda_triangle = {triangle},
                 cuda_generate = {generate};
+const Operation cuda_generate_strided = {generate_strided, prepare_strided};
 const Operation cuda_map = {map, .may_fault = map_may_fault};

@@ -1,4 +1,4 @@
-// The CPU has no convolution of its own: the core composes each from matrix products.
+// What the CPU has no code of its own for: the core composes it from other operations.
 #include "cpu/operations.h"
 
 static Status decline(const Device *device, const void *plan, Preparation *preparation) {
@@ -6,4 +6,4 @@ static Status decline(const Device *device, const void *plan, Preparation *prepa
   return STATUS_DECLINED;
 }
 
-const Operation cpu_convolution = {.prepare = decline};
+const Operation cpu_convolution = {.prepare = decline}, cpu_generate_strided = {.prepare = decline};
