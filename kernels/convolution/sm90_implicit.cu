@@ -11,7 +11,11 @@ static_assert(DEPTH == IMPLICIT_DEPTH);
 
 namespace {
 
-constexpr int THREADS = 3 * WARPGROUP, HELPING_THREADS = 256;
+constexpr int HELPING_THREADS = 256;
+
+// A narrow tile's products take less time than one warpgroup needs to gather for them.
+template <int Columns> constexpr int PRODUCERS = Columns <= 64 ? 2 : 1;
+template <int Columns> constexpr int THREADS = (2 + PRODUCERS<Columns>)*WARPGROUP;
 
 struct Piece {
   int row, column, first_stage, stages;
@@ -67,13 +71,16 @@ template <int Columns> struct Shared {
 
 template <bool SumsPixels, int Width, int Columns>
 __device__ void produce(const Job &job, Shared<Columns> &shared) {
+  static_assert(STAGES<Columns> % PRODUCERS<Columns> == 0, "each has stages of its own");
   PipelineState state = {STAGES<Columns>};
+  int producer = warp_uniform(threadIdx.x / WARPGROUP) % PRODUCERS<Columns>;
   for (int number = blockIdx.x; number < job.pieces(); number += gridDim.x) {
     Piece piece = job.piece(number);
     Gatherer<SumsPixels, Width> gatherer(job.a, piece.row);
 #pragma unroll 1
     for (int nth = piece.first_stage; nth < piece.first_stage + piece.stages;
          nth++, state.advance()) {
+      if (state.index % PRODUCERS<Columns> != producer) continue;
       Coordinate located = gatherer.locate(nth * DEPTH);
       Barrier &full = shared.pipeline.acquire(state);
       __syncwarp();
@@ -240,7 +247,8 @@ template <int Columns> struct Consumer {
 #endif
 
 template <int Columns>
-__global__ void __launch_bounds__(THREADS, 1) implicit_product(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(THREADS<Columns>, 1)
+    implicit_product(const __grid_constant__ Job job) {
 #if SM90_CODE
   static_assert(sizeof(Shared<Columns>) == SHARED_BYTES<Columns>);
   extern __shared__ __align__(128) unsigned char implicit_memory[];
@@ -250,7 +258,7 @@ __global__ void __launch_bounds__(THREADS, 1) implicit_product(const __grid_cons
   __syncthreads();
   grid_dependency_wait();
   if (warp_uniform(threadIdx.x / WARPGROUP) < 2) {
-    increase_registers<200>();
+    increase_registers<PRODUCERS<Columns> == 1 ? 200 : 152>();
     Consumer<Columns>{job, shared}.run();
   } else {
     decrease_registers<104>();
@@ -313,7 +321,7 @@ template <int Columns>
 cudaError_t multiply(const Job &job, int ordinal, unsigned blocks, cudaStream_t stream) {
   constexpr auto kernel = implicit_product<Columns>;
   TRY_CUDA(allow_shared_bytes<kernel>(ordinal, SHARED_BYTES<Columns>));
-  return launch_dependent(kernel, {blocks, THREADS, SHARED_BYTES<Columns>}, stream, job);
+  return launch_dependent(kernel, {blocks, THREADS<Columns>, SHARED_BYTES<Columns>}, stream, job);
 }
 
 } // namespace
