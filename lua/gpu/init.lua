@@ -17,6 +17,7 @@ local function lazy(module, name)
 end
 
 gpu.doctor = lazy "gpu.doctor"
+gpu.help = lazy "gpu.help"
 gpu.save = lazy("gpu.files", "save")
 gpu.load = lazy("gpu.files", "load")
 gpu.fromDlpack = lazy("gpu.exchange", "fromDlpack")

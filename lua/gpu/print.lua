@@ -1,4 +1,6 @@
 -- A tensor as aligned text. Only the elements that are shown are fetched.
+local label = require("gpu.text").tensor
+
 local SHOWN_IN_FULL = 400 -- elements
 local WIDEST = 12 -- columns
 local EDGE = 3 -- positions shown at each end of a long dimension
@@ -136,21 +138,12 @@ end
 ---@param tensor gpu.Tensor
 ---@return string
 return function(tensor)
-  if tensor:isFreed() then return "[freed tensor]" end
-  local sizes, device, lines = {}, tensor:device(), {}
-  for d, size in ipairs(tensor:size()) do
-    sizes[d] = ("%d"):format(size)
-  end
-  if tensor:nElement() > 0 then
+  local lines = {}
+  if not tensor:isFreed() and tensor:nElement() > 0 then
     local shown = fetch(tensor, choose_limits(tensor), 1)
     local width = format_numbers(shown, choose_format(shown, tensor:dtype()))
     append(lines, shown, tensor:dim(), width, "")
   end
-  lines[#lines + 1] = ("[%s %s tensor on %s%s]"):format(
-    #sizes > 0 and table.concat(sizes, "x") or "empty",
-    tensor:dtype(),
-    device.kind == "cpu" and "the CPU" or ("GPU %d"):format(device.index),
-    tensor:isPinned() and ", pinned" or ""
-  )
+  lines[#lines + 1] = label(tensor)
   return table.concat(lines, "\n")
 end

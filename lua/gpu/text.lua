@@ -1,4 +1,4 @@
--- Quantities as people read them.
+-- Quantities, devices and tensors as people read them.
 local text = {}
 
 local UNITS = { "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" }
@@ -12,6 +12,34 @@ function text.bytes(bytes)
     amount, unit = amount / 1024, unit + 1
   end
   return ("%.1f %s"):format(amount, UNITS[unit])
+end
+
+---@param count number
+---@return string # "401,408"
+function text.count(count)
+  return (("%.0f"):format(count):reverse():gsub("%d%d%d", "%0,"):gsub(",$", ""):reverse())
+end
+
+---@param device gpu.Device
+---@return string # "the CPU", "GPU 1"
+function text.device(device)
+  return device.kind == "cpu" and "the CPU" or ("GPU %d"):format(device.index)
+end
+
+---@param tensor gpu.Tensor
+---@return string # "[2x3 float32 tensor on GPU 1]"
+function text.tensor(tensor)
+  if tensor:isFreed() then return "[freed tensor]" end
+  local sizes = {}
+  for d, size in ipairs(tensor:size()) do
+    sizes[d] = ("%d"):format(size)
+  end
+  return ("[%s %s tensor on %s%s]"):format(
+    #sizes > 0 and table.concat(sizes, "x") or "empty",
+    tensor:dtype(),
+    text.device(tensor:device()),
+    tensor:isPinned() and ", pinned" or ""
+  )
 end
 
 return text

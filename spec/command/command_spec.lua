@@ -19,7 +19,7 @@ describe("the gpu command", function()
       { status = 0, stdout = "gpu " .. gpu._VERSION .. "\n", stderr = "" },
       run "--version"
     )
-    assert.matches("list.*doctor.*bench.*repl.*run", run("--help").stdout)
+    assert.matches("list.*doctor.*bench.*repl.*help.*run", run("--help").stdout)
     assert.matches("%-%-exclusive.*125 if no GPU", run("run", "--help").stdout)
   end)
 

@@ -41,6 +41,10 @@ local function new_parser()
     :command("repl", "Start Lua with the module loaded as `gpu`.")
     :option("-d --device", WHICH)
     :argname "<which>"
+  parser
+    :command("help", "Describe a function of the module, or list them all.")
+    :argument("topic", "A name such as topk, nn.Linear or linalg.")
+    :args "?"
 
   local run = parser
     :command("run", "Start a program that sees only the chosen GPU.")

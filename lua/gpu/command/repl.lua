@@ -1,6 +1,7 @@
 -- gpu repl: an interactive Lua prompt with the module loaded.
 local complete = require "gpu.command.complete"
 local gpu = require "gpu"
+local hints = require "gpu.command.hints"
 local internal = require("gpu.native").internal
 local show = require "gpu.command.show"
 local status = require "gpu.command.status"
@@ -44,20 +45,25 @@ local function is_unfinished(complaint) return tostring(complaint):find "near '?
 ---Reads lines until they make an expression or a statement.
 ---@param read fun(prompt: string): string?
 ---@return function|false|nil chunk false for a syntax error, and nil at the end of the input
+---@return string? source
 ---@return string? complaint
 local function read_chunk(read)
   local source = read "gpu> "
   if not source then return nil end
   source = source:gsub("^" .. BYTE_ORDER_MARK, ""):gsub("^%s*=", "")
+  if source:find "^%s*help%s*$" and rawget(_G, "help") == gpu.help then source = "help()" end
   while true do
     local expression, as_expression = compile("return " .. source, "=repl")
     -- As a tail call, `f()` would have its errors blamed on this file.
-    if expression then return compile("(...)(" .. source .. "\n)", "=repl") or expression end
+    if expression then
+      local ending = source:find "%-%-" and "\n)" or ")" -- a comment would swallow the bracket
+      return compile("(...)(" .. source .. ending, "=repl") or expression, source
+    end
     local statement, complaint = compile(source, "=repl")
-    if statement then return statement end
+    if statement then return statement, source end
     local unfinished = is_unfinished(complaint) or is_unfinished(as_expression)
     local more = unfinished and read "...> "
-    if not more then return false, complaint end
+    if not more then return false, source, complaint end
     source = source .. "\n" .. more
   end
 end
@@ -76,6 +82,8 @@ end
 ---@return integer status a failure only for input that is not typed
 return function(options)
   rawset(_G, "gpu", gpu)
+  rawset(_G, "help", gpu.help)
+  hints.watch()
   if options.device then gpu.use(options.device) end
   local interactive = internal.terminalWidth(0) ~= nil
   local read, save_history = function() return io.read() end, nil
@@ -83,16 +91,14 @@ return function(options)
     local edit
     edit, save_history = open_editor()
     read = edit or read_plainly
-    print(
-      ("gpu %s. Try gpu.devices(), gpu.use(1) or gpu.doctor(); Ctrl-D leaves."):format(gpu._VERSION)
-    )
+    print(("gpu %s. Try help, gpu.devices() or gpu.use(1); Ctrl-D leaves."):format(gpu._VERSION))
     if not edit then print "For history and completion, install lua-readline." end
   end
 
   local outcome = status.OK
   while true do
     if interactive then internal.ignoreInterrupts(true) end
-    local chunk, failure = read_chunk(read)
+    local chunk, source, failure = read_chunk(read)
     if interactive then internal.ignoreInterrupts(false) end
     if chunk == nil then break end
     local succeeded = false
@@ -107,6 +113,10 @@ return function(options)
       -- An error that cannot print itself must not end the session.
       io.stderr:write(tostring(select(2, pcall(show, failure))), "\n")
       outcome = interactive and status.OK or status.FAILED
+    end
+    for _, hint in ipairs(hints.after(source or "", failure)) do
+      io.stdout:flush()
+      io.stderr:write(hint, "\n")
     end
   end
   if save_history then save_history() end

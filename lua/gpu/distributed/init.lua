@@ -5,6 +5,8 @@ local internal = require("gpu.native").internal
 
 require "gpu.distributed.tables"
 
+--- Processes that work together, each on its own GPU.
+---@class gpu.distributed
 local distributed = {}
 
 local DEFAULT_TIMEOUT = 300

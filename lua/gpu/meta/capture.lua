@@ -1,9 +1,9 @@
 ---@meta
--- Type annotations for gpu.capture and its graphs.
+-- Type annotations for recording and compiling.
 
 --- Recorded work. Calling it replays the work.
 ---@class gpu.Graph
----@field free fun(graph: gpu.Graph)
+---@field free fun(graph: gpu.Graph) releases its memory now
 ---@field info fun(graph: gpu.Graph): gpu.GraphInfo what the recording became
 ---@overload fun()
 
@@ -25,6 +25,9 @@
 ---@field branch integer 1 for the main one
 
 ---@class gpu
----@field capture fun(fn: function, ...: any): gpu.Graph, ...: any records, and does not run
----@field compile fun(fn: function): function does what fn does, from recordings
+--- Records fn's work without running it; calling the graph replays it.
+---@field capture fun(fn: function, ...: any): gpu.Graph, ...: any
+--- Makes a function that does what fn does, faster: the first call records its work, and later ones
+--- replay that and run none of its Lua.
+---@field compile fun(fn: function): function
 ---@field graphs fun(compiled: function): gpu.Graph[] its recordings, the latest used first

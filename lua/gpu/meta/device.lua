@@ -58,6 +58,7 @@ local gpu = {}
 ---@field claims gpu.Claim[]?
 ---@field problem gpu.Problem? why this process cannot use it
 
+---A GPU, or the CPU. A field that is not known is nil.
 ---@class gpu.Device: gpu.DeviceFields
 local Device = {}
 

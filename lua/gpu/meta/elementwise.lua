@@ -1,93 +1,101 @@
 ---@meta
 -- Type annotations for elementwise operations.
 
---- `x:f(...)` works in place and `gpu.f(x, ...)` allocates. With one more tensor in front, either
---- writes to that. With numbers alone, `gpu.f(...)` gives a number.
----@alias gpu.Unary fun(x: gpu.Tensor|number, source?: gpu.Tensor): gpu.Tensor
+--- The method works in place, and the function makes a new tensor. With one more tensor in front,
+--- either writes to that. Of a number, the function gives a number.
+---@alias gpu.Unary fun(x: gpu.Tensor|number, ...: gpu.Tensor): gpu.Tensor
+--- The method works in place, and the function makes a new tensor. With one more tensor in front,
+--- either writes to that.
 ---@alias gpu.Elementwise fun(...: gpu.Tensor|number?): gpu.Tensor
+--- Changes x and returns it, as a function too.
+---@alias gpu.Overwriting fun(x: gpu.Tensor, ...: gpu.Tensor|number): gpu.Tensor
+--- Makes a new tensor. With one more tensor in front, it writes to that.
+---@alias gpu.Choice fun(...: gpu.Tensor|number): gpu.Tensor
+--- Gives a new uint8 mask of 0 and 1. With one more tensor in front, it writes to that.
+---@alias gpu.Test fun(...: gpu.Tensor|number): gpu.Tensor
 
 ---@class gpu.Shared
----@field zero gpu.Unary
----@field neg gpu.Unary
----@field abs gpu.Unary
----@field sign gpu.Unary
----@field relu gpu.Unary
----@field sqrt gpu.Unary
----@field rsqrt gpu.Unary
----@field cinv gpu.Unary
----@field exp gpu.Unary
----@field expm1 gpu.Unary
----@field log gpu.Unary
----@field log1p gpu.Unary
----@field sigmoid gpu.Unary
----@field tanh gpu.Unary
----@field gelu gpu.Unary
----@field geluTanh gpu.Unary
----@field silu gpu.Unary
----@field softplus gpu.Unary
----@field erf gpu.Unary
----@field sin gpu.Unary
----@field cos gpu.Unary
----@field tan gpu.Unary
----@field asin gpu.Unary
----@field acos gpu.Unary
----@field atan gpu.Unary
----@field sinh gpu.Unary
----@field cosh gpu.Unary
----@field floor gpu.Unary
----@field ceil gpu.Unary
----@field round gpu.Unary
----@field trunc gpu.Unary
----@field frac gpu.Unary
----@field fill gpu.Elementwise x, number
----@field add gpu.Elementwise x + v, or x + s·y
----@field csub gpu.Elementwise x − v, or x − s·y
----@field mul gpu.Elementwise x·v
----@field cmul gpu.Elementwise x·v
----@field div gpu.Elementwise x / v
----@field cdiv gpu.Elementwise x / v
----@field addcmul gpu.Elementwise x + s·y·z
----@field addcdiv gpu.Elementwise x + s·y / z
----@field pow gpu.Elementwise
----@field cpow gpu.Elementwise
----@field fmod gpu.Elementwise with the sign of x
----@field cfmod gpu.Elementwise with the sign of x
----@field mod gpu.Elementwise with the sign of x
----@field cmod gpu.Elementwise with the sign of x
----@field remainder gpu.Elementwise with the sign of v
----@field cremainder gpu.Elementwise with the sign of v
----@field lshift gpu.Elementwise
----@field clshift gpu.Elementwise
----@field rshift gpu.Elementwise
----@field crshift gpu.Elementwise
----@field bitand gpu.Elementwise
----@field cbitand gpu.Elementwise
----@field bitor gpu.Elementwise
----@field cbitor gpu.Elementwise
----@field bitxor gpu.Elementwise
----@field cbitxor gpu.Elementwise
----@field cmax gpu.Elementwise
----@field cmin gpu.Elementwise
----@field atan2 gpu.Elementwise
----@field clamp gpu.Elementwise x, low, high; either bound may be nil
----@field lerp gpu.Elementwise x + w·(y − x)
----@field lt gpu.Elementwise a new uint8 mask
----@field le gpu.Elementwise a new uint8 mask
----@field gt gpu.Elementwise a new uint8 mask
----@field ge gpu.Elementwise a new uint8 mask
----@field eq gpu.Elementwise a new uint8 mask
----@field ne gpu.Elementwise a new uint8 mask
----@field isnan gpu.Unary a new uint8 mask
----@field isinf gpu.Unary a new uint8 mask
----@field isfinite gpu.Unary a new uint8 mask
----@field maskedFill gpu.Elementwise x, mask, number
----@field where gpu.Elementwise mask, v, w
----@field sigmoidGradient gpu.Elementwise g·y·(1 − y)
----@field tanhGradient gpu.Elementwise g·(1 − y²)
----@field leakyRelu gpu.Elementwise x, slope
----@field geluGradient gpu.Elementwise g, x
----@field geluTanhGradient gpu.Elementwise g, x
----@field siluGradient gpu.Elementwise g, x
----@field softplusGradient gpu.Elementwise g, x
----@field reluGradient gpu.Elementwise g, x
----@field leakyReluGradient gpu.Elementwise g, x, slope
+---@field zero gpu.Overwriting x: sets every element to 0
+---@field neg gpu.Unary −x
+---@field abs gpu.Unary the magnitude
+---@field sign gpu.Unary −1, 0 or 1
+---@field relu gpu.Unary x above 0, and 0 elsewhere
+---@field sqrt gpu.Unary the square root
+---@field rsqrt gpu.Unary 1 / √x
+---@field cinv gpu.Unary 1 / x
+---@field exp gpu.Unary eˣ
+---@field expm1 gpu.Unary eˣ − 1, accurate near 0
+---@field log gpu.Unary the natural logarithm
+---@field log1p gpu.Unary log(1 + x), accurate near 0
+---@field sigmoid gpu.Unary 1 / (1 + e⁻ˣ)
+---@field tanh gpu.Unary the hyperbolic tangent
+---@field gelu gpu.Unary the exact GELU
+---@field geluTanh gpu.Unary GPT-2's approximation of the GELU
+---@field silu gpu.Unary x·sigmoid(x)
+---@field softplus gpu.Unary log(1 + eˣ)
+---@field erf gpu.Unary the error function
+---@field sin gpu.Unary the sine
+---@field cos gpu.Unary the cosine
+---@field tan gpu.Unary the tangent
+---@field asin gpu.Unary the arcsine
+---@field acos gpu.Unary the arccosine
+---@field atan gpu.Unary the arctangent
+---@field sinh gpu.Unary the hyperbolic sine
+---@field cosh gpu.Unary the hyperbolic cosine
+---@field floor gpu.Unary rounds down
+---@field ceil gpu.Unary rounds up
+---@field round gpu.Unary rounds to the nearest whole number, and halves away from 0
+---@field trunc gpu.Unary rounds towards 0
+---@field frac gpu.Unary the fractional part, with the sign of x
+---@field fill gpu.Overwriting x, value: sets every element to that number
+---@field add gpu.Elementwise x, [s,] y: x + y, or x + s·y
+---@field csub gpu.Elementwise x, [s,] y: x − y, or x − s·y
+---@field mul gpu.Elementwise x, y: x·y, element by element
+---@field cmul gpu.Elementwise x, y: x·y, element by element
+---@field div gpu.Elementwise x, y: x / y; integers truncate
+---@field cdiv gpu.Elementwise x, y: x / y; integers truncate
+---@field addcmul gpu.Elementwise x, [s,] y, z: x + s·y·z
+---@field addcdiv gpu.Elementwise x, [s,] y, z: x + s·y / z
+---@field pow gpu.Elementwise x, y: x to the power of y
+---@field cpow gpu.Elementwise x, y: x to the power of y
+---@field fmod gpu.Elementwise x, y: the remainder of x / y, with the sign of x
+---@field cfmod gpu.Elementwise x, y: the remainder of x / y, with the sign of x
+---@field mod gpu.Elementwise x, y: the remainder of x / y, with the sign of x
+---@field cmod gpu.Elementwise x, y: the remainder of x / y, with the sign of x
+---@field remainder gpu.Elementwise x, y: the remainder of x / y, with the sign of y
+---@field cremainder gpu.Elementwise x, y: the remainder of x / y, with the sign of y
+---@field lshift gpu.Elementwise x, y: x·2ʸ
+---@field clshift gpu.Elementwise x, y: x·2ʸ
+---@field rshift gpu.Elementwise x, y: x / 2ʸ; integers round down
+---@field crshift gpu.Elementwise x, y: x / 2ʸ; integers round down
+---@field bitand gpu.Elementwise x, y: the bitwise and of integers
+---@field cbitand gpu.Elementwise x, y: the bitwise and of integers
+---@field bitor gpu.Elementwise x, y: the bitwise or of integers
+---@field cbitor gpu.Elementwise x, y: the bitwise or of integers
+---@field bitxor gpu.Elementwise x, y: the bitwise exclusive or of integers
+---@field cbitxor gpu.Elementwise x, y: the bitwise exclusive or of integers
+---@field cmax gpu.Elementwise x, y: the larger of each pair
+---@field cmin gpu.Elementwise x, y: the smaller of each pair
+---@field atan2 gpu.Elementwise y, x: the angle of the point (x, y), from −π to π
+---@field clamp gpu.Elementwise x, low, high: keeps x within the bounds, either of which may be nil
+---@field lerp gpu.Elementwise x, y, w: x + w·(y − x)
+---@field lt gpu.Test x, y: where x < y
+---@field le gpu.Test x, y: where x ≤ y
+---@field gt gpu.Test x, y: where x > y
+---@field ge gpu.Test x, y: where x ≥ y
+---@field eq gpu.Test x, y: where x equals y
+---@field ne gpu.Test x, y: where x differs from y
+---@field isnan gpu.Test x: where x is NaN
+---@field isinf gpu.Test x: where x is infinite
+---@field isfinite gpu.Test x: where x is neither infinite nor NaN
+---@field maskedFill gpu.Elementwise x, mask, value: that number where the mask is not 0
+---@field where gpu.Choice mask, x, y: x where the mask is not 0, and y elsewhere
+---@field sigmoidGradient gpu.Elementwise g, y: g·y·(1 − y), for sigmoid's output y
+---@field tanhGradient gpu.Elementwise g, y: g·(1 − y²), for tanh's output y
+---@field leakyRelu gpu.Elementwise x, slope: x above 0, and slope·x elsewhere
+---@field geluGradient gpu.Elementwise g, x: g times the derivative of gelu at x
+---@field geluTanhGradient gpu.Elementwise g, x: g times the derivative of geluTanh at x
+---@field siluGradient gpu.Elementwise g, x: g times the derivative of silu at x
+---@field softplusGradient gpu.Elementwise g, x: g times the derivative of softplus at x
+---@field reluGradient gpu.Elementwise g, x: g where x is above 0, and 0 elsewhere
+---@field leakyReluGradient gpu.Elementwise g, x, slope: g where x is above 0, and slope·g elsewhere

@@ -5,8 +5,8 @@
 
 --- The processes of one job. Every rank must make the same calls in the same order.
 ---@class gpu.Group
----@field rank integer this process's, from 1
----@field size integer
+---@field rank integer this process's number, from 1
+---@field size integer how many processes there are
 local Group = {}
 
 --- Replaces each element by its combination over all ranks.
@@ -23,6 +23,7 @@ function Group:allReduce(value, operation) end
 ---@return T
 function Group:broadcast(value, root) end
 
+--- Gives every rank's tensor, stacked.
 ---@param tensor gpu.Tensor
 ---@return gpu.Tensor # with one more dimension: its entry r is rank r's tensor
 function Group:allGather(tensor) end

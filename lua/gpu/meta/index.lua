@@ -1,47 +1,70 @@
 ---@meta
 -- Type annotations for indexing, sorting and joining.
 
---- With one more tensor in front, these resize that and write there.
----@alias gpu.Deriving fun(...: gpu.Tensor|number|boolean|table): gpu.Tensor
---- Returns values and int64 indices. Tensors for them may come in front.
+--- Makes a new tensor. With one more tensor in front, it resizes that and writes there.
+---@alias gpu.Deriving fun(...: gpu.Tensor|gpu.Tensor[]|number|boolean|table): gpu.Tensor
+--- Gives values and their int64 indices, along the last dimension by default, which they keep.
+--- Tensors for both may come in front.
 ---@alias gpu.Ordering fun(...: gpu.Tensor|integer|boolean): gpu.Tensor, gpu.Tensor
+--- Gives an array of views, cut along the first dimension by default.
 ---@alias gpu.Cutting fun(...: gpu.Tensor|integer|table): gpu.Tensor[]
---- Changes `x` and returns it.
+--- Changes x and returns it, as a function too. Indices are int64 or int32, and count from 1.
 ---@alias gpu.Scattering fun(x: gpu.Tensor, d: integer, at: gpu.Tensor, from: any): gpu.Tensor
 
 ---@alias gpu.Padding number|gpu.Tensor|"reflect"|"replicate"
 
 ---@class gpu.Shared
----@field index gpu.Deriving x, dimension, indices: the slices at indices of any shape
----@field indexCopy gpu.Scattering replaces slices; of equal indices the last wins
----@field indexAdd gpu.Scattering adds to slices
----@field indexFill gpu.Scattering fills slices with a number
----@field gather gpu.Deriving x, dimension, indices: an element for each index
----@field scatter gpu.Scattering writes a tensor's elements, or a number; the last wins
----@field scatterAdd gpu.Scattering adds a tensor's elements
+---@field index gpu.Deriving x, dimension, indices: a copy of the slices at indices of any shape
+--- Replaces slices; of equal indices the last wins.
+---@field indexCopy gpu.Scattering x, dimension, indices, source:
+---@field indexAdd gpu.Scattering x, dimension, indices, source: adds to slices
+---@field indexFill gpu.Scattering x, dimension, indices, value: fills slices with a number
+--- An element for each index; along 1, [i][j] is x[indices[i][j]][j].
+---@field gather gpu.Deriving x, dimension, indices:
+--- Writes a tensor's elements, or a number, where `gather` reads them; of equal indices the last
+--- wins.
+---@field scatter gpu.Scattering x, dimension, indices, source:
+--- Adds a tensor's elements where `gather` reads them.
+---@field scatterAdd gpu.Scattering x, dimension, indices, source:
 ---@field maskedSelect gpu.Deriving x, mask: a vector of the marked elements
+--- Replaces the marked elements of x with those of the source, which must be as many.
 ---@field maskedCopy fun(x: gpu.Tensor, mask: gpu.Tensor, source: gpu.Tensor): gpu.Tensor
 ---@field nonzero gpu.Deriving x: a row of positions for each element that is not 0
----@field sort gpu.Ordering x [, dimension] [, descending]
----@field topk gpu.Ordering x [, k [, dimension]] [, largest [, sorted]]
----@field kthvalue gpu.Ordering x, k [, dimension]
----@field median gpu.Ordering x [, dimension]
----@field mode gpu.Ordering x [, dimension]
----@field histc gpu.Deriving x [, bins [, min, max]]
----@field randperm gpu.Constructor 1 to n in a random order; int64 by default
----@field multinomial gpu.Deriving weights, count [, replacement]
----@field cat gpu.Deriving a, b [, dimension], or {tensors} [, dimension]
----@field stack fun(...: any): gpu.Tensor {tensors} [, dimension]: joined along a new dimension
----@field split gpu.Cutting x, size [, dimension]
----@field chunk gpu.Cutting x, count [, dimension]
----@field repeatTensor gpu.Deriving x, counts...
----@field flatten fun(x: gpu.Tensor, from?: integer, to?: integer): gpu.Tensor a view where possible
+---@field sort gpu.Ordering x [, dimension] [, descending]: everything in order, stably
+--- The k smallest elements, in order, or with `largest` true the k largest; k is 1 by default.
+---@field topk gpu.Ordering x [, k [, dimension]] [, largest [, sorted]]:
+---@field kthvalue gpu.Ordering x, k [, dimension]: the kth smallest element
+---@field median gpu.Ordering x [, dimension]: the middle element, or the lower of the two
+---@field mode gpu.Ordering x [, dimension]: the most frequent element; in a tie, the smallest
+--- Counts in equal bins, 100 by default, from min to max or over all the finite elements.
+---@field histc gpu.Deriving x [, bins [, min, max]]:
+---@field randperm gpu.Constructor n [, options]: 1 to n in a random order; int64 by default
+--- int64 positions, drawn in proportion to a vector of weights or to each row of a matrix.
+---@field multinomial gpu.Deriving weights, count [, replacement]:
+--- A list of tensors, or just two, joined along a dimension: by default the last.
+---@field cat gpu.Deriving tensors [, dimension]:
+--- A list of tensors of one shape, joined along a new dimension: by default the first.
+---@field stack gpu.Deriving tensors [, dimension]:
+---@field split gpu.Cutting x, size [, dimension]: pieces of that size; the last may be shorter
+---@field chunk gpu.Cutting x, count [, dimension]: at most that many pieces
+---@field repeatTensor gpu.Deriving x, counts...: a copy, repeated that often in each dimension
+--- Joins those dimensions, by default all; a view where the strides allow it.
+---@field flatten fun(x: gpu.Tensor, from?: integer, to?: integer): gpu.Tensor
+--- A copy, reversed along those dimensions.
 ---@field flip fun(x: gpu.Tensor, dimensions: integer|integer[]): gpu.Tensor
+--- A copy with margins, given as { [dimension] = { before, after } }, which hold 0 by default.
 ---@field pad fun(x: gpu.Tensor, margins: integer[][], value?: gpu.Padding): gpu.Tensor
 ---@field unique fun(x: gpu.Tensor): gpu.Tensor, gpu.Tensor the sorted values, and their counts
----@field zerosLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
----@field onesLike fun(x: gpu.Tensor, options?: table): gpu.Tensor
----@field diag gpu.Deriving x [, k]: a matrix from a vector, or a diagonal of a matrix
----@field tril gpu.Deriving matrices [, k]
----@field triu gpu.Deriving matrices [, k]
----@field cross gpu.Deriving a, b [, dimension]
+--- Zeros with the sizes, dtype and device of x.
+---@field zerosLike fun(x: gpu.Tensor, options?: gpu.Options): gpu.Tensor
+--- Ones with the sizes, dtype and device of x.
+---@field onesLike fun(x: gpu.Tensor, options?: gpu.Options): gpu.Tensor
+--- A matrix with a vector on its diagonal k, or a copy of that diagonal of a matrix; 0 is the main
+--- one.
+---@field diag gpu.Deriving x [, k]:
+--- A copy of a matrix, or a batch, with zeros above diagonal k; 0 is the main one.
+---@field tril gpu.Deriving x [, k]:
+--- A copy of a matrix, or a batch, with zeros below diagonal k; 0 is the main one.
+---@field triu gpu.Deriving x [, k]:
+--- Cross products, by default along the first dimension of size 3.
+---@field cross gpu.Deriving a, b [, dimension]:

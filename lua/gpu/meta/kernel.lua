@@ -19,8 +19,10 @@
 
 --- A compiled kernel. Calling it queues a launch on the GPU that holds its tensors.
 ---@class gpu.Kernel
+--- What it takes and uses on that GPU.
 ---@field attributes fun(kernel: gpu.Kernel, which?: gpu.Which): gpu.KernelAttributes
 ---@overload fun(options: gpu.LaunchOptions, ...: gpu.Tensor|gpu.Buffer|number|boolean|string)
 
 ---@class gpu
+--- Compiles CUDA source, and gives its kernel of that name.
 ---@field kernel fun(source: string, name: string, options?: gpu.KernelOptions): gpu.Kernel

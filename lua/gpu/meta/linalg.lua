@@ -1,7 +1,7 @@
 ---@meta
 -- Type annotations for linear algebra.
 
---- For float32 and float64 matrices. Dimensions before the last two are a batch.
+--- Linear algebra on float32 and float64 matrices. Dimensions before the last two are a batch.
 ---@class gpu.Linalg
 local linalg = {}
 

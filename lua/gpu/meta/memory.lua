@@ -12,21 +12,26 @@
 
 --- Raw bytes on a device.
 ---@class gpu.Buffer
----@field size fun(buffer: gpu.Buffer): integer
+---@field size fun(buffer: gpu.Buffer): integer its size in bytes, as `#buffer`
+--- Writes a string there, or at the start.
 ---@field write fun(buffer: gpu.Buffer, bytes: string, position?: integer): gpu.Buffer
+--- Gives those bytes, by default all.
 ---@field read fun(buffer: gpu.Buffer, position?: integer, length?: integer): string
+--- Copies a buffer of the same size into it, from any device.
 ---@field copy fun(buffer: gpu.Buffer, source: gpu.Buffer): gpu.Buffer
----@field fill fun(buffer: gpu.Buffer, byte: integer): gpu.Buffer
+---@field fill fun(buffer: gpu.Buffer, byte: integer): gpu.Buffer sets every byte
+--- A tensor of those sizes over its first bytes, or a vector over all of them.
 ---@field view fun(buffer: gpu.Buffer, dtype: gpu.Dtype, ...: integer|integer[]): gpu.Tensor
----@field pointer fun(buffer: gpu.Buffer): lightuserdata
----@field device fun(buffer: gpu.Buffer): gpu.Device
----@field isPinned fun(buffer: gpu.Buffer): boolean
----@field isFreed fun(buffer: gpu.Buffer): boolean
----@field free fun(buffer: gpu.Buffer)
+---@field pointer fun(buffer: gpu.Buffer): lightuserdata the address of its first byte
+---@field device fun(buffer: gpu.Buffer): gpu.Device where it is
+---@field isPinned fun(buffer: gpu.Buffer): boolean whether it is pinned host memory
+---@field isFreed fun(buffer: gpu.Buffer): boolean whether it has been freed
+---@field free fun(buffer: gpu.Buffer) releases its memory now; any later use is an error
 ---@operator len: integer
 
 ---@class gpu
+--- Raw memory: that many zero bytes, or a string's bytes.
 ---@field buffer fun(content: integer|string, options?: gpu.Options): gpu.Buffer
----@field memory fun(which?: gpu.Which): gpu.Memory
----@field resetPeak fun(which?: gpu.Which)
+---@field memory fun(which?: gpu.Which): gpu.Memory what that device holds, or the selected one
+---@field resetPeak fun(which?: gpu.Which) makes `gpu.memory().peak` start again from what is used
 ---@field trim fun() collects, and gives cached memory back to the driver

@@ -1,30 +1,42 @@
 ---@meta
 -- Type annotations for random numbers.
 
---- Fills a tensor that is given first; without one, gives a number.
+--- With a tensor in front, it fills that instead.
 ---@alias gpu.Sampler fun(...: gpu.Tensor|number): any
 
 ---@class gpu.Tensor
+--- Fills x with numbers from `from` (0) up to, but never, `to` (1).
 ---@field uniform fun(x: gpu.Tensor, from?: number, to?: number): gpu.Tensor
+--- Fills x with normal numbers; by default of mean 0 and deviation 1.
 ---@field normal fun(x: gpu.Tensor, mean?: number, deviation?: number): gpu.Tensor
+--- Fills x with e to the power of normal numbers; by default of mean 1 and deviation 2.
 ---@field logNormal fun(x: gpu.Tensor, mean?: number, deviation?: number): gpu.Tensor
+--- Fills x with exponential numbers; the rate is 1 by default.
 ---@field exponential fun(x: gpu.Tensor, rate?: number): gpu.Tensor
+--- Fills x with Cauchy numbers; by default of median 0 and scale 1.
 ---@field cauchy fun(x: gpu.Tensor, median?: number, scale?: number): gpu.Tensor
+--- Fills x with 1 with probability p (0.5), and otherwise 0.
 ---@field bernoulli fun(x: gpu.Tensor, p?: number|gpu.Tensor): gpu.Tensor
+--- Fills x with counts of trials up to the first failure, where each succeeds with probability p.
 ---@field geometric fun(x: gpu.Tensor, p: number): gpu.Tensor
+--- Fills x with whole numbers from `from` (1) to `to`, both included; a single bound is `to`.
 ---@field random fun(x: gpu.Tensor, from?: integer, to?: integer): gpu.Tensor
 
 ---@class gpu
----@field uniform gpu.Sampler
----@field normal gpu.Sampler
----@field logNormal gpu.Sampler
----@field exponential gpu.Sampler
----@field cauchy gpu.Sampler
----@field bernoulli gpu.Sampler
----@field geometric gpu.Sampler
----@field random gpu.Sampler
+---@field uniform gpu.Sampler [from, to]: a number from `from` (0) up to, but never, `to` (1)
+--- A normal number; by default of mean 0 and deviation 1.
+---@field normal gpu.Sampler [mean, deviation]:
+--- e to the power of a normal number; by default of mean 1 and deviation 2.
+---@field logNormal gpu.Sampler [mean, deviation]:
+---@field exponential gpu.Sampler [rate]: an exponential number; the rate is 1 by default
+---@field cauchy gpu.Sampler [median, scale]: a Cauchy number; by default of median 0 and scale 1
+---@field bernoulli gpu.Sampler [p]: 1 with probability p (0.5), and otherwise 0
+--- The count of trials up to the first failure, where each succeeds with probability p.
+---@field geometric gpu.Sampler p:
+---@field random gpu.Sampler [[from,] to]: a whole number from `from` (1) to `to`, both included
 ---@field manualSeed fun(seed: integer) seeds every device, without starting any
----@field seed fun(): integer takes an unpredictable seed
----@field initialSeed fun(which?: gpu.Which): integer
+---@field seed fun(): integer gives every device one new unpredictable seed, and returns it
+---@field initialSeed fun(which?: gpu.Which): integer the seed in use
+--- The generator's state, as a short string for a checkpoint.
 ---@field getRNGState fun(which?: gpu.Which): string
----@field setRNGState fun(state: string, which?: gpu.Which)
+---@field setRNGState fun(state: string, which?: gpu.Which) continues from that state, on any device

@@ -1,32 +1,42 @@
 ---@meta
 -- Type annotations for reductions and scans.
 
---- Gives a number for a whole tensor, and a tensor along a dimension.
+--- Gives a Lua value for the whole tensor. Along a dimension, or a list of them, it gives a tensor
+--- whose size there is 1. A tensor for that may come in front.
 ---@alias gpu.Reduction fun(x: gpu.Tensor, ...: gpu.Tensor|number|integer[]|boolean): any
---- Along a dimension, the indices are a second result.
+--- Gives a number for the whole tensor. Along a dimension it gives two tensors, the values and
+--- their int64 indices, whose size there is 1. Tensors for both may come in front.
 ---@alias gpu.Extreme fun(x: gpu.Tensor, ...: gpu.Tensor|integer|integer[]): any, gpu.Tensor
----@alias gpu.AlongLines fun(x: gpu.Tensor, ...: gpu.Tensor|number): gpu.Tensor
 
 ---@class gpu.Shared
----@field sum gpu.Reduction [result,] x [, dimension]
----@field prod gpu.Reduction [result,] x [, dimension]
----@field mean gpu.Reduction [result,] x [, dimension]
----@field var gpu.Reduction [result,] x [, dimension] [, biased]
----@field std gpu.Reduction [result,] x [, dimension] [, biased]
----@field norm gpu.Reduction [result,] x [, power [, dimension]]
----@field all gpu.Reduction whether no element is 0
----@field any gpu.Reduction whether some element is not 0
----@field min gpu.Extreme [values,] [indices,] x [, dimension]
----@field max gpu.Extreme [values,] [indices,] x [, dimension]
----@field argmin gpu.Reduction [result,] x [, dimension]: int64 indices, or one flat position
----@field argmax gpu.Reduction [result,] x [, dimension]: int64 indices, or one flat position
----@field logSumExp gpu.Reduction [result,] x [, dimension]
----@field dot fun(a: gpu.Tensor, b: gpu.Tensor): number
+---@field sum gpu.Reduction x [, dimension]: the sum; of integers, as int64
+---@field prod gpu.Reduction x [, dimension]: the product; of integers, as int64
+---@field mean gpu.Reduction x [, dimension]: the mean; of a uint8 mask, the share that is set
+--- The variance, divided by n − 1, or by n if `biased` is true.
+---@field var gpu.Reduction x [, dimension] [, biased]:
+--- The standard deviation, from a variance divided by n − 1, or by n if `biased` is true.
+---@field std gpu.Reduction x [, dimension] [, biased]:
+---@field norm gpu.Reduction x [, p [, dimension]]: the p-norm of the elements; p is 2 by default
+---@field all gpu.Reduction x [, dimension]: whether no element is 0
+---@field any gpu.Reduction x [, dimension]: whether some element is not 0
+---@field min gpu.Extreme x [, dimension]: the smallest element, or the first NaN
+---@field max gpu.Extreme x [, dimension]: the largest element, or the first NaN
+--- Where the smallest element is: int64 indices, or one row-major position.
+---@field argmin gpu.Reduction x [, dimension]:
+--- Where the largest element is: int64 indices, or one row-major position.
+---@field argmax gpu.Reduction x [, dimension]:
+---@field logSumExp gpu.Reduction x [, dimension]: log Σ exp(x), which cannot overflow
+---@field dot fun(a: gpu.Tensor, b: gpu.Tensor): number Σ a·b, for tensors with as many elements
+--- The norm of a − b; the power is 2 by default.
 ---@field dist fun(a: gpu.Tensor, b: gpu.Tensor, power?: number): number
----@field equal fun(a: gpu.Tensor, b: gpu.Tensor): boolean the same sizes and elements
----@field trace fun(matrix: gpu.Tensor): number
----@field cumsum gpu.AlongLines [result,] x [, dimension], the first by default
----@field cumprod gpu.AlongLines [result,] x [, dimension], the first by default
----@field softmax gpu.AlongLines [result,] x [, dimension], the last by default
----@field logSoftmax gpu.AlongLines [result,] x [, dimension], the last by default
----@field renorm gpu.AlongLines [result,] x, power, dimension, largest norm
+--- Whether the sizes and all the elements are equal.
+---@field equal fun(a: gpu.Tensor, b: gpu.Tensor): boolean
+---@field trace fun(x: gpu.Tensor): number the sum of a matrix's diagonal
+---@field cumsum gpu.Deriving x [, dimension]: running sums, by default along the first dimension
+--- Running products, by default along the first dimension.
+---@field cumprod gpu.Deriving x [, dimension]:
+--- Exp(x) / Σ exp(x), by default along the last dimension.
+---@field softmax gpu.Elementwise x [, dimension]:
+---@field logSoftmax gpu.Elementwise x [, dimension]: the logarithm of `softmax`
+--- Scales each slice whose p-norm is above the limit down to it.
+---@field renorm gpu.Elementwise x, p, dimension, limit:

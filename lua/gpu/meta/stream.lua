@@ -9,7 +9,7 @@
 --- Makes the stream's later work follow `other`.
 ---@field wait fun(stream: gpu.Stream, other: gpu.Stream|gpu.Event): gpu.Stream
 ---@field synchronize fun(stream: gpu.Stream) waits for its work
----@field device fun(stream: gpu.Stream): gpu.Device
+---@field device fun(stream: gpu.Stream): gpu.Device where it runs
 ---@field pointer fun(stream: gpu.Stream): lightuserdata its cudaStream_t
 
 --- A point in a stream's work.
@@ -18,7 +18,7 @@
 ---@field synchronize fun(event: gpu.Event) waits for that work
 --- Waits for both, and gives the seconds between them.
 ---@field elapsed fun(event: gpu.Event, later: gpu.Event): number
----@field device fun(event: gpu.Event): gpu.Device
+---@field device fun(event: gpu.Event): gpu.Device where its stream runs
 
 ---@class gpu
 ---@field stream fun(which?: gpu.Which): gpu.Stream a new stream there, or on the selected device

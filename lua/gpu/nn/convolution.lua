@@ -20,9 +20,9 @@ local nn = {}
 ---@field bias? boolean true
 
 ---@alias gpu.Convolve
----| fun(x: gpu.Tensor, weight: gpu.Tensor, bias: any, options: gpu.ConvolutionOptions?): gpu.Tensor
+---|fun(x: gpu.Tensor, weight: gpu.Tensor, bias?: any, options?: gpu.ConvolutionOptions): gpu.Tensor
 ---@alias gpu.NewConvolution
----| fun(inputs: integer, outputs: integer, size: gpu.Pair, options: gpu.ConvLayerOptions?): table
+---| fun(inputs: integer, outputs: integer, size: gpu.Pair, options?: gpu.ConvLayerOptions): table
 
 local OPTIONS = { "stride", "padding", "dilation", "groups" }
 local TRANSPOSED_OPTIONS = { "stride", "padding", "dilation", "groups", "outputPadding" }
@@ -222,17 +222,29 @@ local function constructor(name, axes, transposed)
 end
 
 --- Convolves batch × inputs × length with a weight of outputs × inputs/groups × size.
+---@type gpu.Convolve
 nn.conv1d = convolution(1, false)
 --- Convolves batch × inputs × height × width with outputs × inputs/groups × height × width.
+---@type gpu.Convolve
 nn.conv2d = convolution(2, false)
 --- The transpose of `conv1d`, with a weight of inputs × outputs/groups × size.
+---@type gpu.Convolve
 nn.convTranspose1d = convolution(1, true)
 --- The transpose of `conv2d`, with a weight of inputs × outputs/groups × height × width.
+---@type gpu.Convolve
 nn.convTranspose2d = convolution(2, true)
 
+--- A layer that keeps a weight and a bias for `nn.conv1d`.
+---@type gpu.NewConvolution
 nn.Conv1d = constructor("Conv1d", 1, false)
+--- A layer that keeps a weight and a bias for `nn.conv2d`.
+---@type gpu.NewConvolution
 nn.Conv2d = constructor("Conv2d", 2, false)
+--- A layer that keeps a weight and a bias for `nn.convTranspose1d`.
+---@type gpu.NewConvolution
 nn.ConvTranspose1d = constructor("ConvTranspose1d", 1, true)
+--- A layer that keeps a weight and a bias for `nn.convTranspose2d`.
+---@type gpu.NewConvolution
 nn.ConvTranspose2d = constructor("ConvTranspose2d", 2, true)
 
 return nn

@@ -67,6 +67,7 @@ local Linear = layer.kind(
 ---@class gpu.LinearOptions: gpu.LayerOptions
 ---@field bias? boolean true
 
+--- A layer that gives x·weightᵀ + bias, with a weight of outputs × inputs.
 ---@param inputs integer
 ---@param outputs integer
 ---@param options? gpu.LinearOptions
@@ -96,6 +97,7 @@ local Embedding = layer.kind(
   function(self, indices) return nn.embedding(indices, self.weight) end
 )
 
+--- A layer that gives its weight's rows at indices, which count from 1.
 ---@param count integer
 ---@param size integer
 ---@param options? gpu.LayerOptions
@@ -129,7 +131,7 @@ local Dropout = layer.kind(
   function(self, x) return nn.dropout(x, self.training and self.p or 0) end
 )
 
---- Drops only in training mode.
+--- A layer that applies `nn.dropout`, in training mode only.
 ---@param p? number 0.5
 ---@return gpu.Layer
 function nn.Dropout(p) return Dropout { p = chance(p), training = true } end

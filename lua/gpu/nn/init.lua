@@ -1,6 +1,7 @@
--- Neural networks: functions on tensors, and layers that keep their parameters.
+-- Neural networks, gathered from a file for each family.
 local check = require "gpu.nn.check"
 
+--- Neural networks: functions on tensors, and layers that keep their parameters.
 ---@class gpu.nn
 local nn = {}
 

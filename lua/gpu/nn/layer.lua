@@ -1,5 +1,6 @@
 -- The base of all layers: a callable table, and its parameters.
 local check = require "gpu.nn.check"
+local describe = require "gpu.nn.describe"
 local gpu = require "gpu"
 local tree = require "gpu.tree"
 
@@ -15,7 +16,7 @@ local layer = {}
 
 ---@class gpu.LayerOptions
 ---@field dtype? string of the parameters; "float32"
----@field device? any the selected one
+---@field device? any the selected one by default
 
 ---@param name string such as "Linear"
 ---@param forward function takes the layer, and then the arguments of its call
@@ -25,7 +26,7 @@ function layer.kind(name, forward)
   local class = {
     __name = title,
     __call = check.titled(title, forward),
-    __tostring = function() return title end,
+    __tostring = describe.layer,
   }
   return function(fields) return setmetatable(fields, class) end
 end

@@ -32,6 +32,7 @@ end)
 
 local ENTROPY_OPTIONS = { "ignore", "smoothing", "weight" }
 
+--- The mean cross-entropy between the softmax of the logits and the target classes.
 ---@param logits gpu.Tensor whose last dimension is the classes
 ---@param targets gpu.Tensor class numbers from 1, with the other dimensions
 ---@param options? gpu.CrossEntropyOptions
@@ -87,6 +88,7 @@ local binary_entropy = tape.operation(
   end
 )
 
+--- The mean cross-entropy between the sigmoid of the logits and y.
 ---@param logits gpu.Tensor
 ---@param y gpu.Tensor probabilities from 0 to 1
 ---@return gpu.Tensor

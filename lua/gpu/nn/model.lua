@@ -1,16 +1,16 @@
 -- Functions of a whole model, which is any table of layers, tensors and further tables.
 local check = require "gpu.nn.check"
 local checkpoint = require "gpu.nn.checkpoint"
+local describe = require "gpu.nn.describe"
 local gpu = require "gpu"
+local text = require "gpu.text"
 local tree = require "gpu.tree"
 
 ---@class gpu.nn
 local nn = {}
 
 -- Its steps may be the user's own functions, whose errors must stay as they are.
-local Sequential = { __name = "nn.Sequential" }
-
-function Sequential:__tostring() return getmetatable(self).__name end
+local Sequential = { __name = "nn.Sequential", __tostring = describe.sequence }
 
 function Sequential:__call(x)
   for i = 1, #self do
@@ -143,12 +143,6 @@ function nn.freeze(part, frozen)
   return part
 end
 
----@param count number
----@return string
-local function with_commas(count)
-  return (("%.0f"):format(count):reverse():gsub("%d%d%d", "%0,"):gsub(",$", ""):reverse())
-end
-
 --- A table of the model's tensors, and the totals.
 ---@param model table
 ---@return string
@@ -161,7 +155,7 @@ function nn.summary(model)
       or not tree.trainable(tensor) and "not trained"
     first_name[tensor] = first_name[tensor] or names[i]
     rows[i] =
-      { names[i], check.shape(tensor), tensor:dtype(), with_commas(tensor:nElement()), note or "" }
+      { names[i], check.shape(tensor), tensor:dtype(), text.count(tensor:nElement()), note or "" }
     for column, width in ipairs(widths) do
       widths[column] = math.max(width, #rows[i][column])
     end
@@ -184,8 +178,8 @@ function nn.summary(model)
     bytes = bytes + count * tensor:elementSize()
   end
   lines[#lines + 1] = ("%s parameters, %s of them trainable; %.1f MiB"):format(
-    with_commas(parameters),
-    with_commas(trainable),
+    text.count(parameters),
+    text.count(trainable),
     bytes / 2 ^ 20
   )
   return table.concat(lines, "\n")

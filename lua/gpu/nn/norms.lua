@@ -12,6 +12,12 @@ local nn = {}
 ---@field epsilon? number added to the variance; 1e-5
 ---@field affine? boolean whether there is a weight and a bias; true
 
+---@class gpu.LayerNormOptions: gpu.NormOptions
+---@field bias? boolean true
+
+---@class gpu.BatchNormOptions: gpu.NormOptions
+---@field momentum? number the latest batch's share in the running statistics; 0.1
+
 local EPSILON_ONLY = { "epsilon" }
 
 local function epsilon_of(options) return check.number_option(options, "epsilon", 1e-5, 0) end
@@ -91,8 +97,9 @@ local LayerNorm = layer.kind(
   end
 )
 
+--- A layer that keeps a weight and a bias for `nn.layerNorm`.
 ---@param size integer
----@param options? gpu.NormOptions|{ bias?: boolean }
+---@param options? gpu.LayerNormOptions
 ---@return gpu.Layer
 function nn.LayerNorm(size, options)
   size, options =
@@ -105,6 +112,7 @@ local RMSNorm = layer.kind(
   function(self, x) return row_norm(fitting(self, x, -1), self.weight, nil, self.epsilon, false) end
 )
 
+--- A layer that keeps a weight for `nn.rmsNorm`.
 ---@param size integer
 ---@param options? gpu.NormOptions
 ---@return gpu.Layer
@@ -151,7 +159,7 @@ end)
 --- Normalizes each channel, the second dimension: in training mode by the batch's statistics, and
 --- otherwise by their running means.
 ---@param channels integer
----@param options? gpu.NormOptions|{ momentum?: number } the latest batch's share in those; 0.1
+---@param options? gpu.BatchNormOptions
 ---@return gpu.Layer
 function nn.BatchNorm(channels, options)
   channels = check.count(channels, "the number of channels")

@@ -13,9 +13,12 @@ local nn = {}
 ---@field dropout? number between layers, in training mode; 0
 ---@field bias? boolean true
 
+---@alias gpu.NewRecurrent
+---| fun(inputs: integer, hidden: integer, options?: gpu.RecurrentOptions): gpu.Layer
+
 ---@param name string
 ---@param cell gpu.nn.Cell
----@return fun(inputs: integer, hidden: integer, options?: gpu.RecurrentOptions): gpu.Layer
+---@return gpu.NewRecurrent
 local function constructor(name, cell)
   local make = layer.kind(name, function(self, ...) return sweeps.run(cell, self, ...) end)
   return function(inputs, hidden, options)
@@ -49,10 +52,14 @@ local function constructor(name, cell)
   end
 end
 
---- `outputs, hidden, cell = lstm(x [, hidden, cell])`, where x is length × batch × inputs.
+--- A layer of long short-term memory. `outputs, hidden, cell = lstm(x [, hidden, cell])`, where x
+--- is length × batch × inputs.
+---@type gpu.NewRecurrent
 nn.LSTM = constructor("LSTM", sweeps.LSTM)
 
---- `outputs, hidden = gru(x [, hidden])`, where x is length × batch × inputs.
+--- A layer of gated recurrent units. `outputs, hidden = gru(x [, hidden])`, where x is
+--- length × batch × inputs.
+---@type gpu.NewRecurrent
 nn.GRU = constructor("GRU", sweeps.GRU)
 
 return nn

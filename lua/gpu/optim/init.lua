@@ -1,16 +1,17 @@
--- Optimizers, with PyTorch's formulas and defaults.
+-- The optimizers' constructors, and clipping.
 local check = require "gpu.nn.check"
 local gpu = require "gpu"
 local internal = require("gpu.native").internal
-local new_optimizer = require "gpu.optim.optimizer"
+local new_optimizer = require("gpu.optim.optimizer").new
 local tree = require "gpu.tree"
 
+--- Optimizers, with PyTorch's formulas and defaults.
 ---@class gpu.optim
 local optim = {}
 
 ---@class gpu.OptimizerOptions
 ---@field learningRate? number|gpu.Tensor 0.001
----@field weightDecay? number 0, and for adamw 0.01
+---@field weightDecay? number 0; 0.01 for adamw
 ---@field decays? fun(name: string, tensor: gpu.Tensor): any which tensors decay; all by default
 
 ---@class gpu.SgdOptions: gpu.OptimizerOptions
@@ -27,6 +28,7 @@ local function rate_of(options)
   return options.learningRate
 end
 
+--- Gradient descent, with momentum if asked.
 ---@param model table|gpu.Tensor
 ---@param options? gpu.SgdOptions
 ---@return gpu.Optimizer
@@ -56,13 +58,13 @@ local function adam(rule, default_decay, model, options)
   return new_optimizer(model, rule, settings, rate_of(options), options.decays)
 end
 
---- Its weight decay is added to the gradient.
+--- Adam, whose weight decay is added to the gradient.
 ---@param model table|gpu.Tensor
 ---@param options? gpu.AdamOptions
 ---@return gpu.Optimizer
 function optim.adam(model, options) return adam("adam", 0, model, options) end
 
---- Its weight decay shrinks the parameters directly.
+--- AdamW, whose weight decay shrinks the parameters directly.
 ---@param model table|gpu.Tensor
 ---@param options? gpu.AdamOptions
 ---@return gpu.Optimizer

@@ -1,6 +1,7 @@
 -- The base of all optimizers: an update rule, and a state for each of a model's trainable tensors.
 local check = require "gpu.nn.check"
 local checkpoint = require "gpu.nn.checkpoint"
+local describe = require "gpu.nn.describe"
 local gpu = require "gpu"
 local guards = require "gpu.compile.guards"
 local internal = require("gpu.native").internal
@@ -333,11 +334,12 @@ function methods.load(inner, state)
   set_rate(inner, is_tensor(inner.rate) and inner.rate:fill(rate) or rate)
 end
 
+--- Updates a model in place, from the gradients that `gpu.grad` gives.
 ---@class gpu.Optimizer
 ---@field learningRate number|gpu.Tensor may be assigned at any time
 ---@field step fun(self: gpu.Optimizer, grads: table|gpu.Tensor) updates the model in place
----@field state fun(self: gpu.Optimizer): table<string, gpu.Tensor> its own tensors, not copies
----@field load fun(self: gpu.Optimizer, state: table<string, gpu.Tensor>)
+---@field state fun(self: gpu.Optimizer): table<string, gpu.Tensor> its own tensors, by name
+---@field load fun(self: gpu.Optimizer, state: table<string, gpu.Tensor>) copies a saved state back
 
 -- A key that no walk of a tree follows, and that leaves every other assignment to `__newindex`.
 local INNER = {}
@@ -353,7 +355,7 @@ for name, method in pairs(methods) do
   end)
 end
 
-function Optimizer:__tostring() return getmetatable(self).__name end
+function Optimizer:__tostring() return describe.optimizer(inner_of(self)) end
 
 function Optimizer:__index(key)
   if key == "learningRate" then return guards.add(inner_of(self), "rate") end
@@ -373,7 +375,7 @@ end)
 ---@param rate any
 ---@param decays any
 ---@return gpu.Optimizer
-return function(model, rule, settings, rate, decays)
+local function new(model, rule, settings, rate, decays)
   if decays ~= nil and type(decays) ~= "function" then
     check.expected(decays, "option 'decays'", "a function")
   end
@@ -398,3 +400,5 @@ return function(model, rule, settings, rate, decays)
   adopt(inner)
   return setmetatable({ [INNER] = function() return inner end }, Optimizer)
 end
+
+return { new = new, methods = public }
