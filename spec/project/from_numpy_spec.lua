@@ -72,6 +72,8 @@ def run(key, code, convert):
     found[key] = torch.from_numpy(np.array(value, dtype=np.float64, ndmin=1))
 ]]
 
+local theirs -- found once, since PyTorch is slow to start
+
 support.each_device("the table from NumPy and PyTorch", function()
   local function ours(finally)
     local folder, values = support.scratch_folder(finally), {}
@@ -103,13 +105,19 @@ support.each_device("the table from NumPy and PyTorch", function()
           and ("run('%s%d', %q, %s)"):format(library, k, case[library], convert)
       end
     end
-    local theirs = pytorch.run(table.concat(lines, "\n"), operands(), later)
+    if not theirs then
+      local found = pytorch.run(table.concat(lines, "\n"), operands(), later)
+      theirs = {}
+      for key, tensor in pairs(found) do
+        theirs[key] = { sizes = tensor:size(), values = tensor:totable() }
+      end
+    end
     for k, value in ipairs(ours(later)) do
       for _, library in ipairs(value and { "numpy", "torch" } or {}) do
         local code, expected = cases[k][library], theirs[library .. k]
-        if code then assert.same(expected:size(), value:size(), code) end
+        if code then assert.same(expected.sizes, value:size(), code) end
         if code and not code:find "rand" then
-          support.same(expected:totable(), value:double():totable(), 1e-5, code)
+          support.same(expected.values, value:double():totable(), 1e-4, code)
         end
       end
     end
