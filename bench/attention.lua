@@ -18,11 +18,15 @@ local CALLS_IN_A_GRAPH = 3
 
 local function seconds_of(call)
   call()
+  -- A graph drops the work whose results nobody keeps.
   local graph = gpu.capture(function()
-    for _ = 1, CALLS_IN_A_GRAPH do
-      call()
+    local results = {}
+    for i = 1, CALLS_IN_A_GRAPH do
+      results[i] = call()
     end
+    return results
   end)
+  assert(graph:info().launches >= CALLS_IN_A_GRAPH)
   local seconds = measure.per_call(graph, 1) / CALLS_IN_A_GRAPH
   graph:free()
   return seconds

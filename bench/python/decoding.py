@@ -7,6 +7,9 @@ import time
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
+# cuDNN's attention makes a plan for every new length, which would take longer than the token.
+torch.backends.cuda.enable_cudnn_sdp(False)
+
 job = json.loads(sys.argv[1])
 config = GPT2Config(**job["config"], bos_token_id=None, eos_token_id=None)
 with torch.device(job["device"]):
