@@ -21,9 +21,14 @@ cudaError_t launch_row_norm(const RowNormPlan *plan, void *scratch, cudaStream_t
 size_t channel_norm_scratch_bytes(const ChannelNormPlan *plan);
 cudaError_t launch_channel_norm(const ChannelNormPlan *plan, void *scratch, cudaStream_t stream);
 
-// For Hopper, with no scratch. Only this does a plan's folded work.
+// For Hopper, with no scratch. Only this and the next do a plan's folded work.
 bool batch_norm_suits_clusters(const ChannelNormPlan *plan);
 cudaError_t launch_batch_norm(const ChannelNormPlan *plan, int ordinal, cudaStream_t stream);
+
+bool batch_norm_suits_rows(const ChannelNormPlan *plan);
+size_t batch_norm_rows_scratch_bytes(const ChannelNormPlan *plan, int multiprocessors);
+cudaError_t launch_batch_norm_rows(const ChannelNormPlan *plan, void *scratch, int multiprocessors,
+                                   cudaStream_t stream);
 
 cudaError_t launch_binary_entropy(const BinaryEntropyPlan *plan, Fault *fault, cudaStream_t stream);
 cudaError_t launch_cross_entropy(const CrossEntropyPlan *plan, Fault *fault, cudaStream_t stream);

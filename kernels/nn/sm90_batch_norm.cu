@@ -3,7 +3,7 @@
 #include "kernels/common/walk.cuh"
 #include "kernels/matmul/operand.cuh"
 #include "kernels/matmul/sm90.cuh"
-#include "kernels/nn/block.cuh"
+#include "kernels/nn/batch_norm.cuh"
 #include "kernels/nn/launchers.h"
 
 namespace {
@@ -95,26 +95,12 @@ template <typename T, int Lanes> struct Share {
         kept_memory)[(operand * job.kept + step) * blockDim.x + threadIdx.x];
   }
 
-  // Calls `use(step, fetch(step))`, with many bytes in flight. A second sweep goes backwards.
+  // With as many bytes in flight as the registers allow. A second sweep goes backwards.
   template <typename Fetch, typename Use>
   __device__ void sweep(bool backwards, Fetch fetch, Use use) const {
-    using Fetched = decltype(fetch(0));
-    constexpr int BATCH = sizeof(Fetched) <= 16 ? 8 : 128 / sizeof(Fetched);
-#pragma unroll 1
-    for (int done = 0; done < count; done += BATCH) {
-      Fetched batch[BATCH];
-      auto step = [&](int i) { return backwards ? count - 1 - done - i : done + i; };
-#pragma unroll
-      for (int i = 0; i < BATCH; i++)
-        if (done + i < count) batch[i] = fetch(step(i));
-#pragma unroll
-      for (int i = 0; i < BATCH; i++)
-        if (done + i < count) use(step(i), batch[i]);
-    }
+    constexpr int bytes = sizeof(decltype(fetch(0)));
+    ::sweep<bytes <= 16 ? 8 : 128 / bytes>(count, backwards, fetch, use);
   }
-
-  // As separate operations would leave it.
-  static __device__ float rounded(float value) { return convert<float>(convert<T>(value)); }
 
   __device__ void measure(double &mean, double &squares) const {
     // A pack's sums are about its own first element, and the others about the channel's, whose
@@ -157,32 +143,10 @@ template <typename T, int Lanes> struct Share {
     };
     sweep(true, fetch, [&](int step, const Operands &in) {
       write(plan.result, step, [&](int lane) {
-        float y = NORMALIZED(in.x[lane], mean, inverse) * weight + bias;
-        if (plan.addend) y = rounded(y) + in.addend[lane];
-        return plan.rectifies && rounded(y) < 0 ? 0 : y;
+        return with_folded_work<T>(plan, NORMALIZED(in.x[lane], mean, inverse) * weight + bias,
+                                   in.addend[lane]);
       });
     });
-  }
-
-  struct Gradients {
-    Values x, gradient, addend, rectified;
-  };
-
-  __device__ Gradients read_gradients(int step) const {
-    Gradients in;
-    in.x = read(plan.input, step), in.gradient = read(plan.gradient, step);
-    if (plan.addend) in.addend = read(plan.addend, step);
-    if (plan.rectified) in.rectified = read(plan.rectified, step);
-    return in;
-  }
-
-  __device__ Values gradient_used(const Gradients &in) const {
-    Values used;
-    store<Lanes>(reinterpret_cast<T *>(&used), [&](int lane) {
-      float sum = plan.addend ? in.gradient[lane] + in.addend[lane] : in.gradient[lane];
-      return !plan.rectified || in.rectified[lane] > 0 ? sum : 0;
-    });
-    return used;
   }
 
   __device__ void backward() const {
@@ -192,9 +156,12 @@ template <typename T, int Lanes> struct Share {
     auto *used = static_cast<Values *>(plan.gradient_used);
     double sums[2] = {};
     sweep(
-        false, [&](int step) { return read_gradients(step); },
-        [&](int step, const Gradients &in) {
-          Values g = gradient_used(in);
+        false,
+        [&](int step) {
+          return Gradients<T, Lanes>(plan, [&](const void *tensor) { return read(tensor, step); });
+        },
+        [&](int step, const Gradients<T, Lanes> &in) {
+          Values g = in.used(plan);
           if (step < job.kept) kept(0, step) = in.x, kept(1, step) = g;
           if (used && (step >= job.kept || plan.shows_gradient_used)) used[offset(step)] = g;
           float sum = 0, products = 0;

@@ -35,6 +35,13 @@ local function folded(fn, dtype, sizes)
   return table.concat(names, " ")
 end
 
+local function block(x, shortcut, g, other)
+  local y, statistics = norm(x)
+  y = nn.relu(shortcut + y)
+  g = gpu.reluGradient(g + other, y)
+  return y, g, backward(x, g, statistics)
+end
+
 support.each_device("a recorded batch norm", function(device)
   -- Of the GPUs only Hopper folds.
   local folds = device.kind == "cpu"
@@ -45,12 +52,6 @@ support.each_device("a recorded batch norm", function(device)
   end
 
   it("does a residual block's sum and ReLU, and their gradients", function()
-    local function block(x, shortcut, g, other)
-      local y, statistics = norm(x)
-      y = nn.relu(shortcut + y)
-      g = gpu.reluGradient(g + other, y)
-      return y, g, backward(x, g, statistics)
-    end
     local large = device.kind == "cpu" and SIZES or { 40, 16, 100, 100 }
     for _, dtype in ipairs { "float32", "bfloat16", "float16" } do
       for _, sizes in ipairs { { 3, 5, 7, 7 }, { 3, 5, 2, 6 }, large } do
@@ -62,6 +63,11 @@ support.each_device("a recorded batch norm", function(device)
       end
     end
   end)
+
+  it(
+    "does so with the channels last",
+    function() expect("norm+add+relu add+reluGradient+norm", block, "bfloat16", { 301, 24 }) end
+  )
 
   it("does them in place", function()
     expect("norm+add+relu", function(x, shortcut) shortcut:add((norm(x))):relu() end)

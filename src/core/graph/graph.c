@@ -62,6 +62,7 @@ static Status optimise(Graph *graph) {
   graph->summary.recorded = sequence->step_count;
   TRY(drop_dead_steps(sequence));
   graph->summary.dropped = graph->summary.recorded - sequence->step_count;
+  TRY(choose_layouts(sequence));
   TRY(fold_neighbours(sequence));
   TRY(fold_neighbours(sequence)); // a step that took the one before it may take the next too
   TRY(share_packings(sequence));

@@ -6,6 +6,9 @@
 // Drops the steps whose results nobody can see.
 Status drop_dead_steps(Sequence *sequence);
 
+// Keeps the channels last from one convolution to the next, where the backend prefers that.
+Status choose_layouts(Sequence *sequence);
+
 // Gives a product or a norm the elementwise step beside it, where the backend finds that it pays.
 Status fold_neighbours(Sequence *sequence);
 

@@ -21,11 +21,12 @@ typedef struct {
   Dtype dtype;
   ConvolutionWindow window;
   int64_t size[CONVOLUTION_TENSORS][IMAGE_RANK];
+  int64_t channels_last; // whether all three have their second dimension last in memory
 } ConvolutionProblem;
 
 enum { CONVOLUTION_ALIGNMENT = 16 };
 
-// The tensors are floating, contiguous, aligned and not empty. `prepare` must not look at `data`.
+// The tensors are floating, packed, aligned and not empty. `prepare` must not look at `data`.
 typedef struct {
   ConvolutionProblem problem;
   void *data[CONVOLUTION_TENSORS];

@@ -25,20 +25,31 @@ static Status row_norm(const Launch *launch, const void *plan) {
                     "normalizing");
 }
 
+enum { NORM_IN_CHUNKS, NORM_IN_CLUSTERS, NORM_IN_ROWS };
+
 static Status prepare_channel_norm(const Device *device, const void *plan,
                                    Preparation *preparation) {
+  if (batch_norm_suits_rows(plan)) {
+    preparation->choice[0] = NORM_IN_ROWS;
+    preparation->scratch_bytes =
+        batch_norm_rows_scratch_bytes(plan, cuda_device(device)->multiprocessors);
+    return STATUS_OK;
+  }
   Status status = batch_norm_suits_clusters(plan) ? check_hopper(device) : STATUS_DECLINED;
-  preparation->choice[0] = (char)(status == STATUS_OK);
+  preparation->choice[0] = status == STATUS_OK ? NORM_IN_CLUSTERS : NORM_IN_CHUNKS;
   if (status != STATUS_DECLINED || has_folded_work(plan)) return status;
   preparation->scratch_bytes = channel_norm_scratch_bytes(plan);
   return STATUS_OK;
 }
 
 static Status channel_norm(const Launch *launch, const void *plan) {
-  bool in_clusters = launch->preparation->choice[0];
+  const CudaDevice *gpu = cuda_device(launch->device);
+  char choice = launch->preparation->choice[0];
   cudaError_t error =
-      in_clusters ? launch_batch_norm(plan, cuda_device(launch->device)->ordinal, launch->stream)
-                  : launch_channel_norm(plan, launch->scratch, launch->stream);
+      choice == NORM_IN_CLUSTERS ? launch_batch_norm(plan, gpu->ordinal, launch->stream)
+      : choice == NORM_IN_ROWS
+          ? launch_batch_norm_rows(plan, launch->scratch, gpu->multiprocessors, launch->stream)
+          : launch_channel_norm(plan, launch->scratch, launch->stream);
   return cuda_check(launch->device, error, "normalizing");
 }
 

@@ -42,9 +42,18 @@ static bool suits_direct_sums(const ConvolutionProblem *problem) {
   return entries * (double)narrower / 8e6 < 15 + entries / 1.1e6;
 }
 
+// Only cuDNN takes that layout, and it pays where that can use the tensor cores on it as it is.
+static bool suits_channels_last(const Device *device, const ConvolutionProblem *problem) {
+  const int64_t *w = problem->size[CONVOLUTION_W];
+  return dtype_size(problem->dtype) == 2 && cuda_device(device)->capability >= 80 &&
+         w[1] % 8 == 0 && w[0] / problem->window.groups % 8 == 0;
+}
+
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   const ConvolutionPlan *plan = untyped;
   bool fits = fits_32_bits(&plan->problem);
+  if (plan->problem.channels_last && !suits_channels_last(device, &plan->problem))
+    return STATUS_DECLINED;
   if (fits && suits_direct_sums(&plan->problem)) {
     preparation->choice[0] = BY_DIRECT_SUMS;
     preparation->scratch_bytes = direct_convolution_scratch_bytes(plan);

@@ -38,7 +38,9 @@ static int data_type(Dtype dtype) {
 static Status describe_tensor(Descriptor *owned, const ConvolutionProblem *problem,
                               ConvolutionTensor which) {
   const int64_t *size = problem->size[which], alignment = CONVOLUTION_ALIGNMENT;
-  const int64_t stride[] = {size[1] * size[2] * size[3], size[2] * size[3], size[3], 1};
+  int64_t pixel = problem->channels_last ? size[1] : 1;
+  const int64_t stride[] = {size[1] * size[2] * size[3],
+                            problem->channels_last ? 1 : size[2] * size[3], size[3] * pixel, pixel};
   int type = data_type(problem->dtype);
   return DESCRIBE(owned, CUDNN_BACKEND_TENSOR_DESCRIPTOR,
                   ATTRIBUTE(TENSOR_DATA_TYPE, DATA_TYPE, 1, &type),
