@@ -253,7 +253,8 @@ size_t substitution_scratch_bytes(const SubstitutionPlan *plan) {
 }
 
 cudaError_t launch_substitution(const SubstitutionPlan *plan, const LinalgQueue *queue) {
-  if (plan->n <= 8 || (plan->n <= WARP && plan->columns <= 4)) {
+  // A block costs the same however little of its tiles is filled.
+  if (plan->n <= 8 || (plan->n <= WARP && plan->columns <= (plan->n <= 16 ? 16 : 4))) {
     int lanes = lanes_for(plan->n);
     return launch_dependent(FOR_DTYPE(plan->dtype, substitute_small),
                             group_grid(plan->batch * plan->columns, lanes), queue->stream, *plan,
