@@ -154,22 +154,23 @@ end
 ---@return boolean
 function tree.is_dense(tensor) return extent(tensor) == tensor:nElement() end
 
+local function earlier(first_of, tensor, storage)
+  local elements = ("%.0f %.0f %s"):format(storage, tensor:storageOffset(), extent(tensor))
+  local first = first_of[elements]
+  first_of[elements] = first or tensor
+  return first
+end
+
 --- Finds the tensors that view the same elements as an earlier one, as tied weights do.
 ---@param tensors gpu.Tensor[]
 ---@return table<integer, gpu.Tensor> # by position, that earlier one
 function tree.twins(tensors)
   local twins, first_in, first_of = {}, {}, {}
-  local function earlier(tensor, storage)
-    local elements = ("%.0f %.0f %s"):format(storage, tensor:storageOffset(), extent(tensor))
-    local first = first_of[elements]
-    first_of[elements] = first or tensor
-    return first
-  end
   for i, tensor in ipairs(tensors) do
     local storage = tensor:storageId()
     if first_in[storage] then
-      earlier(first_in[storage], storage)
-      twins[i] = earlier(tensor, storage)
+      earlier(first_of, first_in[storage], storage)
+      twins[i] = earlier(first_of, tensor, storage)
     else
       first_in[storage] = tensor
     end

@@ -190,6 +190,21 @@ support.each_device("gpu.grad", function(device)
     support.same(expected, (gradient(x, false)))
   end)
 
+  it("keeps no gradient alive in LuaJIT's compiled code", function()
+    local model, returned = {}, setmetatable({}, { __mode = "k" })
+    for i = 1, 200 do
+      model[i] = { weight = gpu.ones(1) }
+    end
+    local gradient = gpu.grad(function(m) return m[1].weight:sum() end)
+    if jit then jit.flush() end
+    for _ = 1, 5 do
+      returned[gradient(model)] = true
+    end
+    collectgarbage()
+    collectgarbage()
+    assert.is_nil(next(returned))
+  end)
+
   it("ties the gradients of two views of the same elements", function()
     for _, views in ipairs {
       function(w) return w, w:t() end,

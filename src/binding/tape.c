@@ -96,7 +96,8 @@ static void plan_collection(lua_State *L, Tape *tape, bool is_end) {
   bool is_long = is_end && (size_t)tape->regions.count * HEAP_FOR_EACH_REGION >= heap;
   if (tape->bytes < (is_long ? SOME_HEAPS : MANY_HEAPS) * heap) return;
   const Place *place = tape->place;
-  if (!place->backend->is_host && place->used - place->live < LITTLE) return;
+  if (!place->backend->is_host && tape->bytes < LITTLE && place->used - place->live < LITTLE)
+    return;
   tape->bytes_at_collection = tape->bytes;
   session_of(L)->collection_due = true;
 }

@@ -101,7 +101,9 @@ function parameters.gradients(found)
     gradient_of[parameter] = internal.deliverGradient(i - 1)
   end
   tie(found, gradient_of)
-  return fill(found.layout, found, gradient_of)
+  local gradients = fill(found.layout, found, gradient_of)
+  found.layout = 0 -- LuaJIT's compiled code may keep `found` alive, through `add`'s closure
+  return gradients
 end
 
 return parameters
