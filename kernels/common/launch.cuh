@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "kernels/common/anchor.cuh"
+#include "kernels/common/dependency.cuh"
 
 // Volta added this. Without it a kernel means the same, but may copy the parameter.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
@@ -44,17 +45,8 @@ cudaError_t launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream
                           addresses, grid.shared_bytes, stream);
 }
 
-// Programmatic dependent launch (PDL): every kernel that `launch_dependent` starts calls this
-// before it touches global memory. It must read what others write by plain loads, since `__ldg` and
-// `const __restrict__` ones may be moved above this.
-__device__ inline void grid_dependency_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
-// Whether the code that the current device runs was compiled with that wait in it. The answer is
-// the same for every kernel. CUDA 12's first drivers cannot capture a dependent launch.
+// Whether the code that the current device runs was compiled with `grid_dependency_wait` in it. The
+// answer is the same for every kernel. CUDA 12's first drivers cannot capture a dependent launch.
 static inline bool supports_dependent_launch(const void *kernel) {
   enum Answer : char { UNKNOWN, YES, NO };
   static std::atomic<Answer> answers[64];

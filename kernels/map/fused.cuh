@@ -2,6 +2,7 @@
 // src/cuda/jit/fused_source.c writes for each program.
 #pragma once
 
+#include "kernels/common/dependency.cuh"
 #include "kernels/map/formula.cuh"
 
 template <int Rank> struct Numbers { int32_t of[Rank]; }; // sizes, or strides
@@ -41,9 +42,7 @@ template <int Rank, int Packs, int Lanes> struct FusedShare {
       }
       position[pack][0] = index;
     }
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
-#endif
+    grid_dependency_wait();
   }
 
   __device__ int offset(int pack, const Numbers<Rank> &stride) const {

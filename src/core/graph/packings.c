@@ -6,8 +6,8 @@
 #include "core/graph/passes.h"
 #include "core/plans/matmul.h"
 
-// A turned packing saves little, and so is not worth its memory for long.
-enum { MOST_SEARCHED = 8, FARTHEST_TURNED = 16 };
+// A turned packing saves little, and so is not worth its memory for long, or much of it.
+enum { MOST_SEARCHED = 8, FARTHEST_TURNED = 16, LARGEST_TURNED = 256 << 20 };
 
 // A packer is one side of a product, as 2·position + side.
 static MatmulPlan *plan_at(const Sequence *sequence, int packer) {
@@ -61,7 +61,8 @@ static Status find_and_share(Sequence *sequence, const int *earlier, int first, 
                 turned = turned_lines(lines);
     if (distance == 0) continue;
     if (memcmp(&lines, &wanted, sizeof lines) == 0) return share(sequence, first, second, false);
-    if (memcmp(&turned, &wanted, sizeof lines) == 0 && distance <= FARTHEST_TURNED)
+    if (memcmp(&turned, &wanted, sizeof lines) == 0 && distance <= FARTHEST_TURNED &&
+        packing_bytes(wanted) <= LARGEST_TURNED)
       return share(sequence, first, second, true);
   }
   return STATUS_DECLINED;

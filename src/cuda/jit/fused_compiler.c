@@ -16,6 +16,7 @@
   X(map, "src/", "core/plans/map.h") \
   X(shared, "src/", "core/plans/shared.h") \
   X(walk, "src/", "core/plans/walk.h") \
+  X(dependency, "", "kernels/common/dependency.cuh") \
   X(element, "", "kernels/common/element.cuh") \
   X(formula, "", "kernels/map/formula.cuh") \
   X(fused, "", "kernels/map/fused.cuh")
