@@ -1,7 +1,7 @@
 // Gaussian elimination of a panel, a row to a thread. Rows stay in their threads' registers, and
 // only change their positions.
+#include "kernels/common/cp_async.cuh"
 #include "kernels/linalg/team.cuh"
-#include "kernels/matmul/cp_async.cuh"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Solving with a triangle. A lane has a row of b, and passes it on by a shuffle once it is solved.
 // An upper triangle is turned end for end.
+#include "kernels/common/cp_async.cuh"
 #include "kernels/linalg/matrix.cuh"
-#include "kernels/matmul/cp_async.cuh"
 
 namespace {
 

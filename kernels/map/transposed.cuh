@@ -4,11 +4,11 @@
 // number of packs, it works out where to look only once.
 #pragma once
 
+#include "kernels/common/cp_async.cuh"
 #include "kernels/common/element.cuh"
 #include "kernels/common/short_divisor.cuh"
 #include "kernels/common/walk.cuh"
 #include "kernels/common/warp.cuh"
-#include "kernels/matmul/cp_async.cuh"
 
 // The walk's operands 1 to `Inputs` are read.
 template <typename T, int Inputs> struct TransposedTiles {

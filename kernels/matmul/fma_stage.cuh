@@ -1,7 +1,7 @@
 // One operand's part of a stage in shared memory: `Lines` lines, each `Shape::depth` long.
 #pragma once
 
-#include "kernels/matmul/cp_async.cuh"
+#include "kernels/common/cp_async.cuh"
 #include "kernels/matmul/operand.cuh"
 
 // To be copied by vectors, a tile lies as it does in global memory.

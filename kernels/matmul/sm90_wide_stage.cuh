@@ -1,7 +1,7 @@
 // A stage of one operand of `wide`: loading it as it lies, and splitting it into three parts.
 #pragma once
 
-#include "kernels/matmul/cp_async.cuh"
+#include "kernels/common/cp_async.cuh"
 #include "kernels/matmul/sm90_epilogue.cuh"
 
 constexpr int DEPTH = MATMUL_WIDE_DEPTH, PARTS = 3, CELLS = DEPTH / CELL_DEPTH;
