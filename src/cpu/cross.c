@@ -14,7 +14,8 @@ typedef union {
   int64_t integer[CHUNK];
 } Component;
 
-VECTORIZED(cross_chunk, (const CrossPlan *plan, const Row *row, int64_t start, int count), (plan, row, start, count)) {
+VECTORIZED(cross_chunk, (const CrossPlan *plan, const Row *row, int64_t start, int count),
+           (plan, row, start, count)) {
   const Walk *walk = &plan->lines.starts;
   bool is_real = dtype_is_float(plan->dtype);
   Dtype wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
@@ -35,10 +36,12 @@ VECTORIZED(cross_chunk, (const CrossPlan *plan, const Row *row, int64_t start, i
                     *c = &x[LINE_INPUT][(k + 2) % 3], *d = &x[LINE_EXTRA][(k + 1) % 3];
     Component *out = &x[LINE_RESULT][k];
     if (is_real)
-      SIMD for (int n = 0; n < count; n++) out->real[n] = cross_reals(a->real[n], b->real[n], c->real[n], d->real[n]);
+      SIMD for (int n = 0; n < count; n++) out->real[n] =
+          cross_reals(a->real[n], b->real[n], c->real[n], d->real[n]);
     else
       for (int n = 0; n < count; n++)
-        out->integer[n] = cross_integers(a->integer[n], b->integer[n], c->integer[n], d->integer[n]);
+        out->integer[n] =
+            cross_integers(a->integer[n], b->integer[n], c->integer[n], d->integer[n]);
     convert_elements(plan->dtype, first[LINE_RESULT][k], stride[LINE_RESULT], wide, out, 1, count);
   }
 }

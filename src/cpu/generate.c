@@ -36,7 +36,8 @@ typedef struct {
   _Alignas(64) uint32_t word[4][CHUNK / 2];
 } Words;
 
-VECTORIZED(draw_words, (Generator generator, int64_t first, int64_t blocks, Words *words), (generator, first, blocks, words)) {
+VECTORIZED(draw_words, (Generator generator, int64_t first, int64_t blocks, Words *words),
+           (generator, first, blocks, words)) {
   for (int64_t i = 0; i < blocks; i++) {
     RandomBits bits = philox(generator, first + i);
     for (int k = 0; k < 4; k++) words->word[k][i] = bits.word[k];
@@ -44,7 +45,8 @@ VECTORIZED(draw_words, (Generator generator, int64_t first, int64_t blocks, Word
 }
 
 #define EACH_BLOCK for (int64_t i = 0; i < blocks; i++)
-#define BITS ((RandomBits){{words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}})
+#define BITS \
+  ((RandomBits){{words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}})
 #define FILL_FLOATS EACH_BLOCK floats_of_bits(&plan, first + i, BITS, samples->float32 + 4 * i)
 #define FILL_DOUBLES EACH_BLOCK doubles_of_bits(&plan, BITS, samples->float64 + 2 * i)
 #define FILL_TERMS(member, term) \
@@ -67,7 +69,8 @@ VECTORIZED(sample, (const GeneratePlan *given, int64_t start, int64_t count, Buf
       FILL_TERMS(int64, integer_term);
     else
       KNOWING(GENERATE_SEQUENCE, FILL_TERMS(float64, sequence_term))
-      KNOWING(GENERATE_LINSPACE, FILL_TERMS(float64, sequence_term)) FILL_TERMS(float64, sequence_term);
+    KNOWING(GENERATE_LINSPACE, FILL_TERMS(float64, sequence_term))
+    FILL_TERMS(float64, sequence_term);
     return;
   }
   const int64_t per_block = kind == SAMPLE_FLOATS ? 4 : 2, first = start / per_block,

@@ -47,7 +47,7 @@ static inline int64_t square_start(int64_t wanted, int64_t size, int64_t side) {
   }                                                                                                \
   static void transpose_##bits(char *to, int64_t to_stride, const char *from, int64_t from_stride, \
                                int64_t rows, int64_t columns) {                                    \
-    enum { SIZE = (bits) / 8, SIDE = VECTOR / SIZE, STRIP = CACHE_LINE / SIZE };                         \
+    enum { SIZE = (bits) / 8, SIDE = VECTOR / SIZE, STRIP = CACHE_LINE / SIZE };                   \
     int64_t across = 0;                                                                            \
     for (; across + STRIP <= columns && rows >= SIDE; across += STRIP) {                           \
       for (int64_t down = 0; down < rows; down += SIDE) {                                          \
