@@ -115,10 +115,8 @@ support.each_device("gpu.fromPointer", function(device)
     collect()
     ffi.new("int32_t[3]", 0, 0, 0)
     same({ 4, 5, 6 }, x)
-    fails(
-      function() gpu.fromPointer(ffi.cast("float *", 4096), "float32", { 1 }, { device = "cpu" }) end,
-      "not host memory"
-    )
+    local stray = ffi.cast("float *", 4096)
+    fails(function() gpu.fromPointer(stray, "float32", { 1 }, { device = "cpu" }) end, "not host")
     fails(function() gpu.fromPointer(ffi.cast("float *", nil), "float32", { 1 }) end, "NULL")
   end)
 

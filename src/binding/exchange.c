@@ -81,7 +81,7 @@ static int from_pointer(lua_State *L) {
                              check_size_array(L, 3, "a size"), .release = drop_lease};
   Placement placement = {0};
   read_placement(L, 4, (const char *const[]){"device", "strides", "owner", NULL}, &placement);
-  Shape strides = {0};
+  Shape strides;
   if (push_option(L, 4, "strides")) {
     strides = check_size_array(L, lua_gettop(L), "a stride");
     if (strides.rank != external.shape.rank)

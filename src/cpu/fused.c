@@ -83,7 +83,7 @@ static Status fused(const Launch *launch, const void *untyped) {
     args.start[i] = bytes;
     bytes += dtype_size(plan->instructions[i].result_dtype);
   }
-  int64_t capacity =
+  int64_t capacity = // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no program is empty
       least((int64_t)(REGISTER_BYTES / bytes) / LINE_ELEMENTS * LINE_ELEMENTS, MOST_ELEMENTS);
   for (int i = 0; i < plan->instruction_count; i++) args.start[i] *= capacity;
   args.columns = least(args.all_columns, capacity);

@@ -7,8 +7,24 @@
 ---@field owner? any stays alive while the memory is in use
 
 ---@class gpu
----@field fromDlpack fun(pointer: lightuserdata|ffi.cdata*): gpu.Tensor takes over a DLManagedTensorVersioned, with no copy
----@field fromPointer fun(pointer: lightuserdata|ffi.cdata*, dtype: gpu.Dtype, sizes: integer[], options?: gpu.PointerOptions): gpu.Tensor a tensor over foreign memory
+local gpu = {}
+
+--- Takes over a DLManagedTensorVersioned, with no copy.
+---@param pointer lightuserdata|ffi.cdata*
+---@return gpu.Tensor
+function gpu.fromDlpack(pointer) end
+
+--- A tensor over foreign memory, with no copy.
+---@param pointer lightuserdata|ffi.cdata*
+---@param dtype gpu.Dtype
+---@param sizes integer[]
+---@param options? gpu.PointerOptions
+---@return gpu.Tensor
+function gpu.fromPointer(pointer, dtype, sizes, options) end
 
 ---@class gpu.Tensor
----@field toDlpack fun(x: gpu.Tensor): lightuserdata a DLManagedTensorVersioned over the same memory, whose deleter the receiver calls
+local Tensor = {}
+
+--- A DLManagedTensorVersioned over the same memory. The receiver must call its deleter.
+---@return lightuserdata
+function Tensor:toDlpack() end

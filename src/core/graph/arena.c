@@ -89,7 +89,7 @@ static Status place(const Sequence *sequence, Life **lives, int count, size_t *b
   if (!vacated) return NO_HOST_MEMORY();
   for (int i = 0; i <= sequence->step_count; i++) vacated[i] = clock_start();
 
-  qsort((void *)lives, count, sizeof *lives, compare_lives);
+  qsort((void *)lives, count, sizeof(Life *), compare_lives);
   size_t start = *bytes;
   for (Life **life = lives; life < lives + count; life++) {
     size_t size = ((*life)->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT, offset = 0;
@@ -107,7 +107,7 @@ static Status place(const Sequence *sequence, Life **lives, int count, size_t *b
 Status plan_arena(Sequence *sequence, size_t *bytes) {
   int life_count = sequence->block_count + sequence->step_count;
   FREED Life *lives = malloc(life_count * sizeof *lives);
-  FREED Life **chosen = (Life **)malloc(life_count * sizeof *chosen);
+  FREED Life **chosen = (Life **)malloc(life_count * sizeof(Life *));
   if (!lives || !chosen) return NO_HOST_MEMORY();
   TRY(find_lives(sequence, lives));
   *bytes = 0;

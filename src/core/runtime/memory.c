@@ -68,6 +68,7 @@ Status memory_back(Memory *memory) {
   OWNED_MEMORY real = NULL;
   TRY(memory_create(memory->place, memory->bytes, NULL, &real));
   Mark *written = memory->written;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is set on success
   memory->data = real->data, memory->written = real->written, memory->is_placeholder = false;
   real->written = written, real->is_placeholder = true;
   return STATUS_OK;

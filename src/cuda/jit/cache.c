@@ -2,11 +2,11 @@
 // need no lock, and one that is killed leaves nothing half written.
 #include "cuda/jit/cache.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/base/cleanup.h"
 #include "core/io/file.h"
 #include "core/plans/checksum.h"
 
@@ -47,16 +47,15 @@ bool cache_load(const char *key, Binary *binary) {
       (size_t)file.size <= sizeof hash + key_bytes)
     return false;
   size_t size = file.size - sizeof hash - key_bytes;
-  FREED char *stored_key = malloc(key_bytes);
-  char *image = malloc(size);
-  bool is_sound = stored_key && image && file_read(&file, &hash, sizeof hash) == STATUS_OK &&
-                  file_read(&file, stored_key, key_bytes) == STATUS_OK &&
-                  file_read(&file, image, size) == STATUS_OK &&
-                  memcmp(stored_key, key, key_bytes) == 0 && hash_bytes(0, image, size) == hash;
+  char *bytes = malloc(key_bytes + size);
+  bool is_sound = bytes && file_read(&file, &hash, sizeof hash) == STATUS_OK &&
+                  file_read(&file, bytes, key_bytes + size) == STATUS_OK &&
+                  memcmp(bytes, key, key_bytes) == 0 &&
+                  hash_bytes(0, bytes + key_bytes, size) == hash;
   if (is_sound)
-    *binary = (Binary){image, size};
+    *binary = (Binary){memmove(bytes, bytes + key_bytes, size), size};
   else
-    free(image);
+    free(bytes);
   return is_sound;
 }
 

@@ -99,7 +99,10 @@ function Temporal:__init(inputs, outputs, size, stride, padding)
     inputs, size, 1, stride or 1, 0, padding or 0
 end
 
-function Temporal:reset(deviation) parent.reset(self, deviation or (3 * self.weight:size(2)) ^ -0.5) end
+function Temporal:reset(deviation)
+  deviation = deviation or (3 * self.weight:size(2)) ^ -0.5
+  parent.reset(self, deviation)
+end
 
 extend(Temporal, parent, function() return true end, {
   forward = function(self, input, output, weight, bias)
