@@ -216,6 +216,23 @@ support.each_device("gpu.compile", function(device)
     same({ 13 }, b)
   end)
 
+  it("follows each of several names for a tensor, a table or a storage", function()
+    local first, model = vector(1), { w = vector(100) }
+    local current, teacher, data = first, model, { all = vector(1, 2, 3), batch = {} }
+    data.batch.x = data.all:narrow(1, 1, 1)
+    local sum, runs = counted(
+      function() return first + current + model.w + teacher.w + data.batch.x end
+    )
+    same({ { 203 }, { 203 } }, { sum(), sum() })
+    current = vector(10)
+    same({ 212 }, sum())
+    teacher = { w = vector(1000) }
+    same({ 1112 }, sum())
+    data.batch.x = data.all:narrow(1, 3, 1)
+    same({ { 1114 }, { 1114 } }, { sum(), sum() })
+    assert.equal(4, runs())
+  end)
+
   it("sees into the functions that it is given and returns", function()
     local w = vector(1, 2)
     local function total() return w:sum() end

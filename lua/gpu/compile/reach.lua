@@ -10,6 +10,7 @@ reach.HIDDEN = {}
 ---@field name table<any, any> of each table, function and userdata: a key or upvalue that holds it
 ---@field owner table<any, table|function> on a shortest path, what holds each...
 ---@field key table<any, any> ...and under which name or number; false for the globals, else nil
+---@field aliases table<any, gpu.Link[]> the other fields and upvalues that hold each
 ---@field tensors gpu.Tensor[] the nearest first
 ---@field keys table<any, true> the objects that tables are indexed by
 
@@ -40,8 +41,17 @@ end
 ---@return gpu.Reach
 function reach.from(roots)
   local name, owner, key_of, tensors, keys, queue, count = {}, {}, {}, {}, {}, {}, 0
+  local aliases = {}
   local function add(value, holder, key, called)
-    if not OBJECT[type(value)] or name[value] ~= nil then return end
+    if not OBJECT[type(value)] then return end
+    if name[value] ~= nil then
+      -- Nearly everything leads to the globals, and whatever holds a root, it is the one in use.
+      if key and not rawequal(value, _G) and owner[value] ~= START then
+        aliases[value] = aliases[value] or {}
+        table.insert(aliases[value], { holder, key, value })
+      end
+      return
+    end
     count = count + 1
     queue[count], owner[value], key_of[value] = value, holder, key
     name[value] = called or name[holder] or "?"
@@ -84,26 +94,39 @@ function reach.from(roots)
       tensors[#tensors + 1] = value
     end
   end
-  return { name = name, owner = owner, key = key_of, tensors = tensors, keys = keys }
+  return {
+    name = name,
+    owner = owner,
+    key = key_of,
+    aliases = aliases,
+    tensors = tensors,
+    keys = keys,
+  }
 end
 
---- The fields and upvalues that lead to some tensors. What lies behind a key that is an object, as
---- an optimizer's state does, is its owner's business.
+--- All fields and upvalues that lead to some tensors, since fn may have gone by any of them. What
+--- lies behind a key that is an object, as an optimizer's state does, is its owner's business.
 ---@param reached gpu.Reach
 ---@param tensors gpu.Tensor[]
 ---@return gpu.Link[]
 function reach.links(reached, tensors)
-  local links, is_named = {}, { [START] = true }
+  local links, is_named, visited = {}, { [START] = true }, {}
   local function add(value)
     if is_named[value] == nil then
       local owner, key = reached.owner[value], reached.key[value]
       is_named[value] = add(owner) and key ~= nil
       if is_named[value] and key then links[#links + 1] = { owner, key, value } end
+      visited[#visited + 1] = value
     end
     return is_named[value]
   end
   for _, tensor in ipairs(tensors) do
     add(tensor)
+  end
+  for _, value in ipairs(visited) do
+    for _, link in ipairs(reached.aliases[value] or {}) do
+      if add(link[1]) then links[#links + 1] = link end
+    end
   end
   return links
 end

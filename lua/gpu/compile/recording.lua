@@ -58,17 +58,16 @@ local function watch(self, reached)
   self.changes = internal.changes()
 end
 
---- Of each storage that the graph uses and no argument has, the nearest tensor.
+--- Every view of the storages that the graph uses and no argument has.
 ---@param graph gpu.Graph
 ---@param reached gpu.Reach
 ---@param call gpu.Call
 ---@return gpu.Tensor[]
 local function used_by_name(graph, reached, call)
-  local used, seen = {}, {}
+  local used = {}
   for _, tensor in ipairs(reached.tensors) do
     local _, _, storage = layout(tensor)
-    if storage and not (seen[storage] or call.position[storage]) then
-      seen[storage] = true
+    if storage and not call.position[storage] then
       used[#used + 1] = internal.graphWrites(graph, tensor) ~= nil and tensor or nil
     end
   end
