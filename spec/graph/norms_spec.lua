@@ -1,5 +1,6 @@
 local gpu = require "gpu"
 local nn = require "gpu.nn"
+local simulator = require "spec.support.simulator"
 local support = require "spec.support"
 
 local internal = require("gpu.native").internal
@@ -104,5 +105,21 @@ support.each_device("a recorded batch norm", function(device)
       local masked, _, statistics = gpu.reluGradient(g, y), norm(x)
       return backward(masked, masked, statistics)
     end)
+  end)
+end)
+
+simulator.describe("a recorded layer norm", function()
+  it("does not take over the widening of a gradient that it also adds", function()
+    local steps = simulator.machine():call(function(module)
+      module.use(1)
+      local layer_norm = require("gpu.nn").layerNorm
+      local x, weights = module.empty(70, 64), module.empty(70, 64, { dtype = "bfloat16" })
+      local gradient = module.grad(
+        function(y) return (y + layer_norm(y)):to("bfloat16"):cmul(weights):sum() end
+      )
+      local graph, result = module.capture(function() return (gradient(x)) end)
+      return result and tostring(graph)
+    end)
+    assert.matches(" row_norm+add\n", steps .. "\n", 1, true)
   end)
 end)

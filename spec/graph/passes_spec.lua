@@ -173,6 +173,14 @@ support.each_device("fusion", function()
     assert.matches("float32+row_norm+add+bfloat16", names(graph), 1, true)
   end)
 
+  it("keeps a widened gradient that a norm also adds to its result", function()
+    local x, weights = gpu.randn(70, 64), gpu.randn(70, 64):to "bfloat16"
+    local gradient = gpu.grad(
+      function(y) return gpu.cmul((y + nn.layerNorm(y)):to "bfloat16", weights):sum() end
+    )
+    agreeing(function() return (gradient(x)) end)
+  end)
+
   it("gives the same products when they share an operand, which may change between them", function()
     local side = gpu.current().kind == "cpu" and 24 or 2304
     local x, u, v = gpu.randn(side, side), gpu.randn(side, side), gpu.randn(side, side)

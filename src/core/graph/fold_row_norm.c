@@ -27,7 +27,9 @@ static bool reads_link(const Pair *pair, const Step *norm, const RowNormPlan *pl
 
 static bool take_widening(const Pair *pair, RowNormPlan *plan) {
   const CopyPlan *copy = conversion(pair, pair->first, plan, false);
-  if (!copy || copy->walk.data[0] != plan->gradient || pair->is_seen) return false;
+  if (!copy || copy->walk.data[0] != plan->gradient || pair->is_seen ||
+      step_block_at(pair->sequence, pair->second, plan->addend) == pair->link)
+    return false;
   plan->gradient = copy->walk.data[1];
   plan->gradient_is_narrow = true;
   plan->narrow_dtype = copy->from;
