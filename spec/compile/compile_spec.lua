@@ -233,6 +233,20 @@ support.each_device("gpu.compile", function(device)
     assert.equal(4, runs())
   end)
 
+  it("sees that two storages are the same imported memory", function()
+    local function twin(x) return gpu.fromDlpack(x:toDlpack()) end
+    local function bump(x, y) return x:add(1) + y end
+    local both, x = gpu.compile(bump), vector(1, 2)
+    same({ 12, 23 }, both(vector(1, 2), vector(10, 20)))
+    same({ 4, 6 }, both(x, twin(x)))
+    same({ 6, 8 }, both(twin(x), x))
+
+    local named = gpu.compile(function(y) return bump(x, y) end)
+    same({ 14, 25 }, named(vector(10, 20)))
+    support.fails(function() named(twin(x)) end, "uses an argument's memory in another way")
+    same({ 4, 5 }, x)
+  end)
+
   it("sees into the functions that it is given and returns", function()
     local w = vector(1, 2)
     local function total() return w:sum() end

@@ -20,7 +20,7 @@ static size_t span_bytes(const Tensor *tensor) {
 
 // (tensor) returns nothing if it is freed. Else: a hash of its device, dtype, sizes and strides; a
 // hash that also covers its memory; its storage's id; and the bytes of that from and to which it
-// reaches.
+// reaches. If another storage may have the same bytes, its address follows.
 static int layout(lua_State *L) {
   const Tensor *tensor = check_object(L, 1, TYPE_TENSOR);
   if (!tensor->storage || tensor->storage->freed) return 0;
@@ -35,7 +35,10 @@ static int layout(lua_State *L) {
   push_integer(L, (int64_t)tensor->storage->id);
   push_integer(L, (int64_t)tensor_byte_offset(tensor));
   push_integer(L, (int64_t)(tensor_byte_offset(tensor) + span_bytes(tensor)));
-  return 5;
+  const Memory *memory = tensor->storage->memory;
+  if (!memory || !memory->address_is_known) return 5;
+  push_integer(L, (int64_t)(uintptr_t)memory->data);
+  return 6;
 }
 
 // (model, tensor, byte) returns a tensor like the model that starts there in the other's storage.

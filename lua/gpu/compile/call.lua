@@ -18,6 +18,8 @@ local NIL, NAN, MINUS_ZERO, FLOAT, TENSOR, TABLE, END, SEEN = {}, {}, {}, {}, {}
 ---@field tables table[] likewise
 ---@field position table<any, integer> of each of those in its list; 0 for their storages' ids
 ---@field shares boolean whether two of the tensors have one storage
+---@field exposed? gpu.Span[] by address, of the tensors whose memory other code knows
+---@field aliased? table<integer, true> the storages that have bytes in common with another
 
 local function push(self, token)
   local n = self.n + 1
@@ -25,12 +27,19 @@ local function push(self, token)
 end
 
 local function add_tensor(self, tensor)
-  local hash, _, storage = layout(tensor)
+  local hash, _, storage, first, last, address = layout(tensor)
   if not hash then tensor:dim() end -- raises the error for a freed tensor
   local tensors, position = self.tensors, self.position
   tensors[#tensors + 1] = tensor
   self.shares = self.shares or position[storage] ~= nil
   position[tensor], position[storage] = #tensors, 0
+  if address then
+    self.exposed = self.exposed or {}
+    table.insert(
+      self.exposed,
+      { storage = storage, first = address + first, last = address + last }
+    )
+  end
   push(self, TENSOR)
   push(self, frozen[tensor] and -hash or hash)
 end
@@ -73,6 +82,22 @@ local function add_overlaps(self)
   end
 end
 
+--- Memory that was imported twice has two storages, whose copies would not overlap.
+local function add_aliases(self)
+  table.sort(self.exposed, function(a, b) return a.first < b.first end)
+  local open
+  for _, span in ipairs(self.exposed) do
+    if open and span.first < open.last and span.storage ~= open.storage then
+      self.aliased = self.aliased or {}
+      self.aliased[span.storage], self.aliased[open.storage] = true, true
+    end
+    if not open or span.last > open.last then open = span end
+  end
+  for i, tensor in ipairs(self.aliased and self.tensors or {}) do
+    if self.aliased[select(3, layout(tensor))] then push(self, i) end
+  end
+end
+
 ---@param device gpu.Device
 ---@param ... any
 ---@return gpu.Call
@@ -88,6 +113,7 @@ function call.describe(device, ...)
     add_value(self, values[i], 1)
   end
   if self.shares then add_overlaps(self) end
+  if self.exposed then add_aliases(self) end
   return self
 end
 

@@ -50,7 +50,7 @@ function inputs.plan(call, reached, earlier)
   local tensors, device, named = call.tensors, call[1], storages_in(reached)
   local function may_stage(span, i)
     local tensor = tensors[i]
-    if reached.keys[tensor] then return false end
+    if reached.keys[tensor] or call.aliased and call.aliased[span.storage] then return false end
     local varies = earlier and earlier.inputs.bound[i] ~= view_hash(tensor)
     if named[span.storage] then
       return earlier and varies and not conflicts(earlier.graph, tensor, earlier.inputs.writes[i])

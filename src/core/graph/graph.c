@@ -151,10 +151,19 @@ GraphSummary graph_summary(const Graph *graph) {
   return summary;
 }
 
+// Memory that was imported may be the same bytes as other memory.
+static bool share_bytes(const Memory *a, const Memory *b) {
+  uintptr_t from_a = (uintptr_t)b->data - (uintptr_t)a->data;
+  return a->address_is_known && (from_a < a->bytes || -from_a < b->bytes);
+}
+
 Access graph_access(const Graph *graph, const Memory *memory) {
-  for (int i = 0; i < graph->named_count; i++)
-    if (graph->accesses[i].memory == memory) return graph->accesses[i];
-  return (Access){NULL};
+  Access found = {NULL};
+  for (const Access *next = graph->accesses; next < graph->accesses + graph->named_count; next++) {
+    if (next->memory == memory && !memory->address_is_known) return *next;
+    if (!found.writes && share_bytes(memory, next->memory)) found = *next;
+  }
+  return found;
 }
 
 bool graph_is_stale(const Graph *graph) {
