@@ -26,7 +26,7 @@ describe("every function of tensors", function()
   local WITHOUT_ELEMENTS = [[
     count current device devices doctor use with buffer memory resetPeak trim free isFreed isTensor
     capture event kernel stream synchronize time load tensor grad customGradient autocast
-    compile graphs fromDlpack fromPointer
+    compile graphs fromDlpack fromPointer help
     getRNGState initialSeed manualSeed seed setRNGState __gc __close __tostring
   ]]
   local functions, known = require "gpu.autograd.functions", require("gpu.autograd.hooks").known

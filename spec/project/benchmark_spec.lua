@@ -8,7 +8,7 @@ local NOT_OPERATIONS = [[
   count current device devices doctor use with  buffer memory resetPeak trim free
   capture event kernel stream synchronize time matmulKernel  load save  apply map map2
   grad customGradient autocast compile graphs
-  fromDlpack fromPointer toDlpack
+  fromDlpack fromPointer toDlpack help
   getRNGState initialSeed manualSeed seed setRNGState
   dim dtype elementSize isContiguous isFreed isPinned isSameSizeAs isSetTo isSize isTensor
   nDimension nElement new numel pointer size storage storageId storageOffset stride
