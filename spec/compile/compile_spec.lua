@@ -247,6 +247,46 @@ support.each_device("gpu.compile", function(device)
     same({ 4, 5 }, x)
   end)
 
+  it("follows an upvalue that was also its argument", function()
+    local first = vector(1)
+    local current = first
+    local sum = gpu.compile(function(x) return x + current end)
+    same({ 2 }, sum(first))
+    current = vector(5)
+    same({ { 6 }, { 6 } }, { sum(first), sum(first) })
+  end)
+
+  it("follows a tensor that it only returns, whole or in part", function()
+    local whole, part = vector(1), vector(2, 3)
+    local get = gpu.compile(function() return whole, part:narrow(1, 2, 1) end)
+    same({ { 1 }, { 3 } }, { get() })
+    whole = vector(4)
+    same({ { 4 }, { 3 } }, { get() })
+    part = vector(5, 6)
+    same({ { 4 }, { 6 } }, { get() })
+  end)
+
+  it("follows fields that are keyed by an object, or inherited", function()
+    local layer, class = {}, { w = vector(10) }
+    local cache, object = { [layer] = vector(1) }, setmetatable({}, { __index = class })
+    local sum = gpu.compile(function() return cache[layer] + object.w end)
+    same({ 11 }, sum())
+    cache[layer] = vector(2)
+    same({ 12 }, sum())
+    class.w = vector(20)
+    same({ 22 }, sum())
+  end)
+
+  it("is not recorded at every call for an argument that it could also reach", function()
+    local buffer, batch = vector(1, 2), {}
+    local double, runs = counted(function(x) return x * 2 + #batch end)
+    for i = 1, 6 do
+      batch.x = i <= 3 and buffer:narrow(1, 1, 1) or vector(1)
+      same({ 2 }, double(batch.x))
+    end
+    assert.equal(2, runs())
+  end)
+
   it("sees into the functions that it is given and returns", function()
     local w = vector(1, 2)
     local function total() return w:sum() end

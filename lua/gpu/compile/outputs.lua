@@ -17,6 +17,7 @@ local outputs = {}
 ---@field given_tables table<table, integer>
 ---@field views table<gpu.Tensor, { position?: integer, start: integer }> of an argument, or else of
 --- what fn knows by name
+---@field named table<integer, true> the storages of the results that fn knows by name
 ---@field made gpu.Tensor[]
 ---@field spans gpu.Span[] of those
 ---@field tables table[]
@@ -43,7 +44,7 @@ end
 ---@return gpu.Outputs
 function outputs.new(results, assignments, around)
   local self = { results = results, assignments = assignments, made = {}, tables = {} }
-  self.given_tensors, self.given_tables, self.views = {}, {}, {}
+  self.given_tensors, self.given_tables, self.views, self.named = {}, {}, {}, {}
   local tensor_at, table_at = inverse(around.given.tensors), inverse(around.given.tables)
   local staged_in, named = {}, {}
   for i, stand_in in pairs(around.stand_ins) do
@@ -60,7 +61,7 @@ function outputs.new(results, assignments, around)
       start = start - spans.start(around.stand_ins[position])
       self.views[tensor] = { position = position, start = start }
     elseif storage and (storage <= around.newest or named[storage]) then
-      self.views[tensor] = { start = start }
+      self.views[tensor], self.named[storage] = { start = start }, true
     elseif storage then
       self.made[#self.made + 1] = tensor
     end
@@ -73,7 +74,11 @@ function outputs.new(results, assignments, around)
     if type(value) ~= "table" and not is_tensor(value) or seen[value] then return end
     seen[value] = true
     self.given_tensors[value], self.given_tables[value] = tensor_at[value], table_at[value]
-    if tensor_at[value] or table_at[value] or around.reached.name[value] then return end
+    if tensor_at[value] or table_at[value] then return end
+    if around.reached.name[value] then
+      if is_tensor(value) then self.named[select(3, layout(value)) or 0] = true end
+      return
+    end
     if type(value) ~= "table" then return add_tensor(value) end
     self.tables[#self.tables + 1], pending[#pending + 1] = value, value
   end

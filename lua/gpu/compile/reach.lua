@@ -1,5 +1,7 @@
 -- What a function can reach besides its tensor arguments: upvalues, globals and their fields.
+local frozen = require("gpu.tree").frozen
 local is_tensor = require("gpu").isTensor
+local layout = require("gpu.native").internal.layout
 
 local reach = {}
 
@@ -9,7 +11,7 @@ reach.HIDDEN = {}
 ---@class gpu.Reach
 ---@field name table<any, any> of each table, function and userdata: a key or upvalue that holds it
 ---@field owner table<any, table|function> on a shortest path, what holds each...
----@field key table<any, any> ...and under which name or number; false for the globals, else nil
+---@field key table<any, any> ...and under which key; false for the globals or a metatable
 ---@field aliases table<any, gpu.Link[]> the other fields and upvalues that hold each
 ---@field tensors gpu.Tensor[] the nearest first
 ---@field keys table<any, true> the objects that tables are indexed by
@@ -35,6 +37,13 @@ function reach.is_own(source) return FOLDER ~= nil and source:sub(1, #FOLDER) ==
 --- The module's own notes on tensors, such as which are frozen, are nothing that fn knows.
 local function is_own_note(closure, upvalue)
   return weakness(upvalue) ~= "" and reach.is_own(debug.getinfo(closure, "S").source)
+end
+
+--- An optimizer keeps its state in a closure of ours, under a key that nobody else has.
+local function is_private(key, value)
+  return OBJECT[type(key)]
+    and type(value) == "function"
+    and reach.is_own(debug.getinfo(value, "S").source)
 end
 
 ---@param roots any[] such as a function
@@ -65,10 +74,10 @@ function reach.from(roots)
       if is_object then keys[key] = true end
       if is_object and keeps_keys then add(key, fields) end
       if keeps_values then
-        add(value, fields, not is_object and key or nil, type(key) == "string" and key)
+        add(value, fields, not is_private(key, value) and key or nil, type(key) == "string" and key)
       end
     end
-    add(metatable, fields)
+    add(metatable, fields, false)
   end
   local function add_upvalues(closure)
     for i = 1, math.huge do
@@ -105,7 +114,7 @@ function reach.from(roots)
 end
 
 --- All fields and upvalues that lead to some tensors, since fn may have gone by any of them. What
---- lies behind a key that is an object, as an optimizer's state does, is its owner's business.
+--- is private, as an optimizer's state is, is its owner's business.
 ---@param reached gpu.Reach
 ---@param tensors gpu.Tensor[]
 ---@return gpu.Link[]
@@ -131,6 +140,12 @@ function reach.links(reached, tensors)
   return links
 end
 
+local function are_one_view(a, b)
+  if not (is_tensor(a) and is_tensor(b)) or frozen[a] ~= frozen[b] then return false end
+  local _, hash = layout(a)
+  return hash ~= nil and hash == select(2, layout(b))
+end
+
 ---@param links gpu.Link[]
 ---@return boolean
 function reach.are_intact(links)
@@ -142,7 +157,7 @@ function reach.are_intact(links)
     else
       value = select(2, debug.getupvalue(owner, key))
     end
-    if not rawequal(value, links[i][3]) then return false end
+    if not (rawequal(value, links[i][3]) or are_one_view(value, links[i][3])) then return false end
   end
   return true
 end

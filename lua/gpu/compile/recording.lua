@@ -23,6 +23,7 @@ local recording = {}
 ---@field watched table<gpu.Tensor, number> what it knows by name and uses, and each view's hash
 ---@field frozen table<gpu.Tensor, any> what it knows by name, and each entry of tree.frozen
 ---@field links gpu.Link[] the fields and upvalues that lead to what it uses
+---@field argument_links gpu.Link[] those that hold a bound argument, which fn may also know by name
 ---@field changes integer this and the next are counters at the last check
 ---@field freezes integer
 ---@field conversions integer
@@ -58,20 +59,29 @@ local function watch(self, reached)
   self.changes = internal.changes()
 end
 
---- Every view of the storages that the graph uses and no argument has.
----@param graph gpu.Graph
----@param reached gpu.Reach
+--- What leads to the tensors that fn may have used or returned by name.
+---@param trial gpu.Trial
+---@param planned gpu.Inputs
+---@param made gpu.Outputs
 ---@param call gpu.Call
----@return gpu.Tensor[]
-local function used_by_name(graph, reached, call)
-  local used = {}
-  for _, tensor in ipairs(reached.tensors) do
+---@return gpu.Link[] links, gpu.Link[] argument_links
+local function links_of(trial, planned, made, call)
+  local is_bound, used, arguments, argument_links = {}, {}, {}, {}
+  for i in pairs(planned.bound) do
+    is_bound[select(3, layout(call.tensors[i])) or 0] = true
+  end
+  for _, tensor in ipairs(trial.before.tensors) do
     local _, _, storage = layout(tensor)
-    if storage and not call.position[storage] then
-      used[#used + 1] = internal.graphWrites(graph, tensor) ~= nil and tensor or nil
+    if storage and (made.named[storage] or internal.graphWrites(trial.graph, tensor) ~= nil) then
+      table.insert(is_bound[storage] and arguments or used, tensor)
     end
   end
-  return used
+  for _, link in ipairs(reach.links(trial.before, arguments)) do
+    if gpu.isTensor(link[3]) and not call.position[link[1]] then
+      argument_links[#argument_links + 1] = link
+    end
+  end
+  return reach.links(trial.before, used), argument_links
 end
 
 --- Records a call. An error of fn's is raised, and the work before it is dropped: unless fn has
@@ -102,15 +112,18 @@ function recording.new(fn, call, earlier, release, ...)
       0
     )
   end
+  local made = outputs.new(trial.results, trial.assignments, trial)
+  local links, argument_links = links_of(trial, planned, made, call)
   ---@type gpu.Recording
   ---@diagnostic disable-next-line: missing-fields
   local self = {
     graph = graph,
     tokens = call_of.tokens(call),
     inputs = planned,
-    outputs = outputs.new(trial.results, trial.assignments, trial),
+    outputs = made,
     guards = trial.guards,
-    links = reach.links(trial.before, used_by_name(graph, trial.before, call)),
+    links = links,
+    argument_links = argument_links,
     freezes = freezes,
     conversions = conversions,
     kept = trial.kept,
@@ -135,10 +148,12 @@ function recording.is_obsolete(self)
   return self.conversions ~= tree.conversions or not reach.are_intact(self.links)
 end
 
---- Whether one of its tensors, which may have been an argument, has been freed, set or resized.
+--- Whether one of its tensors, which may have been an argument, has been freed, set, resized or
+--- replaced.
 ---@param self gpu.Recording
 ---@return boolean
 function recording.is_stale(self)
+  if not reach.are_intact(self.argument_links) then return true end
   local changes = internal.changes()
   if changes == self.changes then return false end
   for tensor, hash in next, self.watched do
