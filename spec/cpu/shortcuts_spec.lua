@@ -48,7 +48,8 @@ describe("the CPU", function()
       local mixed, mixed_of_two = gpu.pow(x, y), gpu.pow(2, y)
       for i, value in ipairs(expected) do
         assert.is_true(mixed[300 * i] == value or math.abs(mixed[300 * i] / value - 1) < 1e-6)
-        plain[300 * i], of_two[300 * i] = mixed[300 * i], mixed_of_two[300 * i]
+        plain[300 * i] = mixed[300 * i]
+        of_two:narrow(1, 300 * i, 1):copy(mixed_of_two:narrow(1, 300 * i, 1)) -- with a NaN's sign
       end
       assert.is_true(plain:equal(mixed))
       assert.equal(of_two:bytes(), mixed_of_two:bytes())

@@ -100,12 +100,14 @@ local function value_maker(random, device)
   return any, makers
 end
 
+-- These would lift the limit, be slow, leave an export that nobody deletes, and trust any sizes.
+local LEFT_OUT = { use = true, doctor = true, toDlpack = true, fromPointer = true }
+
 local function public_functions()
   local found = {}
   local function add(owner, functions)
     for name, fn in pairs(functions) do
-      -- One would lift the limit, and the other is slow.
-      if type(fn) == "function" and name ~= "use" and name ~= "doctor" then
+      if type(fn) == "function" and not LEFT_OUT[name] then
         found[#found + 1] = { owner = owner, name = owner .. "." .. name, fn = fn }
       end
     end

@@ -1,6 +1,6 @@
 // The CUDA backend's steps of linear algebra.
-#include "cuda/modules.h"
 #include "cuda/operations.h"
+#include "cuda/ops/hopper.h"
 #include "cuda/ops/linalg/solver.h"
 #include "cuda/runtime.h"
 #include "kernels/linalg/launchers.h"
@@ -10,7 +10,7 @@
 static LinalgGpu gpu_of(const Device *device) {
   const CudaDevice *gpu = cuda_device(device);
   return (LinalgGpu){gpu->multiprocessors, gpu->shared_bytes, gpu->cooperates,
-                     gpu->capability == 90 && cuda_code_for(90) == CODE_MACHINE};
+                     check_hopper(device) == STATUS_OK};
 }
 
 #define DEFINE_RUN(name, doing)                                                                   \
