@@ -1,8 +1,6 @@
 -- Tensors over the memory of other libraries.
-local cause = require "gpu.cause"
 local internal = require("gpu.native").internal
-
-local exchange = {}
+local titled = require("gpu.nn.check").titled
 
 --- By lease, what must live while a tensor, its queued work or an export of it uses the memory.
 ---@type table<userdata, table>
@@ -31,32 +29,23 @@ local function plain(pointer)
   return is_pointer and cast or tostring(pointer)
 end
 
---- Gives a native function's error the line of the user's call.
-local function checked(name, succeeded, ...)
-  if succeeded then return ... end
-  error(name .. ": " .. cause(...), 3)
-end
-
 ---@param pointer lightuserdata|ffi.cdata*
 ---@return gpu.Tensor
-function exchange.fromDlpack(pointer, ...)
-  local tensor = checked("gpu.fromDlpack", pcall(internal.fromDlpack, plain(pointer), ...))
-  return tensor
-end
+local function from_dlpack(pointer, ...) return internal.fromDlpack(plain(pointer), ...) end
 
 ---@param pointer lightuserdata|ffi.cdata*
 ---@param dtype gpu.Dtype
 ---@param sizes integer[]
 ---@param options? gpu.PointerOptions
 ---@return gpu.Tensor
-function exchange.fromPointer(pointer, dtype, sizes, options, ...)
-  local lease, tensor = checked(
-    "gpu.fromPointer",
-    pcall(internal.fromPointer, plain(pointer), dtype, sizes, options, ...)
-  )
+local function from_pointer(pointer, dtype, sizes, options, ...)
+  local lease, tensor = internal.fromPointer(plain(pointer), dtype, sizes, options, ...)
   if not next(owners) then sweep_later() end
   owners[lease] = { pointer, options and options.owner } -- an FFI array owns its elements
   return tensor
 end
 
-return exchange
+return {
+  fromDlpack = titled("gpu.fromDlpack", from_dlpack),
+  fromPointer = titled("gpu.fromPointer", from_pointer),
+}

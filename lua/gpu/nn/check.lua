@@ -13,7 +13,9 @@ function check.fail(format, ...) error(format:format(...), 0) end
 ---@param succeeded boolean
 local function finish(title, succeeded, ...)
   if succeeded then return ... end
-  error(title .. ": " .. cause(...), 3)
+  -- Lua 5.1 counts the tail call of a lazy loader as a level.
+  local caller = debug.getinfo(3, "S")
+  error(title .. ": " .. cause(...), caller and caller.what == "tail" and 4 or 3)
 end
 
 --- Has a function's failures raised as those of the user's call, whichever step inside it failed.
