@@ -170,3 +170,8 @@ void push_scalar(lua_State *L, Dtype dtype, Scalar scalar) {
   else // LuaJIT would take some NaN bit patterns for other types
     lua_pushnumber(L, isnan(scalar.real) ? NAN : scalar.real);
 }
+
+void set_count(lua_State *L, const char *name, size_t count) {
+  push_integer(L, (int64_t)count);
+  lua_setfield(L, -2, name);
+}

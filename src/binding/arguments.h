@@ -32,3 +32,5 @@ bool push_option(lua_State *L, int index, const char *name);
 
 void push_integer(lua_State *L, int64_t integer);
 void push_scalar(lua_State *L, Dtype dtype, Scalar scalar);
+// Sets a field of the table on top of the stack.
+void set_count(lua_State *L, const char *name, size_t count);

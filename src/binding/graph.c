@@ -36,11 +36,6 @@ static int capture(lua_State *L) {
   return lua_error(L);
 }
 
-static void set_count(lua_State *L, const char *name, size_t count) {
-  push_integer(L, (int64_t)count);
-  lua_setfield(L, -2, name);
-}
-
 static int info(lua_State *L) {
   GraphSummary summary = graph_summary(check_open(L, 1, TYPE_GRAPH));
   check_no_more(L, 1);

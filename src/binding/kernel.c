@@ -117,11 +117,6 @@ static int launch(lua_State *L) {
   return 0;
 }
 
-static void set_count(lua_State *L, const char *name, int count) {
-  lua_pushinteger(L, count);
-  lua_setfield(L, -2, name);
-}
-
 static int attributes(lua_State *L) {
   Kernel *kernel = check_open(L, 1, TYPE_KERNEL);
   check_no_more(L, 2);

@@ -80,11 +80,6 @@ static int trim(lua_State *L) {
   return 0;
 }
 
-static void set_bytes(lua_State *L, const char *name, size_t bytes) {
-  push_integer(L, (int64_t)bytes);
-  lua_setfield(L, -2, name);
-}
-
 // Asking must not start a GPU, so one that this state has not used is asked about from outside.
 static void set_capacity(lua_State *L, Device *device) {
   if (device->backend->is_host || device == session_of(L)->selected ||
@@ -93,25 +88,25 @@ static void set_capacity(lua_State *L, Device *device) {
     check_status(L, device->backend->capacity(device, &capacity));
     const Place *place = session_of(L)->places[device->index];
     if (device->backend->is_host && place) capacity.reserved += place->kept;
-    set_bytes(L, "reserved", capacity.reserved);
-    set_bytes(L, "free", capacity.free);
-    set_bytes(L, "total", capacity.total);
+    set_count(L, "reserved", capacity.reserved);
+    set_count(L, "free", capacity.free);
+    set_count(L, "total", capacity.total);
     return;
   }
-  set_bytes(L, "reserved", 0);
+  set_count(L, "reserved", 0);
   Activity activity;
   gpu_activity(device, READ_MEMORY, &activity);
-  if (activity.free_memory != UNKNOWN) set_bytes(L, "free", (size_t)activity.free_memory);
-  if (device->identity.total_memory) set_bytes(L, "total", device->identity.total_memory);
+  if (activity.free_memory != UNKNOWN) set_count(L, "free", (size_t)activity.free_memory);
+  if (device->identity.total_memory) set_count(L, "total", device->identity.total_memory);
 }
 
 static int memory(lua_State *L) {
   check_no_more(L, 1);
   Device *device = device_or_selected(L, 1);
   lua_newtable(L);
-  set_bytes(L, "used", device->used);
-  set_bytes(L, "peak", device->peak);
-  if (device->limit != SIZE_MAX) set_bytes(L, "limit", device->limit);
+  set_count(L, "used", device->used);
+  set_count(L, "peak", device->peak);
+  if (device->limit != SIZE_MAX) set_count(L, "limit", device->limit);
   set_capacity(L, device);
   return 1;
 }

@@ -27,8 +27,7 @@ typedef struct {
   void *stream;
   void *scratch; // 256-byte aligned, undefined contents, this operation's alone
   const Preparation *preparation;
-  Fault *fault;   // only for an operation that `may_fault`
-  bool recording; // into a graph: nothing runs yet, and nothing may wait
+  Fault *fault; // only for an operation that `may_fault`
 } Launch;
 
 // One kind of work. Its plan is a flat struct from core/plans/, already checked by the core.

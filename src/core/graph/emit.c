@@ -3,14 +3,11 @@
 #include "core/graph/passes.h"
 #include "core/graph/placeholders.h"
 
-Status step_run(const Sequence *sequence, const Step *step, void *stream, bool recording) {
+Status step_run(const Sequence *sequence, const Step *step, void *stream) {
   const Place *place = sequence->place;
-  Launch launch = {place->device,
-                   stream,
+  Launch launch = {place->device, stream,
                    step->preparation.scratch_bytes ? sequence->arena + step->scratch_offset : NULL,
-                   step->operation->prepare ? &step->preparation : NULL,
-                   step->fault,
-                   recording};
+                   step->operation->prepare ? &step->preparation : NULL, step->fault};
   _Alignas(max_align_t) char plan[step->plan_size];
   placeholders_replace(sequence, step, plan);
   return place->backend->run(step->operation, &launch, plan);
@@ -82,7 +79,7 @@ static Status emit_steps(const Emitter *emitter) {
     for (const int *wait = junction->waits.on; wait < junction->waits.on + LANES; wait++)
       if (*wait != NOWHERE)
         TRY(backend->follow_event(device, stream, emitter->junctions[*wait].event));
-    TRY(step_run(sequence, sequence->steps[i], stream, true));
+    TRY(step_run(sequence, sequence->steps[i], stream));
     if (junction->is_awaited) TRY(backend->record_event(device, stream, false, &junction->event));
   }
   for (int lane = FIRST_SIDE_LANE; lane < LANES; lane++)

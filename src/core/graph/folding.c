@@ -41,8 +41,7 @@ static Status fold(Sequence *sequence, const Latest *so_far, const Latest *in_al
   Step *first = sequence->steps[earlier], *second = sequence->steps[current];
   if (!step_walk(sequence, first) == !step_walk(sequence, second)) return STATUS_DECLINED;
   Pair pair = {sequence, first, second, link,
-               !sequence->blocks[link].temporary || in_all[link].used > current ||
-                   so_far[link].used > earlier};
+               is_seen_later(sequence, so_far, in_all, link, earlier, current)};
   Folded folded;
   if (!fold_into_matmul(&pair, &folded) && !fold_into_row_norm(&pair, &folded) &&
       !fold_into_channel_norm(&pair, &folded))

@@ -41,8 +41,7 @@ static bool list_parts(Step *step, Step **parts, int *count) {
 static bool is_seen(const Fusion *fusion, const Step *part, int position) {
   const Sequence *sequence = fusion->sequence;
   int block = step_block_at(sequence, part, step_walk(sequence, part)->data[0]);
-  return !sequence->blocks[block].temporary || fusion->in_all[block].used > fusion->current ||
-         fusion->so_far[block].used > position;
+  return is_seen_later(sequence, fusion->so_far, fusion->in_all, block, position, fusion->current);
 }
 
 // Puts at `position` one step for the earlier one and the current one, if they can be joined.

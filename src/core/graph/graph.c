@@ -177,7 +177,7 @@ static Status run_steps(const Sequence *sequence) {
   for (int i = 0; i < sequence->step_count; i++) {
     Status status = stream_make_room(place->current, SEVERAL_LAUNCHES);
     if (status == STATUS_OK)
-      status = step_run(sequence, sequence->steps[i], place->current->handle, false);
+      status = step_run(sequence, sequence->steps[i], place->current->handle);
     TRY(final_status(status));
   }
   return place->backend->is_host ? place_check_fault(place) : STATUS_OK;

@@ -34,4 +34,4 @@ bool can_overwrite(const Sequence *sequence, const Step *step, int result, int o
 
 // Makes the backend's graph.
 Status emit_graph(const Sequence *sequence, void **handle, int *launches);
-Status step_run(const Sequence *sequence, const Step *step, void *stream, bool recording);
+Status step_run(const Sequence *sequence, const Step *step, void *stream);

@@ -58,7 +58,8 @@ void sequence_close(Sequence *sequence) {
   place_release(sequence->place);
 }
 
-Status sequence_block(Sequence *sequence, Memory *memory, int *block) {
+// Finds or adds the memory's block.
+static Status sequence_block(Sequence *sequence, Memory *memory, int *block) {
   if (memory->recorded_in != sequence->serial) {
     TRY(check_backed(memory));
     TRY(add_block(sequence, (Block){memory, memory->bytes}));

@@ -71,8 +71,6 @@ typedef struct {
 Status sequence_open(Sequence *sequence, Place *place);
 void sequence_close(Sequence *sequence);
 
-// Finds or adds the memory's block.
-Status sequence_block(Sequence *sequence, Memory *memory, int *block);
 // Makes memory that has only an address (core/graph/placeholders.h), and adds its block.
 Status sequence_reserve(Sequence *sequence, size_t bytes, Memory **owned, int *block);
 Status sequence_append(Sequence *sequence, Step *step); // destroys the step if it fails
@@ -116,4 +114,10 @@ Latest *latest_create(const Sequence *sequence);
 Latest *latest_of_all(const Sequence *sequence); // with every step's position noted
 // The largest number among the steps noted so far that must not pass this one, or be passed by it.
 int latest_conflict(const Latest *latest, const Step *step);
+// Whether the user may read the block, or a step after `position` other than the `current` one.
+static inline bool is_seen_later(const Sequence *sequence, const Latest *so_far,
+                                 const Latest *in_all, int block, int position, int current) {
+  return !sequence->blocks[block].temporary || in_all[block].used > current ||
+         so_far[block].used > position;
+}
 void latest_note(Latest *latest, const Step *step, int number);
