@@ -430,6 +430,20 @@ support.each_device("gpu.grad", function(device)
     end)(w)
     assert.is_true(gpu.memory().peak + extra < 1.1 * 4 * w:nElement())
   end)
+
+  it("needs no memory for the parts of a parameter's storage that it does not use", function()
+    local all = gpu.range(1, 2 ^ 20):view(-1, 4)
+    collectgarbage()
+    gpu.resetPeak()
+    local before = gpu.memory().used
+    same({ 18, 20, 22, 24 }, (gpu.grad(squares)(all[3])))
+    local function mixed(p) return p[1]:dot(all[2]) + p[2]:t()[2]:dot(p[1]:sub(1, 2)) end
+    same(
+      { { 23, 28, 7, 8 }, { { 0, 9 }, { 0, 10 } } },
+      (gpu.grad(mixed) { all[3], all:sub(5, 6, 1, 2) })
+    )
+    assert.is_true(gpu.memory().peak - before < 2 ^ 12)
+  end)
 end)
 
 support.each_device("gpu.customGradient", function()

@@ -88,7 +88,7 @@ static void push_operand_region(lua_State *L, Tape *tape, const Tensor *tracked)
 
 // Most results are garbage once the tape lets go of them, but only a collection can tell. That
 // costs in proportion to Lua's heap, so it waits until the results, or the calls, dwarf the heap.
-// On a GPU small steps share one, since there the host's time is what counts.
+// On a GPU, where the host's time is what counts, it must also cost less than the steps so far.
 static void plan_collection(lua_State *L, Tape *tape, bool is_end) {
   enum { MANY_HEAPS = 128, SOME_HEAPS = 8, HEAP_FOR_EACH_REGION = 10 << 10, LITTLE = 32 << 20 };
   if (tape->bytes - tape->bytes_at_collection <= (is_end ? 0 : tape->bytes / 4)) return;
@@ -96,8 +96,9 @@ static void plan_collection(lua_State *L, Tape *tape, bool is_end) {
   bool is_long = is_end && (size_t)tape->regions.count * HEAP_FOR_EACH_REGION >= heap;
   if (tape->bytes < (is_long ? SOME_HEAPS : MANY_HEAPS) * heap) return;
   const Place *place = tape->place;
-  if (!place->backend->is_host && tape->bytes < LITTLE && place->used - place->live < LITTLE)
-    return;
+  bool is_little = tape->bytes < LITTLE && place->used - place->live < LITTLE,
+       is_brief = (size_t)tape->regions.count * HEAP_FOR_EACH_REGION + tape->bytes / 1024 < heap;
+  if (!place->backend->is_host && (is_little || is_brief)) return;
   tape->bytes_at_collection = tape->bytes;
   session_of(L)->collection_due = true;
 }

@@ -46,7 +46,7 @@ static Tensor view_in(const Gradient *gradient, const Tensor *region) {
   Tensor view = *region;
   view.storage = gradient->sum.storage;
   view.dtype = gradient->sum.dtype;
-  view.offset += gradient->sum.offset;
+  view.offset += gradient->sum.offset - gradient->first;
   return view;
 }
 
@@ -71,7 +71,7 @@ static Status zero_unwritten(Gradient *gradient) {
     for (; end < tiling.count && gradient->unwritten >> end & 1; end++)
       gradient->unwritten ^= (uint64_t)1 << end;
     int64_t row = tiling.count * tiling.width;
-    Tensor tiles = {.offset = first * tiling.width,
+    Tensor tiles = {.offset = gradient->first + first * tiling.width,
                     .shape = {2, {gradient->count / row, (end - first) * tiling.width}},
                     .stride = {row, 1}};
     tiles = view_in(gradient, &tiles);
@@ -126,7 +126,7 @@ static Tiling tiling_of(const Gradient *gradient, const Sorted *sorted) {
     reach *= view->shape.size[d];
   }
   if (!width) width = elements;
-  return view->offset % width == 0 ? (Tiling){width, count} : (Tiling){0};
+  return (view->offset - gradient->first) % width == 0 ? (Tiling){width, count} : (Tiling){0};
 }
 
 // Windows share elements, so they are added a slice at a time, along the shortest dimension that
@@ -158,7 +158,8 @@ static Status find_unwritten(Gradient *gradient, const Sorted *sorted, uint64_t 
   if (tiling.count && !gradient->sum.storage) TRY(create_sum(gradient, tiling));
   bool is_tile = tiling.count && tiling.count == gradient->tiling.count &&
                  tiling.width == gradient->tiling.width;
-  *tile = is_tile ? gradient->unwritten & (uint64_t)1 << (sorted->view.offset / tiling.width) : 0;
+  int64_t offset = sorted->view.offset - gradient->first;
+  *tile = is_tile ? gradient->unwritten & (uint64_t)1 << (offset / tiling.width) : 0;
   return STATUS_OK;
 }
 
@@ -209,6 +210,17 @@ static Status line_up(Tensor *region, Tensor *g) {
   TRY(tensor_reduce_over(&total, &(Reduction){REDUCE_SUM, g}, repeated));
   tensor_assign(g, &total);
   return STATUS_OK;
+}
+
+void gradient_cover(Gradient *gradient, const Tensor *region) {
+  if (tensor_count(region) == 0) return;
+  int64_t first = region->offset, end = first + tensor_extent(region);
+  if (gradient->count > 0) {
+    if (gradient->first + gradient->count > end) end = gradient->first + gradient->count;
+    if (gradient->first < first) first = gradient->first;
+  }
+  gradient->first = first;
+  gradient->count = end - first;
 }
 
 Status gradient_add(Gradient *gradient, const Tensor *region, const Tensor *g) {

@@ -1,5 +1,5 @@
-// The gradient with respect to all the elements of one storage. That of a view is the same view of
-// it, so views need no rules.
+// The gradient with respect to the elements of one storage, from the first to the last that any
+// operation has used. That of a view is the same view of it, so views need no rules.
 //
 // A `region` is a view of that storage of which only the offset, sizes and strides are used. Like
 // operations, these functions can be tried again after running out of memory.
@@ -15,8 +15,8 @@ typedef struct {
 typedef struct {
   Place *place;
   Dtype dtype;
-  int64_t count;
-  // Has no storage while all is zero. Its elements in row-major order are the storage's, under any
+  int64_t first, count; // of those elements
+  // Has no storage while all is zero. Its elements in row-major order are those, under any
   // sizes and strides, so a first contribution serves as it is. It may be shared until written to.
   Tensor sum;
   int additions; // to `sum`. A 16-bit one becomes float32 before it is rounded a second time.
@@ -24,6 +24,8 @@ typedef struct {
   uint64_t unwritten; // tiles of `sum` that count as zero, and are filled only if they stay so
 } Gradient;
 
+// Call this for every region, before any of the functions below.
+void gradient_cover(Gradient *gradient, const Tensor *region);
 // `g` has as many elements as the region, or one of the two expands to the other.
 Status gradient_add(Gradient *gradient, const Tensor *region, const Tensor *g);
 // Moves the region's gradient to `owned`, which stays without storage if there is none. With

@@ -57,7 +57,7 @@ Status tape_add_operand(Tape *tape, const Tensor *tracked, int *region) {
     return INVALID("the gradient cannot follow memory that is seen as both %s and %s",
                    dtype_name(node->gradient.dtype), dtype_name(tracked->dtype));
   node->gradient.dtype = tracked->dtype;
-  node->gradient.count = view_of_storage(tracked->storage, tracked->dtype).shape.size[0];
+  gradient_cover(&node->gradient, tracked);
   Region *added = &tape->regions.items[ *region = tape->regions.count++];
   *added = (Region){*tracked, tracked->storage->node, !node->tracked};
   added->view.storage = NULL;
