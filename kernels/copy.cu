@@ -1,4 +1,5 @@
-// Copies within a GPU: in packs of 16 bytes, or with any strides.
+// Copies within a GPU: in packs of 16 bytes, from transposed sources, or with any strides.
+#include "kernels/common/staged.cuh"
 #include "kernels/common/strided.cuh"
 #include "kernels/elementwise.h"
 
@@ -46,6 +47,16 @@ __global__ void __launch_bounds__(WALK_THREADS, 4)
 }
 
 template <typename To, typename From>
+__global__ void __launch_bounds__(WALK_THREADS, 6)
+    copy_staged(To *to, const void *from, const __grid_constant__ StagedTiles<From, 1> tiles) {
+  tiles.stage(&from).template write<To>(to, [](const auto &words, auto &results, int, int) {
+#pragma unroll
+    for (int lane = 0; lane < StagedTiles<From, 1>::LANES; lane++)
+      results[lane] = convert<To>(from_word<From>(words[0][lane]));
+  });
+}
+
+template <typename To, typename From>
 cudaError_t launch_conversion(const Walk &walk, cudaStream_t stream) {
   constexpr int lanes = 16 / std::max(sizeof(To), sizeof(From)), each = STRIDED_EACH<From>;
   auto *to = static_cast<To *>(walk.data[0]);
@@ -53,6 +64,12 @@ cudaError_t launch_conversion(const Walk &walk, cudaStream_t stream) {
   if (moves_in_packs(walk, 0, sizeof(To), lanes) && moves_in_packs(walk, 1, sizeof(From), lanes))
     return launch_dependent(copy_packs<To, From, lanes>, walk_grid(walk.count, PACKS_EACH * lanes),
                             stream, to, from, Indexer<2>(walk), walk.count);
+  if constexpr (sizeof(To) <= sizeof(From)) { // a wider pack would be several stores
+    if (StagedTiles<From, 1>::suit(walk, sizeof(To))) {
+      StagedTiles<From, 1> tiles(walk);
+      return launch_dependent(copy_staged<To, From>, tiles.grid(), stream, to, from, tiles);
+    }
+  }
   return in_pieces(walk, [&](const Walk &piece, const Origin &origin) {
     Strided<2> strided(piece, each);
     return launch_dependent(copy_strided<To, From>, strided.grid(each, sizeof(Word<From>)), stream,

@@ -133,18 +133,19 @@ template <int Count, typename T> __device__ Loaded<T, Count> load(const T *eleme
 template <typename T> __device__ void __stwb(T *, T); // NOLINT: clang's headers lack it
 #endif
 
+// Of an assignment, the compiler sometimes makes a store for each word.
+template <typename Packed> __device__ void store_whole(void *to, Packed packed) {
+  using Whole = std::conditional_t<sizeof packed == 16, uint4, Unsigned<sizeof packed>>;
+  Whole whole;
+  memcpy(&whole, &packed, sizeof whole);
+  __stwb(static_cast<Whole *>(to), whole);
+}
+
 template <int Count, typename T, typename Value>
 __device__ void store(T *elements, int count, Value value) {
   Loaded<T, Count> packed;
   store<Count>(reinterpret_cast<T *>(&packed), value);
-  if (count >= Count) {
-    // Of an assignment here, the compiler sometimes makes a store for each word.
-    using Whole = std::conditional_t<sizeof packed == 16, uint4, Unsigned<sizeof packed>>;
-    Whole whole;
-    memcpy(&whole, &packed, sizeof whole);
-    __stwb(reinterpret_cast<Whole *>(elements), whole);
-    return;
-  }
+  if (count >= Count) return store_whole(elements, packed);
   unsigned __int128 bits = 0;
   memcpy(&bits, &packed, sizeof packed);
 #pragma unroll 1
@@ -163,6 +164,23 @@ template <typename T> __device__ T from_word(Word<T> word) {
 
 template <typename T> __device__ Word<T> load_word(const T *element) {
   return *reinterpret_cast<const Unsigned<sizeof(T)> *>(element);
+}
+
+// By whole words, of which the first and the last may have other bytes too.
+template <int Count, typename T> __device__ Loaded<T, Count> load_unaligned(const T *elements) {
+  constexpr int WORDS = sizeof(T) * Count / sizeof(Word<T>);
+  const uint32_t lead =
+      sizeof(T) < sizeof(uint32_t) ? reinterpret_cast<uintptr_t>(elements) % 4 : 0;
+  auto *first = reinterpret_cast<const Word<T> *>(reinterpret_cast<const char *>(elements) - lead);
+  Word<T> words[WORDS + 1];
+#pragma unroll
+  for (int n = 0; n <= WORDS; n++) words[n] = n < WORDS || lead ? first[n] : 0;
+#pragma unroll
+  for (int n = 0; n < WORDS && sizeof(T) < sizeof(uint32_t); n++)
+    words[n] = __funnelshift_r(words[n], words[n + 1], 8 * lead);
+  Loaded<T, Count> loaded;
+  memcpy(static_cast<void *>(&loaded), words, sizeof loaded);
+  return loaded;
 }
 
 template <typename T> __device__ Compute<T> value_of(Word<T> word) {

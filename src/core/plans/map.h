@@ -132,14 +132,15 @@ static inline __device__ float quick_reciprocal(float a) {
 #define FLOORED(m, b) (((int)((m) != 0) & (((m) < 0) != ((b) < 0))) ? (m) + (b) : (m))
 // The commonest powers take a few instructions, and `pow` a hundred.
 #define ROOT(a) (isinf(a) ? fabs(a) : sqrt((a) + 0))
-#define POWER(a, b)                 \
-  ((b) == 2       ? (a) * (a)       \
-   : (b) == 0.5F  ? ROOT(a)         \
-   : (b) == 3     ? (a) * (a) * (a) \
-   : (b) == -1    ? 1 / (a)         \
-   : (b) == -0.5F ? 1 / ROOT(a)     \
-   : (b) == -2    ? 1 / (a) / (a)   \
-                  : UNCOMMON_POWER(a, b))
+#define IS_COMMON_EXPONENT(b) ((int)(fabs(b) == 2) | (fabs(b) == 0.5F) | ((b) == 3) | ((b) == -1))
+#define POWER(a, b)                              \
+  (!IS_COMMON_EXPONENT(b) ? UNCOMMON_POWER(a, b) \
+   : (b) == 2             ? (a) * (a)            \
+   : (b) == 0.5F          ? ROOT(a)              \
+   : (b) == 3             ? (a) * (a) * (a)      \
+   : (b) == -1            ? 1 / (a)              \
+   : (b) == -0.5F         ? 1 / ROOT(a)          \
+                          : 1 / (a) / (a))
 #define UNCOMMON_POWER(a, b) ((a) == 2 ? exp2(b) : pow(a, b))
 // a·2^b, where 2^b alone may be out of range.
 #define SCALED(a, b)                                        \
