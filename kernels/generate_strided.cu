@@ -10,11 +10,12 @@ namespace {
 
 constexpr int TILE_BLOCKS = 2048; // of random bits
 
-// A tensor that is not transposed counts as one row.
+// A tensor that is not transposed counts as one row. A tile of whole rows is one stretch of
+// samples, and in any other each row is.
 struct Tiles {
-  uint32_t rows = 1, columns, tile_columns, column_tiles, pitch;
+  uint32_t rows = 1, columns, tile_columns, column_tiles, pitch, column_stride = 0;
   int row_bits = 0;
-  ShortDivisor row_blocks;
+  ShortDivisor row_blocks; // has no value for whole rows
   Addressing address;
 
   Tiles(const Walk &walk, int lanes)
@@ -24,6 +25,7 @@ struct Tiles {
     int64_t widest = std::clamp<int64_t>(walk.count / 256 / lanes, WALK_THREADS, TILE_BLOCKS);
     if (last > 0 && stride[last - 1] < stride[last]) {
       columns = walk.size[last];
+      column_stride = stride[last];
       rows = walk.count / columns;
       widest = WARP - 1;
     }
@@ -37,6 +39,7 @@ struct Tiles {
     while (1U << row_bits < std::min<uint32_t>(rows, WALK_THREADS) &&
            2 * row_blocks.value << row_bits <= TILE_BLOCKS)
       row_bits++;
+    if (skew && column_tiles == 1 && 1 << row_bits >= lanes) row_blocks = {};
   }
 
   Grid grid() const {
@@ -70,13 +73,16 @@ __global__ void __launch_bounds__(WALK_THREADS)
   const uint32_t first_column = blockIdx.x % tiles.column_tiles * tiles.tile_columns;
   const uint32_t rows = min(1U << tiles.row_bits, tiles.rows - first_row);
   auto start_of = [&](uint32_t row) { return (first_row + row) * tiles.columns + first_column; };
+  const bool is_one_stretch = !tiles.row_blocks.value;
+  const uint32_t count =
+      is_one_stretch ? (rows * tiles.columns + lanes - 1) / lanes : rows * tiles.row_blocks.value;
   grid_dependency_wait();
   plan.generator = plan_generator(&plan);
   plan.at_replay = nullptr;
   plan.chances = nullptr;
   with_random_distribution<Kind>(plan, [&] {
 #pragma unroll 1
-    for (uint32_t at = threadIdx.x; at < rows * tiles.row_blocks.value; at += WALK_THREADS) {
+    for (uint32_t at = threadIdx.x; at < count; at += WALK_THREADS) {
       uint32_t row = tiles.row_blocks.divide(at), nth = at - row * tiles.row_blocks.value;
       Pack<Sample<Kind>, lanes> pack;
       sample_block<Kind>(plan, start_of(row) / lanes + nth, pack.lane);
@@ -90,12 +96,19 @@ __global__ void __launch_bounds__(WALK_THREADS)
   const uint32_t columns = min(tiles.tile_columns, tiles.columns - first_column),
                  start = start_of(row);
   if (row >= rows) return;
-  samples += row * tiles.pitch * lanes + start % lanes;
+  samples += is_one_stretch ? row * tiles.columns : row * tiles.pitch * lanes + start % lanes;
   with_dtype(plan.dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
+    uint32_t column = threadIdx.x >> tiles.row_bits;
+    if (tiles.column_stride) {
+      uint32_t offset[1];
+      tiles.address.locate({start + column}, offset);
+#pragma unroll 4
+      for (; column < columns; column += step, offset[0] += step * tiles.column_stride)
+        static_cast<T *>(plan.data)[offset[0]] = convert<T>(samples[column]);
+    }
 #pragma unroll 1
-    for (uint32_t column = threadIdx.x >> tiles.row_bits; column < columns;
-         column += BATCH * step) {
+    for (; column < columns; column += BATCH * step) {
       uint32_t positions[BATCH], offsets[BATCH];
 #pragma unroll
       for (int n = 0; n < BATCH; n++) positions[n] = start + column + n * step;

@@ -105,7 +105,7 @@ SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position
     case GENERATE_UNIFORM:                                                                  \
       return fmin##f(fmax##f(fma##f(x, q, fma##f(-x, p, p)), lowest), (Real)plan->highest); \
     case GENERATE_LOG_NORMAL: return fmax##f(exp##f(p + q * x), lowest);                    \
-    case GENERATE_EXPONENTIAL: return fmax##f(x / p, lowest);                               \
+    case GENERATE_EXPONENTIAL: return fmax##f(x * (1 / p), lowest);                         \
     case GENERATE_GEOMETRIC: return floor##f(x * q) + 1;                                    \
     default: return p + q * x;                                                              \
     }                                                                                       \
@@ -171,7 +171,7 @@ SHARED_FUNCTION void doubles_of_bits(const GeneratePlan *plan, RandomBits bits, 
     double x = samples[i];
     switch (plan->distribution) {
     case GENERATE_GEOMETRIC:
-    case GENERATE_EXPONENTIAL: samples[i] = shape_double(plan, -log1p(-x)); break;
+    case GENERATE_EXPONENTIAL: samples[i] = shape_double(plan, 0 - log(1 - x)); break;
     case GENERATE_CAUCHY: samples[i] = shape_double(plan, tan(PI * (x - 0.5))); break;
     default: samples[i] = shape_double(plan, x);
     }
