@@ -1,5 +1,7 @@
 // Many copies in one launch. Their table is a kernel parameter, so nothing has to be uploaded, and
 // a CUDA graph keeps it.
+#include <algorithm>
+
 #include "kernels/batched_copy.h"
 #include "kernels/common/element.cuh"
 #include "kernels/common/launch.cuh"
@@ -13,7 +15,7 @@ template <typename Word> constexpr uint32_t PER_THREAD = sizeof(Word) >= 8 ? 4 :
 template <typename Word> struct Entry {
   Word *to;
   const Word *from;
-  uint32_t first_block, words, columns;
+  uint32_t first_block, words, columns; // the first in each round
   uint32_t to_row_stride, from_row_stride, from_column_stride;
 };
 
@@ -32,7 +34,10 @@ __global__ void __launch_bounds__(THREADS)
   }
   const Entry<Word> piece = table.entries[low];
   constexpr uint32_t per_thread = PER_THREAD<Word>;
-  uint32_t first = (blockIdx.x - piece.first_block) * (THREADS * per_thread) + threadIdx.x;
+  uint32_t turn =
+      (low + 1 < count ? table.entries[low + 1].first_block : gridDim.x) - piece.first_block;
+  uint32_t block = blockIdx.y * turn + (blockIdx.x - piece.first_block);
+  uint32_t first = block * (THREADS * per_thread) + threadIdx.x;
 
   // A thread's words are evenly spaced, so it steps from one to the next without dividing.
   uint32_t row[per_thread] = {first / piece.columns}, column[per_thread] = {first % piece.columns};
@@ -62,22 +67,31 @@ cudaError_t launch_table(const BatchedCopyPlan &plan, cudaStream_t stream) {
   Table<Word, Capacity> table = {};
   static_assert(sizeof table + sizeof plan.count <= 4096, "the limit before CUDA 12.1");
   int shift = __builtin_ctzll(sizeof(Word) / dtype_size(plan.dtype));
+  auto blocks_of = [&](const Piece &piece) {
+    return ceil_div(piece.rows * (piece.columns >> shift), int64_t{THREADS} * PER_THREAD<Word>);
+  };
+  // Pieces take turns, so that those which share cache lines write them at about the same time.
+  constexpr int64_t BLOCKS_IN_A_TURN = 64, MOST_ROUNDS = 65535;
+  int64_t total = 0;
+  for (int i = 0; i < plan.count; i++) total += blocks_of(plan.pieces[i]);
+  auto rounds = static_cast<uint32_t>(
+      std::clamp<int64_t>(total / (BLOCKS_IN_A_TURN * plan.count), 1, MOST_ROUNDS));
   uint32_t blocks = 0;
   for (int i = 0; i < plan.count; i++) {
     const Piece &piece = plan.pieces[i];
-    uint32_t columns = piece.columns >> shift, words = piece.rows * columns;
+    uint32_t columns = piece.columns >> shift;
     table.entries[i] = {static_cast<Word *>(piece.to),
                         static_cast<const Word *>(piece.from),
                         blocks,
-                        words,
+                        piece.rows * columns,
                         columns,
                         piece.to_row_stride >> shift,
                         piece.from_row_stride >> shift,
                         piece.from_column_stride};
-    blocks += static_cast<uint32_t>(ceil_div(words, int64_t{THREADS} * PER_THREAD<Word>));
+    blocks += ceil_div(blocks_of(piece), rounds);
   }
-  return launch_dependent(copy_pieces<Word, Capacity>, {blocks, THREADS}, stream, table,
-                          plan.count);
+  return launch_dependent(copy_pieces<Word, Capacity>, {dim3(blocks, rounds), THREADS}, stream,
+                          table, plan.count);
 }
 
 // A launch takes longer with 4 KiB of parameters.

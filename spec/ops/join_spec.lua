@@ -49,6 +49,8 @@ support.each_device("joining", function()
     assert.is_true(whole:equal(gpu.cat(whole:split(2 ^ 20))))
     local matrix = gpu.rand(2051, 2055)
     assert.is_true(matrix:equal(gpu.cat(matrix:split(2050, 2), 2)))
+    local every_other = gpu.rand(70001, 33, 2):select(3, 2)
+    assert.is_true(every_other:equal(gpu.cat(every_other:split(15, 2), 2)))
   end)
 
   it("refuses three tensors without a list, and gives both spellings", function()

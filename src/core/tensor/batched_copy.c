@@ -12,7 +12,7 @@
 // better at sharing out cores, at transposing, and at a long run among misaligned neighbours.
 static int64_t largest_piece(const Place *place, bool has_rows, int64_t from_column_stride) {
   if (place->backend->is_host) return 1 << 14;
-  if (from_column_stride > 1) return 1 << 17;
+  if (from_column_stride > (has_rows ? 4 : 1)) return 1 << 17;
   return has_rows ? 1 << 30 : 1 << 22;
 }
 
