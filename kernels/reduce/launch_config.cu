@@ -63,10 +63,18 @@ bool are_aligned_alike(const Lines &lines, size_t element_size) {
          reinterpret_cast<uintptr_t>(starts.data[LINE_RESULT]) % PACK_BYTES;
 }
 
-bool columns_form_packs(const Lines &lines, size_t element_size) {
+bool are_aligned_columns(const Lines &lines, size_t element_size) {
   return lines.starts.count % COLUMNS_PER_THREAD == 0 &&
          lines.step[LINE_INPUT] % COLUMNS_PER_THREAD == 0 &&
          moves_in_packs(lines.starts, LINE_INPUT, element_size, COLUMNS_PER_THREAD);
+}
+
+// Narrow elements are worth reading by words even where their packs are not aligned.
+bool columns_form_packs(const Lines &lines, size_t element_size) {
+  const Walk &starts = lines.starts;
+  if (element_size < sizeof(float) && starts.rank == 1)
+    return starts.stride[LINE_INPUT][0] == 1 && starts.count >= COLUMNS_PER_THREAD;
+  return are_aligned_columns(lines, element_size);
 }
 
 // Groups for `count` lines of `shares` each, a share being what a thread loads at once.
@@ -130,6 +138,8 @@ LaunchConfig form_holding_groups(const Lines &lines, size_t element_size) {
   bool is_short = lines.length <= (is_narrow ? 64 : 256);
   int held = !packed || is_small || is_short ? FEW_HELD : many_held(element_size);
   int64_t wanted = ceil_div(packed ? lines.length / lanes * lanes : lines.length, held);
+  // Single elements are read by enough members to fill a sector.
+  if (!packed) wanted = std::max(wanted, std::min<int64_t>(lines.length / 4, 8));
   // Unaligned ends need a member for each of their elements.
   if (packed && !aligned) wanted = std::max<int64_t>(wanted, 2 * lanes);
   // With narrow elements, a block that fills a multiprocessor leaves the memory idle too long.
@@ -156,10 +166,11 @@ LaunchConfig divide_reduction(const ReducePlan &plan) {
   bool column_packs = are_columns(lines) && is_large && !takes_few && !pairs &&
                       can_fold_column_packs(fold, size) && columns_form_packs(lines, size);
   // The more a fold's merge costs, the fewer threads and blocks should share a line.
+  bool merges_cheaply = fold == FOLD_SUM || fold == FOLD_EXTREME || fold == FOLD_SQUARES;
   Limits limits;
   limits.fewest_in_row = fold == FOLD_MOMENTS || !packed ? 2 : 4;
   limits.fewest_columns = takes_few ? FEW_COLUMNS : is_large && !column_packs ? 2 * WARP : WARP;
-  limits.plenty = PLENTY_OF_THREADS / 3;
+  limits.plenty = PLENTY_OF_THREADS * (merges_cheaply && !are_columns(lines) ? 2 : 1) / 3;
   if (!are_columns(lines) && is_large)
     limits.fewest_threads = BLOCK_THREADS / 2; // they share out more evenly
   // Starting and merging cost a thread as much as dozens of elements do.
@@ -170,6 +181,7 @@ LaunchConfig divide_reduction(const ReducePlan &plan) {
                               PLENTY_OF_BLOCKS / (is_narrow ? 2 : 4), PLENTY_OF_BLOCKS);
   LaunchConfig config =
       form_folding_groups(lines, size, packed, column_packs ? COLUMNS_PER_THREAD : 1, limits);
+  config.straddles = column_packs && !are_aligned_columns(lines, size);
   cut(config, lines, lanes_of(config, size), blocks / count_blocks(config, lines),
       LOADS_WORTH_A_LAUNCH);
   return config;
@@ -190,14 +202,20 @@ LaunchConfig divide_scan(const ScanPlan &plan) {
     config.chained = true;
     return config;
   }
-  bool shifts = lines.step[LINE_INPUT] == 1 && lines.length >= WARP * SCAN_RUN &&
-                !are_aligned(lines, dtype_size(plan.dtype), SCAN_RUN);
+  size_t size = dtype_size(plan.dtype);
+  bool is_aligned = are_aligned(lines, size, SCAN_RUN), is_long = lines.length >= WARP * SCAN_RUN;
+  // A run of 64-bit results is too long for one access, and other runs may be out of step.
+  bool exchanges = !are_columns(lines) && lines.length > 2 * SCAN_RUN &&
+                   (!dtype_is_float(plan.dtype) || size == 8 || lines.step[LINE_INPUT] != 1 ||
+                    !(is_aligned || (is_long && are_aligned_alike(lines, size))));
+  bool shifts = !exchanges && lines.step[LINE_INPUT] == 1 && is_long && !is_aligned;
   int slack = shifts ? SCAN_RUN - 1 : 0;
   Limits limits;
   if (!are_columns(lines)) limits.plenty = PLENTY_OF_THREADS / 2;
   LaunchConfig config = form_groups(lines.starts.count, ceil_div(lines.length + slack, SCAN_RUN),
                                     are_columns(lines), limits);
   config.slack = slack;
+  config.exchanges = exchanges;
   // Rounds of a scan wait for each other, so each counts as several loads.
   cut_for_two_passes(config, lines, 1);
   return config;

@@ -27,7 +27,9 @@ struct LaunchConfig {
   int span;               // the elements in a part
   int held;               // FEW_HELD or `many_held` if a softmax keeps its lines in registers, or 0
   int slack;              // how far before its part a scan may start its first run
-  bool chained;           // a scan's parts are tiles that wait for each other
+  bool straddles; // a thread's columns are not aligned, and the last thread's may repeat others
+  bool exchanges; // a scan's members move adjacent elements, and trade them for their runs
+  bool chained;   // a scan's parts are tiles that wait for each other
 };
 
 // The elements that a thread takes in a chained scan. Being odd keeps them in different banks.
@@ -48,7 +50,8 @@ LaunchConfig divide_softmax(const SoftmaxPlan &plan);
 LaunchConfig divide_alike(const LaunchConfig &config, const Lines &lines, Dtype dtype);
 
 // The states that a first kernel leaves in scratch for a second; 0 if one kernel does it all.
-inline int64_t count_partials(const LaunchConfig &config, const Lines &lines, bool whole = false) {
-  bool merges = config.parts > 1 || (whole && lines.starts.count > 1);
+inline int64_t count_partials(const LaunchConfig &config, const Lines &lines,
+                              int64_t lines_each = 1) {
+  bool merges = config.parts > 1 || lines_each > 1;
   return merges ? config.parts * lines.starts.count : 0;
 }

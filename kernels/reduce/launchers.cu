@@ -9,7 +9,8 @@ template <typename T> cudaError_t launch_scan_of(const ScanPlan &, void *, cudaS
 template <typename T> cudaError_t launch_softmax_of(const SoftmaxPlan &, void *, cudaStream_t);
 
 size_t reduce_scratch_bytes(const ReducePlan *plan) {
-  return count_partials(divide_reduction(*plan), plan->lines, plan->whole) * PARTIAL_BYTES;
+  return count_partials(divide_reduction(*plan), plan->lines, lines_per_result(plan)) *
+         PARTIAL_BYTES;
 }
 
 cudaError_t launch_reduce(const ReducePlan *plan, void *scratch, cudaStream_t stream) {

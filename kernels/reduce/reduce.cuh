@@ -125,15 +125,21 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 #pragma unroll
   for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
     states[lane] = start_state(folder, x + lane, part.length);
-  in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
-      group.member, part.length, group.members,
-      [&](int at) { return load<COLUMNS_PER_THREAD>(x + at * work.step[LINE_INPUT]); },
-      [&](auto loaded, int at) {
+  auto fold = [&](auto read) {
+    in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
+        group.member, part.length, group.members,
+        [&](int at) { return read(x + at * work.step[LINE_INPUT]); },
+        [&](auto loaded, int at) {
 #pragma unroll
-        for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
-          folder.add(states[lane], loaded[lane], at);
-      });
-  // The states move up instead of being indexed, which would take them out of registers.
+          for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
+            folder.add(states[lane], loaded[lane], at);
+        });
+  };
+  if (sizeof(T) < sizeof(float) && work.config.straddles)
+    fold([](const T *first) { return load_unaligned<COLUMNS_PER_THREAD>(first); });
+  else
+    fold([](const T *first) { return load<COLUMNS_PER_THREAD>(first); });
+    // The states move up instead of being indexed, which would take them out of registers.
 #pragma unroll 1
   for (int beside = 0; beside < COLUMNS_PER_THREAD; beside++) {
     conclude(folder, states[0], work, outlet, group, part, beside);
@@ -204,7 +210,7 @@ template <typename T, Fold Kind, typename Folder>
 cudaError_t launch_fold(const ReducePlan &plan, void *scratch, cudaStream_t stream) {
   Folder folder{plan.recipe};
   Work work(plan.lines, divide_reduction(plan));
-  int64_t partials = count_partials(work.config, plan.lines, plan.whole);
+  int64_t partials = count_partials(work.config, plan.lines, lines_per_result(&plan));
   Outlet outlet{partials ? scratch : nullptr, plan.result_dtype, !plan.whole};
 
   auto *kernel = fold_lines<T, Folder>;
@@ -216,7 +222,11 @@ cudaError_t launch_fold(const ReducePlan &plan, void *scratch, cudaStream_t stre
       launch_dependent(kernel, grid_of(work.config, work.count), stream, folder, work, outlet);
   if (error != cudaSuccess || partials == 0) return error;
 
-  if (plan.whole) work.count = 1;
+  Walk results = plan.lines.starts;
+  for (int d = 0; d < results.rank; d++)
+    if (results.stride[LINE_RESULT][d] == 0) results.size[d] = 1;
+  work.starts = Indexer<LINE_OPERANDS>(results);
+  work.count /= lines_per_result(&plan);
   work.config = divide_merge(work.count, partials / work.count);
   return launch_dependent(merge_parts<Folder>, grid_of(work.config, work.count), stream, folder,
                           work, outlet, partials / work.count);

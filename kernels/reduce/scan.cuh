@@ -4,6 +4,37 @@
 
 #include "kernels/reduce/chained_scan.cuh"
 
+// The runs of the members in one warp, in shared memory. Member `place` of them moves elements
+// place, place + crew and so on, which makes their accesses adjacent.
+template <typename Slot> struct Exchange {
+  static constexpr int PITCH = SCAN_RUN + 1; // odd, to spread the runs over the banks
+  Slot *slots;
+  int place, crew;
+
+  __device__ explicit Exchange(const ThreadGroup &group)
+      : place(group.member & (group.crew - 1)), crew(group.crew) {
+    extern __shared__ uint64_t dynamic_shared[];
+    slots = reinterpret_cast<Slot *>(dynamic_shared) +
+            (threadIdx.y * blockDim.x + threadIdx.x - place) * PITCH;
+  }
+
+  // From the start of this member's run.
+  __device__ int moved_position(int i) const { return i * crew + place - place * SCAN_RUN; }
+
+  template <bool ToRuns, typename V> __device__ void trade(V (&values)[SCAN_RUN]) const {
+    auto slot = [&](int i, bool in_run) -> Slot & {
+      unsigned element = in_run ? place * SCAN_RUN + i : i * crew + place;
+      return slots[element + element / SCAN_RUN];
+    };
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < SCAN_RUN; i++) slot(i, !ToRuns) = convert<Slot>(values[i]);
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < SCAN_RUN; i++) values[i] = convert<V>(slot(i, ToRuns));
+  }
+};
+
 template <typename T, typename Folder>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     scan_lines(const __grid_constant__ Work work, const typename Folder::State *partials) {
@@ -22,7 +53,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   const int64_t x_step = work.step[LINE_INPUT], y_step = work.step[LINE_RESULT];
   // The first run of a long row starts early, so that all the others are aligned.
   const int early = work.config.slack ? misalignment(x, sizeof(T) * SCAN_RUN) / sizeof(T) : 0;
-  const bool packed = x_step == 1 && y_step == 1 &&
+  const bool exchanges = work.config.exchanges;
+  const Exchange<Compute<Result>> exchange(group);
+  const bool packed = !exchanges && x_step == 1 && y_step == 1 &&
                       !misalignment(x - early, sizeof(T) * SCAN_RUN) &&
                       !misalignment(y - early, sizeof(Result) * SCAN_RUN);
   const int longest = static_cast<int>(min(int64_t{work.config.span}, work.length - part.first)) +
@@ -31,7 +64,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 #pragma unroll 1
   for (int start = 0; start < longest; start += group.members * SCAN_RUN) {
     int at = start + group.member * SCAN_RUN - early;
-    auto exists = [&](int i) { return at + i >= 0 && at + i < part.length; };
+    auto position = [&](int i) { return at + (exchanges ? exchange.moved_position(i) : i); };
+    auto exists = [&](int i) { return position(i) >= 0 && position(i) < part.length; };
     bool whole_pack = packed && exists(0) && exists(SCAN_RUN - 1);
     Compute<T> run[SCAN_RUN];
     if (whole_pack) {
@@ -41,10 +75,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     } else {
       T elements[SCAN_RUN];
 #pragma unroll
-      for (int i = 0; i < SCAN_RUN; i++) elements[i] = exists(i) ? x[(at + i) * x_step] : neutral;
+      for (int i = 0; i < SCAN_RUN; i++)
+        elements[i] = exists(i) ? x[position(i) * x_step] : neutral;
 #pragma unroll
       for (int i = 0; i < SCAN_RUN; i++) run[i] = convert<Compute<T>>(elements[i]);
     }
+
+    if (exchanges) exchange.template trade<true>(run);
 
     auto state = folder.empty();
 #pragma unroll
@@ -57,12 +94,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
       totals[i] = convert<Result>(folder.value(state));
     }
 
+    if (exchanges) exchange.template trade<false>(totals);
     if (whole_pack) {
       store<SCAN_RUN>(y + at, [&](int i) { return totals[i]; });
     } else {
 #pragma unroll
       for (int i = 0; i < SCAN_RUN; i++)
-        if (exists(i)) y[(at + i) * y_step] = totals[i];
+        if (exists(i)) y[position(i) * y_step] = totals[i];
     }
   }
 }
@@ -76,7 +114,11 @@ cudaError_t launch_scan_with(const ScanPlan &plan, void *scratch, cudaStream_t s
         launch_partials<T>(Folder{}, plan.lines, plan.dtype, work.config, scratch, stream);
     if (error != cudaSuccess) return error;
   }
-  return launch_dependent(scan_lines<T, Folder>, grid_of(work.config, work.count), stream, work,
+  using Slot = Compute<ScanResult<T>>;
+  Grid grid = grid_of(work.config, work.count);
+  if (work.config.exchanges)
+    grid.shared_bytes = BLOCK_THREADS * Exchange<Slot>::PITCH * sizeof(Slot);
+  return launch_dependent(scan_lines<T, Folder>, grid, stream, work,
                           static_cast<const typename Folder::State *>(scratch));
 }
 

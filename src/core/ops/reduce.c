@@ -90,7 +90,12 @@ static Status fold_lines(Recipe recipe, const Tensor *out, const Tensor *positio
   if (tensor_count(out) == 0) return STATUS_OK;
   Place *place = tensor_place(input);
   ReducePlan plan = {recipe, input->dtype, out->dtype};
-  lines_along(&plan.lines, (const Tensor *[]){input, out, positions}, dimension);
+  if (input->shape.size[dimension] * tensor_count(out) < tensor_count(input)) {
+    lines_by_result(&plan.lines, input, out, dimension);
+    plan.lines_each = plan.lines.starts.count / tensor_count(out);
+  } else {
+    lines_along(&plan.lines, (const Tensor *[]){input, out, positions}, dimension);
+  }
   return SUBMIT(place, place->backend->reduce, plan, writing(out), writing(positions),
                 reading(input));
 }
@@ -118,8 +123,10 @@ Status tensor_reduce_along(Tensor *result, Tensor *positions, const Reduction *r
   Place *place = tensor_place(input);
   Shape shape = input->shape;
   Recipe recipe = {0};
-  TRY(choose_recipe(&recipe, reduction, shape.size[dimension]));
-  shape.size[dimension] = 1;
+  int64_t count = 1;
+  for (int d = 0; d < shape.rank; d++)
+    if (d == dimension || reduction->also >> d & 1) count *= shape.size[d], shape.size[d] = 1;
+  TRY(choose_recipe(&recipe, reduction, count));
   if (positions && tensors_coincide(positions, result) && (positions == result || result->storage))
     return INVALID("the values and the indices need a tensor each");
 

@@ -2,7 +2,7 @@
 // core/tensor/result.h.
 #pragma once
 
-#include "core/tensor/tensor.h"
+#include "core/ops/dimensions.h"
 
 typedef enum {
   REDUCE_SUM,
@@ -21,8 +21,9 @@ typedef enum {
 typedef struct {
   ReduceOp op;
   const Tensor *input;
-  bool biased;  // a variance divides by n, not n - 1
-  double power; // of a norm
+  bool biased;     // a variance divides by n, not n - 1
+  double power;    // of a norm
+  Dimensions also; // that `tensor_reduce_along` reduces: only on a GPU, and not for an extreme
 } Reduction;
 
 // The value has the precision of float64 or int64, whatever the input's dtype.

@@ -40,6 +40,15 @@ static bool works_in_stages(const Reduction *reduction) {
   }
 }
 
+// A GPU can merge the states of several lines, which pays if they are rows and far larger than
+// those.
+static bool merges_lines(const Tensor *input, int along) {
+  enum { FEWEST_BYTES = 256, LONGEST_STEP = 4 };
+  return !tensor_place(input)->backend->is_host && tensor_count(input) > 0 &&
+         input->stride[along] <= LONGEST_STEP &&
+         input->shape.size[along] * dtype_size(input->dtype) >= FEWEST_BYTES;
+}
+
 // A copy of the input, laid out so that the dimensions merge.
 static Status bring_together(Tensor *owned, const Tensor *input, Dimensions dimensions) {
   TRY(tensor_create(owned, tensor_place(input), input->dtype, &input->shape));
@@ -66,7 +75,8 @@ Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions
   int along = merge_finest(&merged, &left);
   Reduction stage = *reduction;
   stage.input = &merged;
-  if (!left) return reduce_along(result, &stage, along);
+  if (!works_in_stages(reduction) && merges_lines(&merged, along)) stage.also = left;
+  if (left == stage.also) return reduce_along(result, &stage, along);
 
   OWNED Tensor between = {0};
   bool staged = works_in_stages(reduction);

@@ -60,7 +60,12 @@ typedef struct {
   Dtype dtype, result_dtype;
   bool whole; // all lines make one result
   Lines lines;
+  int64_t lines_each; // on a GPU, so many in succession make one result, if not 0
 } ReducePlan;
+
+static inline int64_t lines_per_result(const ReducePlan *plan) {
+  return plan->whole ? plan->lines.starts.count : plan->lines_each ? plan->lines_each : 1;
+}
 
 static inline bool reduces_pairs(const ReducePlan *plan) {
   return plan->lines.starts.data[LINE_EXTRA] && plan->recipe.fold != FOLD_EXTREME;

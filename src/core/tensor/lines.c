@@ -1,5 +1,7 @@
 #include "core/tensor/lines.h"
 
+#include <string.h>
+
 #include "core/tensor/walk.h"
 
 void lines_along(Lines *lines, const Tensor *const operands[LINE_OPERANDS], int dimension) {
@@ -10,6 +12,26 @@ void lines_along(Lines *lines, const Tensor *const operands[LINE_OPERANDS], int 
              (const Tensor *[MAX_OPERANDS]){&starts, operands[LINE_RESULT], operands[LINE_EXTRA]});
   for (int i = 0; i < LINE_OPERANDS; i++)
     lines->step[i] = operands[i] ? operands[i]->stride[dimension] : 0;
+}
+
+void lines_by_result(Lines *lines, const Tensor *input, const Tensor *result, int dimension) {
+  Tensor order = *input, repeated = *result;
+  order.shape.size[dimension] = 1;
+  int64_t stride = 1;
+  for (int shared = 1; shared >= 0; shared--)
+    for (int d = order.shape.rank - 1; d >= 0; d--) {
+      if ((result->shape.size[d] == 1) != shared) continue;
+      order.stride[d] = stride;
+      stride *= order.shape.size[d];
+      if (shared) repeated.stride[d] = 0;
+    }
+  Walk ordered;
+  walk_build(&ordered, (const Tensor *[MAX_OPERANDS]){&order, input, &repeated});
+  *lines = (Lines){ordered, input->shape.size[dimension], {input->stride[dimension]}};
+  for (int i = 0; i < LINE_OPERANDS; i++) {
+    lines->starts.data[i] = ordered.data[i + 1];
+    memcpy(lines->starts.stride[i], ordered.stride[i + 1], sizeof ordered.stride[i]);
+  }
 }
 
 // The finest dimension, unless it is short and another is longer: every line has its cost.
