@@ -59,6 +59,13 @@ static inline bool supports_dependent_launch(const void *kernel) {
   return answers[ordinal] == YES;
 }
 
+// For a kernel whose shared memory is all dynamic. It is allowed the `most` that the device has, or
+// another thread's request could lower that again before the launch.
+inline cudaError_t allow_shared(const void *kernel, size_t bytes, int most) {
+  if (bytes <= 48 << 10) return cudaSuccess;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
+}
+
 inline cudaLaunchAttribute cluster_attribute(dim3 blocks) {
   cudaLaunchAttribute attribute = {cudaLaunchAttributeClusterDimension};
   attribute.val.clusterDim = {blocks.x, blocks.y, blocks.z};

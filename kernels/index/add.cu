@@ -51,10 +51,8 @@ template <typename T> __device__ Sum<T> add_run_together(const Line &line) {
 #pragma unroll
     for (int n = 0; n < DEPTH; n++) {
       if (first + n * WARP >= end) break;
-      // Adding -0 changes nothing, not even a 0.
-      Sum<T> term = first + n * WARP + own_lane() < end ? value_of<T>(terms[n]) : -Compute<T>{0};
-#pragma unroll
-      for (int lane = 0; lane < WARP; lane++) sum += __shfl_sync(ALL_LANES, term, lane);
+      sum = add_lanes(sum, first + n * WARP + own_lane() < end ? Sum<T>(value_of<T>(terms[n]))
+                                                               : no_term<T>());
     }
   }
   return sum;
@@ -290,6 +288,18 @@ __global__ void __launch_bounds__(WALK_THREADS)
     atomicAdd(&line.target<Counter>(line.index - 1), line.source<Counter>(line.position));
 }
 
+// Where every element has an index of its own, the target is hit at random in any order.
+Walk in_order_of_indices(Walk walk) {
+  for (int d = 1; d < walk.rank; d++)
+    for (int at = d; at > 0 && walk.stride[AT_INDEX][at - 1] > 0 &&
+                     walk.stride[AT_INDEX][at - 1] < walk.stride[AT_INDEX][at];
+         at--) {
+      std::swap(walk.size[at - 1], walk.size[at]);
+      for (auto &strides : walk.stride) std::swap(strides[at - 1], strides[at]);
+    }
+  return walk;
+}
+
 } // namespace
 
 cudaError_t launch_add(const IndexPlan &plan, Fault *fault, cudaStream_t stream) {
@@ -297,14 +307,14 @@ cudaError_t launch_add(const IndexPlan &plan, Fault *fault, cudaStream_t stream)
   const Walk &walk = plan.walk;
   return with_dtype(plan.dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
-    void (*kernel)(Indexing);
     if constexpr (is_integer<T> && sizeof(T) > 1) {
-      kernel = add_atomically<std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>;
+      using Counter = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+      return launch_dependent(add_atomically<Counter>, walk_grid(walk.count), stream,
+                              {plan, in_order_of_indices(walk), fault});
     } else {
       if (rows_share_an_index(walk) && walk.size[walk.rank - 1] >= NARROWEST_ROW)
         return launch_rows<T>(plan, fault, stream);
-      kernel = add_elements<T>;
+      return launch_dependent(add_elements<T>, walk_grid(walk.count), stream, {plan, walk, fault});
     }
-    return launch_dependent(kernel, walk_grid(walk.count), stream, {plan, walk, fault});
   });
 }

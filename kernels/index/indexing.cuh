@@ -113,5 +113,15 @@ inline bool rows_share_an_index(const Walk &walk) {
 // Unsigned, so that sums of integers wrap.
 template <typename T> using Sum = std::conditional_t<is_integer<T>, unsigned, Compute<T>>;
 
+// Adding -0 changes nothing, not even a 0.
+template <typename T> __device__ Sum<T> no_term() { return -Compute<T>{0}; }
+
+// Every lane adds all the warp's terms, in the order of the lanes.
+template <typename S> __device__ S add_lanes(S sum, S term) {
+#pragma unroll
+  for (int lane = 0; lane < WARP; lane++) sum += __shfl_sync(ALL_LANES, term, lane);
+  return sum;
+}
+
 cudaError_t launch_move(const IndexPlan &plan, Fault *fault, cudaStream_t stream);
 cudaError_t launch_add(const IndexPlan &plan, Fault *fault, cudaStream_t stream);

@@ -52,17 +52,23 @@ template <typename Move> __device__ void each_mark(const MaskPlan &plan, Move mo
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(WALK_THREADS) move_marked(const MaskPlan plan, Fault *fault) {
+__global__ void __launch_bounds__(WALK_THREADS)
+    move_marked(const MaskPlan plan, const __grid_constant__ Indexer<1> indexer, Fault *fault) {
   int64_t total = plan.totals[(plan.count - 1) / MASK_SPAN];
   if (!marks_fit(&plan, total)) {
     if (walk_item() == 0) raise_fault(fault, FAULT_MARKS, total, plan.packed_count);
     return;
   }
   auto *elements = static_cast<Bits *>(plan.elements), *packed = static_cast<Bits *>(plan.packed);
+  auto element = [&](int64_t at) {
+    int64_t offset[1];
+    indexer.locate(at, offset);
+    return elements + offset[0];
+  };
   if (plan.op == MASK_SELECT)
-    each_mark(plan, [&](int64_t at, int64_t nth) { packed[nth] = __ldg(elements + at); });
+    each_mark(plan, [&](int64_t at, int64_t nth) { packed[nth] = __ldg(element(at)); });
   else
-    each_mark(plan, [&](int64_t at, int64_t nth) { elements[at] = __ldg(packed + nth); });
+    each_mark(plan, [&](int64_t at, int64_t nth) { *element(at) = __ldg(packed + nth); });
 }
 
 // Counts the runs that end in each span, or writes them out.
@@ -125,6 +131,19 @@ __global__ void __launch_bounds__(WALK_THREADS)
   });
 }
 
+Walk walk_of_elements(const MaskPlan &plan) {
+  Walk walk = {1, plan.count, {1}};
+  for (int d = 0; d < plan.rank; d++) {
+    if (plan.size[d] == 1) continue;
+    int at = walk.rank - 1;
+    if (walk.size[at] > 1 && walk.stride[0][at] != plan.size[d] * plan.stride[d])
+      walk.size[at = walk.rank++] = 1;
+    walk.size[at] *= plan.size[d];
+    walk.stride[0][at] = plan.stride[d];
+  }
+  return walk;
+}
+
 } // namespace
 
 cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream) {
@@ -142,6 +161,7 @@ cudaError_t launch_mask(const MaskPlan *plan, Fault *fault, cudaStream_t stream)
     return launch(locate_marked, grid, stream, *plan, sizes);
   }
   return with_bits(dtype_size(plan->dtype), [&](auto tag) {
-    return launch(move_marked<typename decltype(tag)::Type>, grid, stream, *plan, fault);
+    return launch(move_marked<typename decltype(tag)::Type>, grid, stream, *plan,
+                  Indexer<1>(walk_of_elements(*plan)), fault);
   });
 }

@@ -103,18 +103,10 @@ __device__ inline void report_matrix(Fault *fault, FaultKind kind, int64_t index
 // Each kernel has a float32 and a float64 form.
 #define FOR_DTYPE(dtype, kernel) ((dtype) == DTYPE_FLOAT32 ? kernel<float> : kernel<double>)
 
-// For a kernel whose shared memory is all dynamic. It is allowed the most, or another thread's
-// request could lower that again before the launch.
-inline cudaError_t allow_shared(const void *kernel, size_t bytes, const LinalgGpu &gpu) {
-  if (bytes <= 48 << 10) return cudaSuccess;
-  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              gpu.shared_bytes);
-}
-
 template <typename... Parameters>
 cudaError_t launch_with_shared(void (*kernel)(Parameters...), Grid grid, const LinalgQueue &queue,
                                typename Exactly<Parameters>::Type... arguments) {
-  cudaError_t error =
-      allow_shared(reinterpret_cast<const void *>(kernel), grid.shared_bytes, queue.gpu);
+  cudaError_t error = allow_shared(reinterpret_cast<const void *>(kernel), grid.shared_bytes,
+                                   queue.gpu.shared_bytes);
   return error ? error : launch_dependent(kernel, grid, queue.stream, arguments...);
 }

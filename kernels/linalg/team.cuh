@@ -137,7 +137,7 @@ cudaError_t launch_teams(void (*kernel)(Plan, Team), Plan plan, Team team, TeamN
   together.val.cooperative = 1;
   clear_padding(plan), clear_padding(team);
   void *arguments[] = {&plan, &team};
-  cudaError_t error = allow_shared(function, grid.shared_bytes, queue.gpu);
+  cudaError_t error = allow_shared(function, grid.shared_bytes, queue.gpu.shared_bytes);
   for (int64_t most = queue.gpu.multiprocessors / team.blocks;
        !error && team.first_matrix < plan.batch; team.first_matrix += most) {
     grid.blocks.x = std::min(most, plan.batch - team.first_matrix);

@@ -95,6 +95,7 @@ struct Layout {
   int64_t rows, words;
   size_t workspace_bytes = 0;
 
+  explicit Layout(int64_t count) : Layout(SortPlan{{}, 0, 1, count}) {}
   explicit Layout(const SortPlan &plan)
       : rows(std::clamp<int64_t>(BATCH_ELEMENTS / plan.length, 1, plan.rows)),
         words(ceil_div(rows * plan.length, 64) * 64) {
@@ -104,6 +105,8 @@ struct Layout {
     if (plan.keys_only) sort_words(nullptr, for_keys, none, words, 32, nullptr);
     workspace_bytes = std::max(workspace_bytes, for_keys);
   }
+
+  size_t bytes() const { return 4 * words * sizeof(uint32_t) + workspace_bytes; }
 };
 
 template <typename Bits>
@@ -146,9 +149,25 @@ cudaError_t sort_keys(const SortPlan &plan, Layout layout, uint32_t *scratch, cu
 
 } // namespace
 
-size_t radix_scratch_bytes(const SortPlan *plan) {
-  Layout layout(*plan);
-  return 4 * layout.words * sizeof(uint32_t) + layout.workspace_bytes;
+size_t radix_scratch_bytes(const SortPlan *plan) { return Layout(*plan).bytes(); }
+
+size_t pairs_scratch_bytes(int64_t count) { return Layout(count).bytes(); }
+
+WordPairs pairs_in(void *scratch, int64_t count) {
+  auto *first = static_cast<uint32_t *>(scratch);
+  return {first, first + 2 * Layout(count).words};
+}
+
+cudaError_t sort_pairs(void *scratch, int64_t count, int bits, WordPairs *sorted,
+                       cudaStream_t stream) {
+  Layout layout(count);
+  const WordPairs given = pairs_in(scratch, count);
+  Words keys(given.keys, given.keys + layout.words),
+      values(given.values, given.values + layout.words);
+  cudaError_t error = sort_words(given.keys + 4 * layout.words, layout.workspace_bytes, keys,
+                                 values, count, bits, stream);
+  *sorted = {keys.Current(), values.Current()};
+  return error;
 }
 
 cudaError_t launch_radix_sort(const SortPlan *plan, void *scratch, cudaStream_t stream) {

@@ -115,8 +115,12 @@ support.each_gpu("large indexing and sorting", function(device)
       { 5, 3000, 130 },
       { 30011, 8000, 128 },
       { 50000, 2100, 128 },
+      { 4500, 4100, 128 },
+      { 70001, 20003, 128 },
+      { 9000, 9001, 128, words = true },
     } do
       local index = gpu.empty(case[3], case[2], { dtype = "int64" }):random(case[1])
+      if case.words then index:copy(gpu.rand(index:size()):mul(math.log(case[1])):exp()) end
       for _, dtype in ipairs { "float32", "float64" } do
         local x, source =
           gpu.randn(case[3], case[1]):to(dtype), gpu.randn(case[3], case[2]):to(dtype)
@@ -127,6 +131,19 @@ support.each_gpu("large indexing and sorting", function(device)
           )
         end
       end
+    end
+  end)
+
+  it("adds along a few very long lines as the CPU does, and skips a bad index", function()
+    gpu.manualSeed(5)
+    for _, dtype in ipairs { "float32", "float64", "float16" } do
+      local index = gpu.rand(3, 40001):mul(math.log(50000)):exp():long()
+      local x, source = gpu.randn(50000, 3):to(dtype):t(), gpu.randn(40001, 3):to(dtype):t()
+      source[2][7] = 0
+      local expected = x:cpu():scatterAdd(2, index:cpu(), source:cpu())
+      index[2][7] = 50001
+      fails(function() x:scatterAdd(2, index, source):sum() end, "50001")
+      identical(expected, x)
     end
   end)
 

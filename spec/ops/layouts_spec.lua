@@ -66,6 +66,14 @@ support.each_gpu("any layout", function()
           agree("mode " .. label, function(a) return select(2, a:mode(d)) end, x)
           agree("median " .. label, function(a) return select(2, a:median(d)) end, x)
         end
+        agree("maskedSelect " .. label, gpu.maskedSelect, x, mask)
+        agree(
+          "maskedCopy " .. label,
+          function(a, b, m) return a:maskedCopy(m, b[m]) end,
+          x,
+          y,
+          mask
+        )
         agree("fmod " .. label, function(a, b) return a:copy(b):add(1):cfmod(b) end, x, y)
         agree("maskedFill " .. label, function(a, m) return a:maskedFill(m, 3) end, x, mask)
       end
@@ -139,9 +147,20 @@ support.each_gpu("any layout", function()
     end
   end)
 
+  it("divides every byte by every other, and by numbers that are not bytes", function()
+    local all = gpu.range(0, 255, { device = "cpu" }):byte()
+    local a, b = all:repeatTensor(255, 1), all:sub(2, -1):unsqueeze(2)
+    for _, name in ipairs { "cdiv", "cfmod", "cremainder" } do
+      agree(name, gpu[name], { a, a:cuda() }, { b, b:cuda() })
+    end
+    for _, divisor in ipairs { 3, 255, 256, -7 } do
+      agree("% " .. divisor, function(x) return x % divisor end, { a, a:cuda() })
+    end
+  end)
+
   it("is added at repeated indices in the CPU's order", function()
     local random = support.random(2)
-    for _, dtype in ipairs { "float32", "float64", "bfloat16", "uint8" } do
+    for _, dtype in ipairs { "float32", "float64", "bfloat16", "uint8", "int64" } do
       for _, sizes in ipairs {
         { 6, 40 },
         { 300, 33 },
@@ -156,7 +175,7 @@ support.each_gpu("any layout", function()
           gpu.empty(sizes[d], { device = "cpu" }):uniform(0, math.log(sizes[d])):exp():long()
         local function draw()
           local host, device = twins(random, sizes, dtype, 0, 99)
-          if dtype ~= "uint8" then device:copy(host:uniform(-1, 1)) end
+          if dtype:find "float" then device:copy(host:uniform(-1, 1)) end
           return { host, device }
         end
         local function dense(pair) return { pair[1]:clone(), pair[2]:clone() } end
@@ -182,6 +201,24 @@ support.each_gpu("any layout", function()
     end
   end)
 
+  it("is reduced over several dimensions as on the CPU", function()
+    local random = support.random(5)
+    for _, dtype in ipairs { "float32", "float64", "bfloat16" } do
+      for _, sizes in ipairs { { 7, 3, 131 }, { 300, 12, 200 }, { 2, 3, 70001 }, { 5, 4, 3, 2, 130 } } do
+        for _ = 1, 3 do
+          local host, device = twins(random, sizes, dtype, 0, 3)
+          local over = #sizes == 3 and { 1, 3 } or { 1, 3, 5 }
+          for _, name in ipairs { "var", "std", "sum", "mean" } do
+            local expected, actual = host[name](host, over), device[name](device, over):cpu()
+            assert.same(expected:size(), actual:size())
+            local worst = gpu.cdiv(actual:double(), expected:double()):add(-1):abs():max()
+            assert.is_true(worst < (dtype == "bfloat16" and 0.01 or 1e-6), name .. " " .. dtype)
+          end
+        end
+      end
+    end
+  end)
+
   it("is scanned along long rows as on the CPU", function()
     local random = support.random(3)
     for _, dtype in ipairs(support.dtypes) do
@@ -190,6 +227,8 @@ support.each_gpu("any layout", function()
         { 3, 50001 },
         { 700, 500 },
         { 701, 501 },
+        { 3001, 17 },
+        { 90, 9001 },
         { 1, 2 ^ 22 + 5 },
       } do
         local x = { twins(random, sizes, dtype, 0, 3) }
@@ -208,29 +247,60 @@ support.each_gpu("any layout", function()
 end)
 
 support.each_gpu("transposed operands", function()
-  it("are mapped as on the CPU, whatever their sizes and alignment", function()
-    local random = support.random(2)
-    local function transposed(sizes, dtype)
-      local rank = #sizes
-      local stored = { support.unpack(sizes) }
-      stored[rank - 1], stored[rank] = sizes[rank], sizes[rank - 1] + random(0, 9)
-      local host = gpu.empty(stored, { dtype = dtype, device = "cpu" }):random(1, 9)
-      local skipped = random(0, stored[rank] - sizes[rank - 1])
-      local function view(x) return x:narrow(-1, 1 + skipped, sizes[rank - 1]):transpose(-1, -2) end
-      return { view(host), view(host:cuda()) }
+  local random
+  before_each(function() random = support.random(2) end)
+
+  -- Its lines are columns if `transposed`. They have gaps between them, and some within.
+  local function draw(sizes, dtype, transposed)
+    local stored, step = { support.unpack(sizes) }, random(1, 3) == 1 and random(2, 4) or 1
+    local rank, length = #sizes, sizes[transposed and #sizes - 1 or #sizes]
+    local spare = random(0, 1) * random(1, 9)
+    stored[rank - 1], stored[rank] = sizes[transposed and rank or rank - 1], length + spare
+    stored[rank + 1] = step
+    local host = gpu.empty(stored, { dtype = dtype, device = "cpu" }):random(1, 9)
+    local skipped = random(0, spare)
+    local function view(x)
+      x = x:select(-1, step):narrow(-1, 1 + skipped, length)
+      return transposed and x:transpose(-1, -2) or x
     end
+    return { view(host), view(host:cuda()) }
+  end
+
+  it("are mapped and converted as on the CPU, whatever their sizes and alignment", function()
     for _, dtype in ipairs(support.dtypes) do
       for _, columns in ipairs { 2, 9, 64, 65, 127, 128, 129, 263, 1031 } do
-        local rows = math.ceil(70000 / columns) + random(0, 50)
+        local rows = math.ceil(random(70000, 300000) / columns)
         local sizes = random() < 0.3 and { 2, rows - rows % 8 + 8, columns } or { rows, columns }
-        local label, x = dtype .. " " .. table.concat(sizes, "x"), transposed(sizes, dtype)
+        local label, x = dtype .. " " .. table.concat(sizes, "x"), draw(sizes, dtype, true)
+        local row, column = draw({ 1, columns }, dtype), draw({ sizes[#sizes - 1], 1 }, dtype, true)
+        local other, plain = support.dtypes[random(1, 7)], draw(sizes, dtype)
         agree("neg " .. label, gpu.neg, x)
-        agree("clamp " .. label, function(a) return gpu.clamp(a, 3, 6) end, x)
+        agree("clone " .. label, gpu.clone, x)
+        agree("to " .. other .. " " .. label, function(a) return a:to(other) end, x)
         agree("gt " .. label, function(a) return a:gt(4) end, x)
-        agree("fmod " .. label, gpu.fmod, x, transposed(sizes, dtype))
-        agree("a row " .. label, gpu.lt, x, transposed({ 1, columns }, dtype))
-        agree("a column " .. label, gpu.csub, transposed({ sizes[#sizes - 1], 1 }, dtype), x)
+        agree("fmod " .. label, gpu.fmod, x, draw(sizes, dtype, true))
+        agree("a row " .. label, gpu.lt, x, row)
+        agree("a column " .. label, gpu.csub, column, x)
+        agree("by rows " .. label, gpu.fmod, plain, x)
+        agree("in place " .. label, function(a, b) return a:clone():add(b) end, plain, x)
+        agree("three " .. label, gpu.addcmul, plain, x, row)
+        agree("clamp " .. label, function(a) return gpu.clamp(a, 3, 6) end, x)
+        agree("a bound " .. label, function(a) return gpu.clamp(a, a.new { 3 }, 6) end, x)
       end
     end
   end)
+
+  it(
+    "report a zero divisor or reversed bounds, but nothing that lies between their lines",
+    function()
+      local stored = gpu.zeros(301, 405, { dtype = "int32" })
+      local x = stored:sub(1, -1, 2, -3):fill(2):t()
+      assert.equal(x:nElement(), gpu.cdiv(x, x):sum())
+      local out = gpu.zeros(x:size(), { dtype = "int32" })
+      support.fails(function() out:clamp(x, x.new { 5 }, 4):sum() end, "bound")
+      assert.is_false(out:any())
+      x[-1][-1] = 0
+      support.fails(function() gpu.cdiv(x, x):sum() end, "by 0")
+    end
+  )
 end)

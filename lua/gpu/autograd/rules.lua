@@ -451,8 +451,9 @@ end
 --- Of equal indices, the last wins.
 local function scattered_source(g, _, indices, _, _, dimension)
   local length = indices:size(dimension)
-  local positions = gpu.range(1, length, int64(g)):view(ones_but(g:dim(), dimension, length))
-  local winners = gpu.zeros(g:size(), int64(g)):scatter(dimension, indices, positions)
+  local options = { dtype = length < 2 ^ 31 and "int32" or "int64", device = g:device() }
+  local positions = gpu.range(1, length, options):view(ones_but(g:dim(), dimension, length))
+  local winners = gpu.empty(g:size(), options):scatter(dimension, indices, positions)
   local lost = winners:gather(dimension, indices):ne(positions)
   return g:gather(dimension, indices):maskedFill(lost, 0)
 end

@@ -79,7 +79,7 @@ static Status conform_source(Tensor *owned, const IndexCall *call, const Shape *
 // The tensors of one plan. `source` and `origin` may be NULL.
 typedef struct {
   const Tensor *target, *source, *index, *origin;
-  bool by_lines, claimed;
+  bool by_lines, by_places, claimed;
 } Operands;
 
 static Status submit_index(const IndexCall *call, const Shape *shape, Operands given) {
@@ -99,6 +99,7 @@ static Status submit_index(const IndexCall *call, const Shape *shape, Operands g
   for (int i = 0; i < AT_POSITION; i++)
     if (operands[i]) plan.step[i] = operands[i]->stride[dimension];
   plan.by_lines = given.by_lines;
+  plan.by_places = given.by_places;
   plan.claimed = given.claimed;
   if (given.origin) plan.origin = tensor_data(given.origin);
   if (!given.source) scalar_store(target.dtype, &plan.value, call->value);
@@ -141,6 +142,17 @@ static bool goes_by_lines(const IndexCall *call, const Tensor *target, const Ten
   return !tensor_place(target)->backend->is_host && !rounds &&
          target->shape.size[call->dimension] <= UINT32_MAX &&
          tensor_count(index) / FEWEST_LINES >= index->shape.size[call->dimension];
+}
+
+// Whether a GPU does better to sort the terms of a sum themselves: the lines are so long that
+// sorting their indices would take as many passes, and no two share them.
+static bool goes_by_places(const IndexCall *call, const Tensor *target, const Tensor *index,
+                           const Shape *shape) {
+  enum { SHORTEST_LINE = 1 << 15 };
+  return call->op == INDEX_ADD && dtype_is_float(target->dtype) &&
+         !tensor_place(target)->backend->is_host && shape->size[call->dimension] >= SHORTEST_LINE &&
+         tensor_count(index) == shape_count(shape) &&
+         (tensor_count(index) | tensor_extent(target)) <= INT32_MAX && tensor_count(target) > 0;
 }
 
 // Whether a scatter does better to find each index's last position, and then gather. That visits
@@ -201,7 +213,8 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   bool by_lines = sorts && goes_by_lines(call, target, &given_index);
   if (sorts && !by_lines && goes_by_claims(call, target, &given_index))
     return scatter_by_claims(target, &source, &given_index, call->dimension);
-  if (sorts && !by_lines) {
+  bool by_places = !by_lines && goes_by_places(call, target, &given_index, &shape);
+  if (sorts && !by_lines && !by_places) {
     SortCall sort = {call->dimension, 0, shape.size[call->dimension],
                      .largest_index = target->shape.size[call->dimension]};
     TRY(tensor_sort(&index, &origin, &given_index, &sort));
@@ -211,7 +224,7 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   return submit_index(call, &shape,
                       (Operands){target, source.storage ? &source : NULL,
                                  index.storage ? &index : &given_index,
-                                 origin.storage ? &origin : NULL, by_lines});
+                                 origin.storage ? &origin : NULL, by_lines, by_places});
 }
 
 Status tensor_index(Tensor *target, const IndexCall *call) {

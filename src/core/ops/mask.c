@@ -42,6 +42,7 @@ static Status submit_mask(MaskOp op, const Marks *marks, const Tensor *elements,
                    marks->may_leave_some,
                    mask->shape.rank};
   memcpy(plan.size, mask->shape.size, sizeof plan.size);
+  if (elements && !marks->of_runs) memcpy(plan.stride, elements->stride, sizeof plan.stride);
   if (marks->of_runs) {
     plan.sorted = sorted_lines(mask);
     plan.lengths = plan.elements;
@@ -83,6 +84,17 @@ static Status read_total(const Marks *marks, int64_t *total) {
   return tensor_read(&last, total);
 }
 
+// A GPU goes through the elements in row-major order where they are, unless that is across memory.
+static Status reach_elements(Tensor *owned, const Tensor *tensor) {
+  enum { LONGEST_STEP = 4 };
+  int rank = tensor->shape.rank;
+  if (tensor_place(tensor)->backend->is_host || rank == 0 ||
+      tensor->stride[rank - 1] > LONGEST_STEP)
+    return tensor_contiguous(owned, tensor);
+  tensor_assign(owned, tensor);
+  return STATUS_OK;
+}
+
 Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *mask) {
   OWNED_MARKS marks = {0};
   OWNED Tensor elements = {0};
@@ -90,7 +102,7 @@ Status tensor_masked_select(Tensor *result, const Tensor *source, const Tensor *
   Shape shape = {1};
   TRY(count_marks(&marks, source, mask));
   TRY(read_total(&marks, &shape.size[0]));
-  TRY(tensor_contiguous(&elements, source));
+  TRY(reach_elements(&elements, source));
   TRY(result_open_plain(&out, result, tensor_place(source), source->dtype, &shape,
                         (const Tensor *[]){&elements, &marks.mask, NULL}));
   TRY(submit_mask(MASK_SELECT, &marks, &elements, &out));
@@ -116,7 +128,7 @@ Status tensor_masked_copy(const Tensor *target, const Tensor *mask, const Tensor
   }
   TRY(tensor_contiguous(&packed, source));
   bool overlaps = tensors_overlap(target, &packed) || tensors_overlap(target, &marks.mask);
-  TRY(overlaps ? tensor_clone(&elements, target) : tensor_contiguous(&elements, target));
+  TRY(overlaps ? tensor_clone(&elements, target) : reach_elements(&elements, target));
   TRY(submit_mask(MASK_SPREAD, &marks, &elements, &packed));
   return tensor_copy(target, &elements);
 }

@@ -28,6 +28,7 @@ typedef struct {
   // counting from 1. It is laid out as they are.
   const int64_t *origin;
   Walk walk;
-  bool by_lines; // a GPU goes through each line in order, with no sort and no search
-  bool claimed;  // a GPU's gather leaves the target alone where the index is 0
+  bool by_lines;  // a GPU goes through each line in order, with no sort and no search
+  bool by_places; // a GPU sorts a sum's terms by where they go, which is below 2^31
+  bool claimed;   // a GPU's gather leaves the target alone where the index is 0
 } IndexPlan;

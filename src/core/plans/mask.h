@@ -1,4 +1,4 @@
-// Moving elements between the places that a mask marks and a packed array. All is contiguous.
+// Moving elements between the places that a mask marks and a packed array.
 #pragma once
 
 #include "core/base/dtype.h"
@@ -27,7 +27,8 @@ typedef struct {
   bool may_leave_some; // of the packed elements, as Torch7 does
   int rank;
   int64_t size[MAX_RANK];
-  Sorted sorted; // without a mask, the ends of this line's runs are marked
+  int64_t stride[MAX_RANK]; // of `elements` on a GPU. All else is contiguous.
+  Sorted sorted;            // without a mask, the ends of this line's runs are marked
   int64_t *lengths;
 } MaskPlan;
 
