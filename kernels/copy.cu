@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(WALK_THREADS, 4)
 }
 
 template <typename To, typename From>
-__global__ void __launch_bounds__(WALK_THREADS, 6)
+__global__ void __launch_bounds__(WALK_THREADS, resident_blocks(6))
     copy_staged(To *to, const void *from, const __grid_constant__ StagedTiles<From, 1> tiles) {
   tiles.stage(&from).template write<To>(to, [](const auto &words, auto &results, int, int) {
 #pragma unroll

@@ -10,12 +10,12 @@ namespace {
 
 constexpr int TILE_BLOCKS = 2048; // of random bits
 
-// A tensor that is not transposed counts as one row. A tile of whole rows is one stretch of
-// samples, and in any other each row is.
+// A tensor that is not transposed counts as one row. Each row of a tile has blocks of its own,
+// unless the tile has whole rows that end inside blocks: those are one stretch of samples.
 struct Tiles {
   uint32_t rows = 1, columns, tile_columns, column_tiles, pitch, column_stride = 0;
   int row_bits = 0;
-  ShortDivisor row_blocks; // has no value for whole rows
+  ShortDivisor row_blocks; // has no value for one stretch
   Addressing address;
 
   Tiles(const Walk &walk, int lanes)

@@ -166,23 +166,6 @@ template <typename T> __device__ Word<T> load_word(const T *element) {
   return *reinterpret_cast<const Unsigned<sizeof(T)> *>(element);
 }
 
-// By whole words, of which the first and the last may have other bytes too.
-template <int Count, typename T> __device__ Loaded<T, Count> load_unaligned(const T *elements) {
-  constexpr int WORDS = sizeof(T) * Count / sizeof(Word<T>);
-  const uint32_t lead =
-      sizeof(T) < sizeof(uint32_t) ? reinterpret_cast<uintptr_t>(elements) % 4 : 0;
-  auto *first = reinterpret_cast<const Word<T> *>(reinterpret_cast<const char *>(elements) - lead);
-  Word<T> words[WORDS + 1];
-#pragma unroll
-  for (int n = 0; n <= WORDS; n++) words[n] = n < WORDS || lead ? first[n] : 0;
-#pragma unroll
-  for (int n = 0; n < WORDS && sizeof(T) < sizeof(uint32_t); n++)
-    words[n] = __funnelshift_r(words[n], words[n + 1], 8 * lead);
-  Loaded<T, Count> loaded;
-  memcpy(static_cast<void *>(&loaded), words, sizeof loaded);
-  return loaded;
-}
-
 template <typename T> __device__ Compute<T> value_of(Word<T> word) {
   if constexpr (std::is_same_v<T, __nv_bfloat16>)
     return __uint_as_float(word << 16);

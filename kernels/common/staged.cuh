@@ -182,8 +182,9 @@ template <typename T, int Inputs> struct StagedTiles {
 private:
   // A block's matrix of an input.
   struct Source {
-    const char *chunks;          // from the one that has its first element
-    uint32_t origin, last_chunk; // the first is the tile's
+    const char *chunks; // from the one that has its first element
+    uint32_t origin;    // the offset from there of the tile's first element
+    uint32_t last_chunk;
   };
 
   static int64_t even_share(int64_t count, int64_t most) {

@@ -50,6 +50,14 @@ template <int Operands> struct Indexer {
 
 constexpr int WALK_THREADS = 256;
 
+// For `__launch_bounds__`: Turing runs half as many threads at once as the others.
+__host__ __device__ constexpr int resident_blocks(int wanted) {
+#if __CUDA_ARCH__ == 750
+  if (wanted > 1024 / WALK_THREADS) return 1024 / WALK_THREADS;
+#endif
+  return wanted;
+}
+
 // One block for every WALK_THREADS × `per_thread` items. That covers 2^39 items or more; beyond,
 // CUDA refuses the launch, as long as the count does not wrap.
 inline Grid walk_grid(int64_t items, int per_thread = 1) {

@@ -60,7 +60,7 @@ template <typename T> __device__ Sum<T> add_run_together(const Line &line) {
 
 // A thread for each element. The first of equal indices adds them all.
 template <typename T>
-__global__ void __launch_bounds__(WALK_THREADS, 5)
+__global__ void __launch_bounds__(WALK_THREADS, resident_blocks(5))
     add_elements(const __grid_constant__ Indexing job) {
   grid_dependency_wait();
   Line line(job, min(walk_item(), job.count - 1));

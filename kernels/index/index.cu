@@ -1,5 +1,6 @@
-// Scattering and adding by lines: a warp goes through each in order, 32 positions at a time, so
-// that only the duplicates among those need settling, and nothing is sorted.
+// Scattering and adding by lines, with no sort. A warp goes through each in order, 32 positions at
+// a time, so that only the duplicates among those need settling. In a long line, a block's
+// positions first bid for their places.
 #include "kernels/common/peers.cuh"
 #include "kernels/common/short_divisor.cuh"
 #include "kernels/index/indexing.cuh"
@@ -32,7 +33,7 @@ constexpr int MOST_WARPS = 32, POSITION_BITS = 13; // of the positions that a bl
 static_assert(MOST_WARPS * BATCH == 1 << POSITION_BITS);
 
 // How lines are shared out. A block has a warp for each of several groups of lines, or several
-// warps for one line, which load at once and write in turns.
+// warps for one line, which load at once, and write by bids or in turns.
 struct Sharing {
   int staged = 0;      // elements of the target in shared memory: part blockIdx.y of the line
   int bids = 0;        // words before those, for `write_unrivalled`: 0 or a power of 2
@@ -156,9 +157,10 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP)
   const int64_t positions = min(job.count - number, int64_t{sharing.lines}) * job.length,
                 skipped = blockIdx.y * sharing.staged;
   const int held = static_cast<int>(min(job.indices.largest - skipped, int64_t{sharing.staged}));
-  uint32_t *const bids = reinterpret_cast<uint32_t *>(dynamic_shared), bidding_round = 0;
-  T *const home = &line.target<T>(skipped), *const shared =
-                                                reinterpret_cast<T *>(bids + sharing.bids);
+  auto *const bids = reinterpret_cast<uint32_t *>(dynamic_shared);
+  T *const shared = reinterpret_cast<T *>(bids + sharing.bids);
+  T *const home = &line.target<T>(skipped);
+  uint32_t bidding_round = 0;
   for (int at = threadIdx.y * WARP + own_lane(); at < sharing.bids; at += blockDim.y * WARP)
     bids[at] = 0;
   copy_line(shared, 1, home, job.step[AT_TARGET], held);
@@ -197,7 +199,8 @@ Sharing share_lines(const IndexPlan &plan, int64_t count, int shared_bytes) {
   Sharing sharing;
   sharing.largest_key = plan.size;
   sharing.key_stride = plan.step[AT_TARGET];
-  if (!is_short && plan.size <= 4 * plan.length && parts <= (adds ? MOST_PARTS : 3)) {
+  if (!is_short && plan.size > 0 && plan.size <= 4 * plan.length &&
+      parts <= (adds ? MOST_PARTS : 3)) {
     sharing.largest_key = sharing.staged = static_cast<int>(ceil_div(plan.size, parts));
     sharing.bids = bids;
     return sharing;

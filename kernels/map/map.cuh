@@ -99,21 +99,24 @@ __global__ void __launch_bounds__(WALK_THREADS, 4)
 template <int Tensors> struct WithTensors {
   static constexpr __host__ __device__ bool admits(const char *signature) {
     int input = 0;
-    for (; *signature; signature++)
-      if (*signature == 'M' || *signature == (input == 0 ? 'N' : input < Tensors ? 0 : 'T'))
-        return false;
-      else
-        input += *signature != 's';
+    for (; *signature; input += *signature++ != 's') {
+      const bool lacks_tensor = *signature == 'T' && input >= Tensors;
+      const bool has_no_tensors = *signature == 'N' && input == 0;
+      if (*signature == 'M' || lacks_tensor || has_no_tensors) return false;
+    }
     return input >= Tensors;
   }
 };
 
+template <typename T, int Tensors>
+constexpr int STAGED_BLOCKS = Tensors == 1 && sizeof(T) < 8 ? 6
+                              : Tensors < 3                 ? 5
+                                                            : 4;
+
 // Each operation has a loop of its own. Inside one loop, the compiler would lift parts of the
 // others above the jump.
 template <typename T, int Tensors>
-__global__ void __launch_bounds__(WALK_THREADS, Tensors == 1 && sizeof(T) < 8 ? 6
-                                                : Tensors < 3                 ? 5
-                                                                              : 4)
+__global__ void __launch_bounds__(WALK_THREADS, resident_blocks(STAGED_BLOCKS<T, Tensors>))
     map_staged(MapOp op, const __grid_constant__ MapOperands<T> operands,
                const __grid_constant__ StagedTiles<T, Tensors> tiles) {
   using V = Compute<T>;
@@ -177,8 +180,31 @@ template <MapOp Op, typename T> MapKernels<T> kernels_for() {
     return {};
 }
 
+// Of a plan with one dimension.
+inline MapPlan stretch_of(MapPlan plan, int64_t first, int64_t count) {
+  Walk &walk = plan.walk;
+  walk.count = walk.size[0] = count;
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    size_t size = dtype_size(i == 0 ? plan.result_dtype : map_input_dtype(&plan, i - 1));
+    walk.data[i] = static_cast<char *>(walk.data[i]) + first * walk.stride[i][0] * size;
+  }
+  return plan;
+}
+
+// The elements before the first whole pack of a long result, which are worth a launch of their own.
+template <typename T> int64_t count_unaligned(const MapPlan &plan) {
+  const Walk &walk = plan.walk;
+  if (walk.rank > 1 || walk.stride[0][0] != 1 || walk.count < 1 << 22) return 0;
+  return -(reinterpret_cast<uintptr_t>(walk.data[0]) / dtype_size(plan.result_dtype)) % LANES<T>;
+}
+
 template <typename T>
 cudaError_t launch_map_of(const MapPlan &given, Fault *fault, cudaStream_t stream) {
+  if (int64_t head = count_unaligned<T>(given)) {
+    cudaError_t error = launch_map_of<T>(stretch_of(given, 0, head), fault, stream);
+    MapPlan rest = stretch_of(given, head, given.walk.count - head);
+    return error ? error : without_retry(launch_map_of<T>(rest, fault, stream));
+  }
 #define KERNELS_FOR(name, signature, domain, real, integer) kernels_for<MAP_##name, T>(),
   static const MapKernels<T> all[] = {EACH_FORMULA(KERNELS_FOR)};
   MapPlan plan = given;

@@ -63,18 +63,10 @@ bool are_aligned_alike(const Lines &lines, size_t element_size) {
          reinterpret_cast<uintptr_t>(starts.data[LINE_RESULT]) % PACK_BYTES;
 }
 
-bool are_aligned_columns(const Lines &lines, size_t element_size) {
+bool columns_form_packs(const Lines &lines, size_t element_size) {
   return lines.starts.count % COLUMNS_PER_THREAD == 0 &&
          lines.step[LINE_INPUT] % COLUMNS_PER_THREAD == 0 &&
          moves_in_packs(lines.starts, LINE_INPUT, element_size, COLUMNS_PER_THREAD);
-}
-
-// Narrow elements are worth reading by words even where their packs are not aligned.
-bool columns_form_packs(const Lines &lines, size_t element_size) {
-  const Walk &starts = lines.starts;
-  if (element_size < sizeof(float) && starts.rank == 1)
-    return starts.stride[LINE_INPUT][0] == 1 && starts.count >= COLUMNS_PER_THREAD;
-  return are_aligned_columns(lines, element_size);
 }
 
 // Groups for `count` lines of `shares` each, a share being what a thread loads at once.
@@ -181,7 +173,6 @@ LaunchConfig divide_reduction(const ReducePlan &plan) {
                               PLENTY_OF_BLOCKS / (is_narrow ? 2 : 4), PLENTY_OF_BLOCKS);
   LaunchConfig config =
       form_folding_groups(lines, size, packed, column_packs ? COLUMNS_PER_THREAD : 1, limits);
-  config.straddles = column_packs && !are_aligned_columns(lines, size);
   cut(config, lines, lanes_of(config, size), blocks / count_blocks(config, lines),
       LOADS_WORTH_A_LAUNCH);
   return config;

@@ -27,9 +27,8 @@ struct LaunchConfig {
   int span;               // the elements in a part
   int held;               // FEW_HELD or `many_held` if a softmax keeps its lines in registers, or 0
   int slack;              // how far before its part a scan may start its first run
-  bool straddles; // a thread's columns are not aligned, and the last thread's may repeat others
-  bool exchanges; // a scan's members move adjacent elements, and trade them for their runs
-  bool chained;   // a scan's parts are tiles that wait for each other
+  bool exchanges;         // a scan's members move adjacent elements, and trade them for their runs
+  bool chained;           // a scan's parts are tiles that wait for each other
 };
 
 // The elements that a thread takes in a chained scan. Being odd keeps them in different banks.

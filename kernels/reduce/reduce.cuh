@@ -125,21 +125,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 #pragma unroll
   for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
     states[lane] = start_state(folder, x + lane, part.length);
-  auto fold = [&](auto read) {
-    in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
-        group.member, part.length, group.members,
-        [&](int at) { return read(x + at * work.step[LINE_INPUT]); },
-        [&](auto loaded, int at) {
+  in_batches<sizeof(T) < sizeof(float) ? 8 : 4>(
+      group.member, part.length, group.members,
+      [&](int at) { return load<COLUMNS_PER_THREAD>(x + at * work.step[LINE_INPUT]); },
+      [&](auto loaded, int at) {
 #pragma unroll
-          for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
-            folder.add(states[lane], loaded[lane], at);
-        });
-  };
-  if (sizeof(T) < sizeof(float) && work.config.straddles)
-    fold([](const T *first) { return load_unaligned<COLUMNS_PER_THREAD>(first); });
-  else
-    fold([](const T *first) { return load<COLUMNS_PER_THREAD>(first); });
-    // The states move up instead of being indexed, which would take them out of registers.
+        for (int lane = 0; lane < COLUMNS_PER_THREAD; lane++)
+          folder.add(states[lane], loaded[lane], at);
+      });
+  // The states move up instead of being indexed, which would take them out of registers.
 #pragma unroll 1
   for (int beside = 0; beside < COLUMNS_PER_THREAD; beside++) {
     conclude(folder, states[0], work, outlet, group, part, beside);

@@ -127,7 +127,6 @@ struct Part {
       : line(group.rank_in_grid() * columns_per_thread),
         first(int64_t{blockIdx.y} * work.config.span), exists(line < work.count) {
     if (!exists) return;
-    if (columns_per_thread > 1) line = min(line, work.count - columns_per_thread);
     length = static_cast<int>(min(int64_t{work.config.span}, work.length - first));
     work.starts.locate(line, offset);
   }

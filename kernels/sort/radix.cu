@@ -90,19 +90,23 @@ cudaError_t sort_words(void *workspace, size_t &bytes, Words &keys, int64_t coun
   return cub::DeviceRadixSort::SortKeys(workspace, bytes, keys, count, 0, bits, stream);
 }
 
+int64_t padded(int64_t words) { return ceil_div(words, 64) * 64; }
+
 // The scratch holds four arrays of words, and then CUB's workspace.
 struct Layout {
   int64_t rows, words;
   size_t workspace_bytes = 0;
 
-  explicit Layout(int64_t count) : Layout(SortPlan{{}, 0, 1, count}) {}
   explicit Layout(const SortPlan &plan)
-      : rows(std::clamp<int64_t>(BATCH_ELEMENTS / plan.length, 1, plan.rows)),
-        words(ceil_div(rows * plan.length, 64) * 64) {
+      : Layout(std::clamp<int64_t>(BATCH_ELEMENTS / plan.length, 1, plan.rows), plan.length,
+               plan.keys_only) {}
+
+  Layout(int64_t rows_, int64_t length, bool keys_only = false)
+      : rows(rows_), words(padded(rows * length)) {
     Words none;
     size_t for_keys = 0;
     sort_words(nullptr, workspace_bytes, none, none, words, 32, nullptr);
-    if (plan.keys_only) sort_words(nullptr, for_keys, none, words, 32, nullptr);
+    if (keys_only) sort_words(nullptr, for_keys, none, words, 32, nullptr);
     workspace_bytes = std::max(workspace_bytes, for_keys);
   }
 
@@ -151,16 +155,16 @@ cudaError_t sort_keys(const SortPlan &plan, Layout layout, uint32_t *scratch, cu
 
 size_t radix_scratch_bytes(const SortPlan *plan) { return Layout(*plan).bytes(); }
 
-size_t pairs_scratch_bytes(int64_t count) { return Layout(count).bytes(); }
+size_t pairs_scratch_bytes(int64_t count) { return Layout(1, count).bytes(); }
 
 WordPairs pairs_in(void *scratch, int64_t count) {
   auto *first = static_cast<uint32_t *>(scratch);
-  return {first, first + 2 * Layout(count).words};
+  return {first, first + 2 * padded(count)};
 }
 
 cudaError_t sort_pairs(void *scratch, int64_t count, int bits, WordPairs *sorted,
                        cudaStream_t stream) {
-  Layout layout(count);
+  Layout layout(1, count);
   const WordPairs given = pairs_in(scratch, count);
   Words keys(given.keys, given.keys + layout.words),
       values(given.values, given.values + layout.words);

@@ -121,16 +121,24 @@ support.each_gpu("large indexing and sorting", function(device)
     } do
       local index = gpu.empty(case[3], case[2], { dtype = "int64" }):random(case[1])
       if case.words then index:copy(gpu.rand(index:size()):mul(math.log(case[1])):exp()) end
-      for _, dtype in ipairs { "float32", "float64" } do
+      for _, dtype in ipairs { "float32", "float64", "float16" } do
         local x, source =
           gpu.randn(case[3], case[1]):to(dtype), gpu.randn(case[3], case[2]):to(dtype)
+        if case[3] == 128 and dtype == "float32" then x = x:t():contiguous():t() end
         for _, name in ipairs { "scatterAdd", "scatter" } do
-          identical(
-            gpu[name](x:cpu(), 2, index:cpu(), source:cpu()),
-            gpu[name](x, 2, index, source)
-          )
+          identical(gpu[name](x:cpu(), 2, index:cpu(), source:cpu()), x[name](x, 2, index, source))
         end
       end
+    end
+  end)
+
+  it("finds every index out of range in lines of no elements", function()
+    local index = gpu.ones(128, 600, { dtype = "int64" })
+    for _, name in ipairs { "scatter", "scatterAdd" } do
+      fails(function()
+        gpu[name](gpu.zeros(128, 0), 2, index, gpu.ones(128, 600))
+        gpu.synchronize()
+      end, "out of range")
     end
   end)
 

@@ -136,10 +136,10 @@ support.each_gpu("any layout", function()
 
   it("is finished past its last whole pack, and no further", function()
     for _, dtype in ipairs(support.dtypes) do
-      for _, length in ipairs { 1, 7, 4099, 2 ^ 20 + 15 } do
+      for _, length in ipairs { 1, 7, 4099, 2 ^ 20 + 15, 2 ^ 22 + 15 } do
         local x = gpu.empty(length + 16, { dtype = dtype, device = "cpu" }):random(1, 9)
         agree(dtype .. " " .. length, function(whole)
-          local a = whole:narrow(1, 1, length)
+          local a = whole:narrow(1, length > 2 ^ 22 and 2 or 1, length)
           a:copy(gpu.where(a:gt(4), a + a, 7):long()):cdiv(a:clone())
           return whole
         end, { x, x:cuda() })

@@ -82,6 +82,11 @@ support.each_device("random numbers", function(device)
     assert.is_true(drawn("exponential"):min() > 0)
   end)
 
+  it(
+    "stay finite where a rate's reciprocal does not",
+    function() assert.is_true(gpu.empty(100):exponential(2e-39):isfinite():any()) end
+  )
+
   it("stay above 0 where the distribution does", function()
     for _, dtype in ipairs(support.floats) do
       local x = gpu.empty(1000, { dtype = dtype })

@@ -57,7 +57,7 @@ end
 --- Lets a rule write an operand's gradient where it belongs, as when q, k and v are parts of one
 --- tensor. The rule must then write every element, and return nil for that operand.
 ---@param need integer|false from the rule's `needs`
----@return gpu.Tensor? # with the operand's sizes, strides and offset; nil if there is no such place
+---@return gpu.Tensor? # with the operand's sizes and strides; nil if there is no such place
 function tape.claim(need) return need and internal.claimGradient(need) or nil end
 
 local function add_each(regions, ...)

@@ -134,14 +134,43 @@ static bool sorts_first(const IndexCall *call, const Tensor *target, const Shape
          (length > LONGEST_SEARCH || shape_count(shape) > MOST_COMPARISONS / length);
 }
 
-// Whether there are lines enough to fill a GPU, so that it needs no sort after all. A sum of 16
-// bits would be rounded at each step.
-static bool goes_by_lines(const IndexCall *call, const Tensor *target, const Tensor *index) {
+// Whether there are lines enough to fill a GPU, so that it needs no sort after all.
+static bool has_many_lines(const IndexCall *call, const Tensor *target, const Tensor *index) {
   enum { FEWEST_LINES = 128 };
-  bool rounds = call->op == INDEX_ADD && dtype_size(target->dtype) == 2;
-  return !tensor_place(target)->backend->is_host && !rounds &&
+  return !tensor_place(target)->backend->is_host &&
          target->shape.size[call->dimension] <= UINT32_MAX &&
          tensor_count(index) / FEWEST_LINES >= index->shape.size[call->dimension];
+}
+
+// Going by lines would round a sum of 16 bits at each step.
+static bool rounds_sums(const IndexCall *call, const Tensor *target) {
+  return call->op == INDEX_ADD && dtype_size(target->dtype) == 2;
+}
+
+// Whether the indices reach so much of the target that a pass over all of it costs little.
+static bool is_dense(const IndexCall *call, const Tensor *target, const Tensor *index) {
+  enum { SPARSEST = 4 };
+  return target->shape.size[call->dimension] / SPARSEST <= index->shape.size[call->dimension];
+}
+
+// Whether going by lines is better done in a contiguous copy, in float32 if a sum would round.
+static bool needs_working_copy(const IndexCall *call, const Tensor *target, const Tensor *index) {
+  enum { LONG_LINE = 1024, LONGEST_STEP = 4 };
+  int d = call->dimension;
+  bool lies_across = d == target->shape.rank - 1 && target->shape.size[d] >= LONG_LINE &&
+                     target->stride[d] > LONGEST_STEP;
+  return is_dense(call, target, index) && (rounds_sums(call, target) || lies_across);
+}
+
+static Status scatter_in_copy(const Tensor *target, const Tensor *source, const Tensor *index,
+                              const IndexCall *call, const Shape *shape) {
+  Dtype dtype = rounds_sums(call, target) ? DTYPE_FLOAT32 : target->dtype;
+  OWNED Tensor copy = {0}, terms = {0};
+  TRY(tensor_convert(&copy, target, tensor_place(target), dtype));
+  tensor_assign(&terms, source);
+  if (dtype != source->dtype) TRY(tensor_convert(&terms, source, tensor_place(source), dtype));
+  TRY(submit_index(call, shape, (Operands){&copy, &terms, index, .by_lines = true}));
+  return tensor_copy(target, &copy);
 }
 
 // Whether a GPU does better to sort the terms of a sum themselves: the lines are so long that
@@ -158,10 +187,8 @@ static bool goes_by_places(const IndexCall *call, const Tensor *target, const Te
 // Whether a scatter does better to find each index's last position, and then gather. That visits
 // the whole target.
 static bool goes_by_claims(const IndexCall *call, const Tensor *target, const Tensor *index) {
-  enum { SPARSEST = 4 };
-  int64_t length = index->shape.size[call->dimension];
-  return call->op == INDEX_SCATTER && length < INT32_MAX &&
-         target->shape.size[call->dimension] / SPARSEST <= length;
+  return call->op == INDEX_SCATTER && index->shape.size[call->dimension] < INT32_MAX &&
+         is_dense(call, target, index);
 }
 
 static Status scatter_by_claims(const Tensor *target, const Tensor *source, const Tensor *index,
@@ -210,7 +237,10 @@ static Status scatter(const Tensor *target, const IndexCall *call) {
   for (int d = 0; sorts && d < shape.rank; d++)
     if (d != call->dimension && given_index.stride[d] == 0 && shape.size[d] > 0)
       given_index.shape.size[d] = 1;
-  bool by_lines = sorts && goes_by_lines(call, target, &given_index);
+  bool by_lines = sorts && has_many_lines(call, target, &given_index);
+  if (by_lines && needs_working_copy(call, target, &given_index))
+    return scatter_in_copy(target, &source, &given_index, call, &shape);
+  by_lines &= !rounds_sums(call, target);
   if (sorts && !by_lines && goes_by_claims(call, target, &given_index))
     return scatter_by_claims(target, &source, &given_index, call->dimension);
   bool by_places = !by_lines && goes_by_places(call, target, &given_index, &shape);

@@ -84,7 +84,8 @@ static Status read_total(const Marks *marks, int64_t *total) {
   return tensor_read(&last, total);
 }
 
-// A GPU goes through the elements in row-major order where they are, unless that is across memory.
+// A GPU goes through the elements in row-major order where they are, unless those of a row lie far
+// apart.
 static Status reach_elements(Tensor *owned, const Tensor *tensor) {
   enum { LONGEST_STEP = 4 };
   int rank = tensor->shape.rank;

@@ -40,6 +40,17 @@ static bool works_in_stages(const Reduction *reduction) {
   }
 }
 
+// Many short lines are slow, and leave much for the next stage, so a longer dimension goes first.
+static int prefer_longer(const Tensor *input, int along, Dimensions *left) {
+  enum { SHORT_LINE = 64 };
+  const int64_t *size = input->shape.size;
+  int longest = along;
+  for (int d = 0; d < input->shape.rank && size[along] < SHORT_LINE; d++)
+    if (has(*left, d) && size[d] > size[longest]) longest = d;
+  *left ^= 1U << along ^ 1U << longest;
+  return longest;
+}
+
 // A GPU can merge the states of several lines, which pays if they are rows and far larger than
 // those.
 static bool merges_lines(const Tensor *input, int along) {
@@ -73,13 +84,14 @@ Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions
   Tensor merged = *reduction->input;
   Dimensions left = dimensions;
   int along = merge_finest(&merged, &left);
+  bool staged = works_in_stages(reduction);
+  if (staged) along = prefer_longer(&merged, along, &left);
   Reduction stage = *reduction;
   stage.input = &merged;
-  if (!works_in_stages(reduction) && merges_lines(&merged, along)) stage.also = left;
+  if (!staged && merges_lines(&merged, along)) stage.also = left;
   if (left == stage.also) return reduce_along(result, &stage, along);
 
   OWNED Tensor between = {0};
-  bool staged = works_in_stages(reduction);
   TRY(staged ? reduce_along(&between, &stage, along)
              : bring_together(&between, reduction->input, dimensions));
   stage.input = &between;

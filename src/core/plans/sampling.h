@@ -105,7 +105,7 @@ SHARED_FUNCTION float bernoulli_trial(const GeneratePlan *plan, int64_t position
     case GENERATE_UNIFORM:                                                                  \
       return fmin##f(fmax##f(fma##f(x, q, fma##f(-x, p, p)), lowest), (Real)plan->highest); \
     case GENERATE_LOG_NORMAL: return fmax##f(exp##f(p + q * x), lowest);                    \
-    case GENERATE_EXPONENTIAL: return fmax##f(x * (1 / p), lowest);                         \
+    case GENERATE_EXPONENTIAL: return fmax##f(isinf(1 / p) ? x / p : x * (1 / p), lowest);  \
     case GENERATE_GEOMETRIC: return floor##f(x * q) + 1;                                    \
     default: return p + q * x;                                                              \
     }                                                                                       \

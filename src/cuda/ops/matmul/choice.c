@@ -11,6 +11,8 @@
 #define LEAST_SLICED_TIME 4.9
 // The host takes at least this long to allocate a result and call cuBLAS.
 #define CUBLAS_CALL_TIME 9
+// And this long to pack operands and multiply them.
+#define TWO_LAUNCHES_TIME 12
 
 static bool is_readable_in_place(const MatmulPlan *plan, const MatmulResources *gpu) {
   return gpu->runs_sm90_code && operands_are_aligned(plan, 16);
@@ -134,9 +136,10 @@ static bool aligning_pays(const MatmulPlan *plan, const MatmulChoice *panel,
       ceil(2 * fmin(tiles(&all, 256, 256), tiles(&all, 128, 512)) / gpu->multiprocessors);
   double own = 5.1 + 0.039 * strips * pieces(plan->k, 512) +
                waves * (2.6 + 0.63 * pieces(plan->k, MATMUL_PACKED_DEPTH));
-  double cublas = 10.2 + 19e-9 * multiply_adds(plan) + 0.14 * megabytes(plan, plan->m, plan->n) +
+  double cublas = (plan->k > 128 ? 10.2 : 6.5) + 19e-9 * multiply_adds(plan) +
+                  0.14 * megabytes(plan, plan->m, plan->n) +
                   0.21 * megabytes(plan, plan->m + plan->n, plan->k);
-  return 1.15 * own < cublas;
+  return 1.15 * fmax(own, TWO_LAUNCHES_TIME) < cublas;
 }
 
 // cuBLAS is fast on 16-bit matrices only when every row begins and ends at a multiple of 16 bytes.
