@@ -1,6 +1,7 @@
 // Copying elements between layouts and dtypes, by the rules of core/base/element.h.
 #pragma once
 
+#include "core/base/counts.h"
 #include "core/base/dtype.h"
 
 // A matrix of elements. Strides count elements.
@@ -18,8 +19,6 @@ typedef union {
   DTYPES(MEMBER)
 #undef MEMBER
 } Buffer;
-
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static inline void swap(int64_t *a, int64_t *b) {
   int64_t former = *a;

@@ -3,6 +3,7 @@
 // time.
 #include "core/ops/im2col.h"
 
+#include "core/base/counts.h"
 #include "core/ops/map.h"
 #include "core/ops/matmul.h"
 #include "core/tensor/copy.h"
@@ -24,8 +25,6 @@ typedef struct {
   Tensor weights;          // groups × outputs × taps of all the inputs
   Tensor patches, outputs; // room for the largest tile
 } Work;
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int64_t ceil_at_least_0(int64_t a, int64_t b) { return a > 0 ? (a + b - 1) / b : 0; }
 

@@ -1,5 +1,6 @@
 // The QR factorization. Reflections are gathered in groups, each of which acts as 1 − v·s⁻¹·vᵀ,
 // where s is the upper triangle of vᵀ·v with its diagonal halved.
+#include "core/base/counts.h"
 #include "core/ops/linalg.h"
 #include "core/ops/map.h"
 #include "core/ops/matrices.h"
@@ -7,8 +8,6 @@
 #include "core/runtime/task.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/view.h"
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 typedef struct {
   Submatrix v, s;
