@@ -58,11 +58,12 @@ DEFINE_RAISE(float64, double)
 #define IS_OR(name) op == MAP_##name ||
 INLINED bool is_sole_call(MapOp op) { return SOLE_CALLS(IS_OR) false; }
 
+#define INPUTS(signature) ((int)sizeof(signature) - 1 - (__builtin_strchr(signature, 's') != NULL))
+
 Formula formula_of(MapOp op) {
-#define DESCRIBE(name, signature, domain, real, integer)                                      \
-  case MAP_##name:                                                                            \
-    return (Formula){(int)sizeof(signature) - 1 - (__builtin_strchr(signature, 's') != NULL), \
-                     (domain) == MAP_COMPARISON, 1 + 3 * (CALLS(real) > 0)};
+#define DESCRIBE(name, signature, domain, real, integer) \
+  case MAP_##name:                                       \
+    return (Formula){INPUTS(signature), (domain) == MAP_COMPARISON, 1 + 3 * (CALLS(real) > 0)};
   switch (op) {
     MAP_OPS(DESCRIBE)
   default: return (Formula){0};
@@ -91,18 +92,23 @@ INLINED int64_t wide_modulus(int64_t a, int64_t b) { return MODULUS(a, b); }
 #define shift_left(a, b) EITHER(a, narrow_shift(a, (b) > 0, MAGNITUDE(b)), shift_left(a, b))
 #define shift_right(a, b) EITHER(a, narrow_shift(a, (b) < 0, MAGNITUDE(b)), shift_right(a, b))
 
-#define INPUT(name, from) __attribute__((unused)) const Value name = (from)[i]
-#define CASE(name, domain, excluded, formula)                                                  \
-  case MAP_##name:                                                                             \
-    if ((domain) != (excluded) && !is_sole_call(MAP_##name)) {                                 \
-      typedef __typeof__(__builtin_choose_expr((domain) == MAP_COMPARISON, (uint8_t)0,         \
-                                               (Element)0)) Result;                            \
-      Result *out = result;                                                                    \
-      EVALUATE(count, INPUT(a, x); INPUT(b, y); INPUT(c, z), out[i], (Result)(Value)(formula)) \
-    }                                                                                          \
+#define READ_INPUTS(signature)                                              \
+  __attribute__((unused)) const Value a = x[i];                             \
+  __attribute__((unused)) const Value b = INPUTS(signature) > 1 ? y[i] : 0; \
+  __attribute__((unused)) const Value c = INPUTS(signature) > 2 ? z[i] : 0
+#define CASE(name, signature, domain, excluded, formula)                               \
+  case MAP_##name:                                                                     \
+    if ((domain) != (excluded) && !is_sole_call(MAP_##name)) {                         \
+      typedef __typeof__(__builtin_choose_expr((domain) == MAP_COMPARISON, (uint8_t)0, \
+                                               (Element)0)) Result;                    \
+      Result *out = result;                                                            \
+      EVALUATE(count, READ_INPUTS(signature), out[i], (Result)(Value)(formula))        \
+    }                                                                                  \
     break;
-#define REAL_CASE(name, signature, domain, real, integer) CASE(name, domain, MAP_INTEGERS, real)
-#define INTEGER_CASE(name, signature, domain, real, integer) CASE(name, domain, MAP_FLOATS, integer)
+#define REAL_CASE(name, signature, domain, real, integer) \
+  CASE(name, signature, domain, MAP_INTEGERS, real)
+#define INTEGER_CASE(name, signature, domain, real, integer) \
+  CASE(name, signature, domain, MAP_FLOATS, integer)
 
 #define APPLY(name) \
   VECTORIZED(name, (const MapPlan *plan, void *const *data, int64_t count), (plan, data, count))
