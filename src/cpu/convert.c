@@ -1,11 +1,25 @@
 #include "cpu/convert.h"
 
+#include "core/base/bytes.h"
 #include "core/base/element.h"
 #include "cpu/halves.h"
 #include "cpu/transpose.h"
 #include "cpu/vectors.h"
 
-enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32 };
+enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32, LONG_ROW = 64 };
+
+// The string instructions need not fetch what they overwrite, but are slow to start.
+#ifdef __x86_64__
+#define FILL(target, value, count)                                                          \
+  if ((count) * sizeof(value) > BUFFER_BYTES) {                                             \
+    void *next = (target);                                                                  \
+    int64_t left = (count);                                                                 \
+    __asm__ volatile("rep stos %2, (%0)" : "+D"(next), "+c"(left) : "a"(value) : "memory"); \
+  } else                                                                                    \
+    SIMD for (int64_t i = 0; i < (count); i++)(target)[i] = (value)
+#else
+#define FILL(target, value, count) SIMD for (int64_t i = 0; i < (count); i++)(target)[i] = (value)
+#endif
 
 // Bits are moved, so that NaN payloads survive.
 #define DEFINE_MOVES(bits)                                                                     \
@@ -20,10 +34,10 @@ enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32 };
         memcpy(target, source, columns * sizeof *target);                                      \
       } else if (to_step == 1 && step == 0) {                                                  \
         const Bits##bits value = *source;                                                      \
-        if (value == 0 || (bits) == 8) /* which need not fetch what it overwrites */           \
+        if (value == 0 || (bits) == 8)                                                         \
           memset(target, (uint8_t)value, columns * sizeof *target);                            \
         else                                                                                   \
-          SIMD for (int64_t i = 0; i < columns; i++) target[i] = value;                        \
+          FILL(target, value, columns);                                                        \
       } else if (to_step == 1 && step == -1) {                                                 \
         SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-i];                     \
       } else if (to_step == 1 && step == 2) {                                                  \
@@ -107,14 +121,27 @@ static void convert_packed(Dtype to_dtype, void *to, Dtype from_dtype, const voi
     conversions[from_dtype](to_dtype, to, from, count);
 }
 
-// Packs whichever side is not packed. The block fits a buffer.
+static bool has_long_rows(const Block *block, int64_t rows, int64_t columns) {
+  return block->column_stride == 1 && (columns >= LONG_ROW || is_packed(block, rows, columns));
+}
+
+// Both have long rows.
+static void convert_rows(const Block *to, const Block *from, int64_t rows, int64_t columns) {
+  if (is_packed(to, rows, columns) && is_packed(from, rows, columns)) columns *= rows, rows = 1;
+  for (int64_t row = 0; row < rows; row++)
+    convert_packed(to->dtype, block_element(to, row, 0), from->dtype, block_element(from, row, 0),
+                   columns);
+}
+
+// Packs whichever side lacks long rows. The block fits a buffer.
 static void convert_through_buffers(Block to, Block from, int64_t rows, int64_t columns) {
-  Buffer before, after;
-  bool packs = !is_packed(&from, rows, columns), unpacks = !is_packed(&to, rows, columns);
-  if (packs) move_block(packed(from.dtype, &before, columns), from, rows, columns);
-  convert_packed(to.dtype, unpacks ? &after : to.data, from.dtype, packs ? &before : from.data,
-                 rows * columns);
-  if (unpacks) move_block(to, packed(to.dtype, &after, columns), rows, columns);
+  Buffer buffers[2];
+  bool packs = !has_long_rows(&from, rows, columns), unpacks = !has_long_rows(&to, rows, columns);
+  Block before = packed(from.dtype, &buffers[0], columns),
+        after = packed(to.dtype, &buffers[1], columns);
+  if (packs) move_block(before, from, rows, columns);
+  convert_rows(unpacks ? &after : &to, packs ? &before : &from, rows, columns);
+  if (unpacks) move_block(to, after, rows, columns);
 }
 
 static bool rows_join(const Block *block, int64_t columns) {
@@ -139,13 +166,13 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
     move_block(to, from, rows, columns);
     return;
   }
-  if (to.column_stride == 1 && from.column_stride == 1 && (rows == 1 || columns >= 64)) {
-    for (int64_t row = 0; row < rows; row++)
-      convert_packed(to.dtype, block_element(&to, row, 0), from.dtype, block_element(&from, row, 0),
-                     columns);
+  bool packs = !has_long_rows(&from, rows, columns), unpacks = !has_long_rows(&to, rows, columns);
+  if (!packs && !unpacks) {
+    convert_rows(&to, &from, rows, columns);
     return;
   }
-  const int64_t capacity = BUFFER_BYTES / sizeof(double);
+  const int64_t capacity =
+      BUFFER_BYTES / (int64_t)larger(dtype_size(from.dtype), dtype_size(to.dtype));
   int64_t width = least(columns, capacity / least(rows, MANY_ROWS)), height = capacity / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {

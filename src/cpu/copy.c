@@ -15,9 +15,12 @@ typedef struct {
 static void copy_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const CopyPlan *plan = args->plan;
-  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
-    Prefetches prefetches = tile_prefetches(&tile, (Dtype[MAX_OPERANDS]){plan->to, plan->from});
-    prefetch_share(&prefetches, 0, 1);
+  Tile next = tile_at(&args->tiling, first);
+  for (Tile tile = next; tile.index < end; tile_advance(&tile)) {
+    Prefetches prefetches;
+    tile_advance(&next);
+    prefetch_tile(&prefetches, &next, (Dtype[MAX_OPERANDS]){plan->to, plan->from});
+    prefetch_share(&prefetches, 1);
     convert_block(tile_block(&tile, 0, plan->to), tile_block(&tile, 1, plan->from), tile.rows,
                   tile.columns);
   }
@@ -29,8 +32,9 @@ static void copy_pieces(const void *context, int64_t first, int64_t end) {
   const Block to = {plan->to, walk->data[0], 0, walk->stride[0][0]},
               from = {plan->from, walk->data[1], 0, walk->stride[1][0]};
   const int64_t size = (int64_t)dtype_size(plan->to), stop = least(end * PIECE, walk->count);
-  // memcpy does best with everything at once.
-  bool prefetches = to.column_stride == 1 && (plan->to != plan->from || from.column_stride != 1);
+  // Plain copies and fills do best with everything at once.
+  bool is_plain = plan->to == plan->from && (from.column_stride == 1 || from.column_stride == 0),
+       prefetches = to.column_stride == 1 && !is_plain;
   const int64_t stretch = prefetches ? PREFETCH_BYTES >> __builtin_ctzll(size) : stop;
   for (int64_t start = first * PIECE; start < stop; start += stretch) {
     if (start + stretch < stop)
@@ -53,7 +57,7 @@ static Status copy(const Launch *launch, const void *untyped) {
   }
   Args args;
   args.plan = plan;
-  tiling_build(&args.tiling, walk, BUFFER_BYTES / least(least(to_size, from_size), sizeof(float)));
+  tiling_build(&args.tiling, walk, BUFFER_BYTES / (to_size > from_size ? to_size : from_size));
   parallel_for(args.tiling.count, cost, copy_tiles, &args);
   return STATUS_OK;
 }

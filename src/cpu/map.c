@@ -9,7 +9,8 @@
 #include "cpu/parallel.h"
 #include "cpu/tiles.h"
 #include "cpu/vectors.h"
-enum { PLAIN_PIECE = 4096 }; // elements
+
+enum { PLAIN_PIECE = 4096, LONG_ROW_BYTES = 256, SHARE_BYTES = 2048 };
 
 typedef struct {
   const MapPlan *plan;
@@ -25,84 +26,87 @@ typedef struct {
   int64_t rows, columns;
 } Slot;
 
-static void *fetch(Slot *slot, Dtype working, Block block, int64_t rows, int64_t columns) {
-  if (block.dtype == working && is_packed(&block, rows, columns)) return block.data;
+// Whether a formula can work on the block where it lies: all at once, or else row by row.
+static inline bool is_usable(const Block *block, Dtype dtype, int64_t rows, int64_t columns) {
+  bool has_long_rows =
+      block->column_stride == 1 && columns * (int64_t)dtype_size(dtype) >= LONG_ROW_BYTES;
+  return block->dtype == dtype && (has_long_rows || is_packed(block, rows, columns));
+}
+
+static inline Block fetch(Slot *slot, Dtype working, Block block, int64_t rows, int64_t columns) {
+  if (is_usable(&block, working, rows, columns)) return block;
   bool is_part =
       rows == 1 ? columns <= slot->columns : columns == slot->columns && rows <= slot->rows;
   if (block.data != slot->source || !is_part) {
     convert_block(packed(working, &slot->buffer, columns), block, rows, columns);
     slot->source = block.data, slot->rows = rows, slot->columns = columns;
   }
-  return &slot->buffer;
+  return packed(working, &slot->buffer, columns);
 }
 
-// Whether fewer bytes are transposed if tiles are worked out by columns, and not the result's rows.
-static bool goes_by_columns(const Args *args) {
-  const Walk *walk = &args->tiling.walk;
-  int64_t saved = -(int64_t)dtype_size(args->plan->result_dtype);
-  for (int i = 1; i < MAX_OPERANDS; i++) {
-    int64_t down = walk->stride[i][walk->rank - 2], across = walk->stride[i][walk->rank - 1],
-            size = (int64_t)dtype_size(map_input_dtype(args->plan, i - 1));
-    if (down > 0 && across > 0) saved += down < across ? size : -size;
-  }
-  return saved > 0;
-}
-
-static void repeat_number(void *to, Dtype dtype, Scalar number, int64_t count) {
+// Of an input that is a number, or has only one element.
+static void repeat_input(void *to, const Args *args, int input, int64_t count) {
+  const MapPlan *plan = args->plan;
+  const void *single = plan->walk.data[input + 1];
   _Alignas(double) char element[sizeof(double)];
-  scalar_store(dtype, element, number);
-  convert_elements(dtype, to, 1, dtype, element, 0, count);
+  if (single)
+    convert_elements(args->working, element, 1, map_input_dtype(plan, input), single, 1, 1);
+  else
+    scalar_store(args->working, element, plan->constant[input]);
+  convert_elements(args->working, to, 1, args->working, element, 0, count);
 }
 
-// The processor follows only a few prefetches at once, so a long formula asks a few at a time.
-static void apply_while_prefetching(const Args *args, void *const *operands, int64_t count,
-                                    const Prefetches *prefetches) {
-  const int64_t piece = 256, size = (int64_t)dtype_size(args->working);
-  const int shares = (int)((count - 1) / piece + 1);
-  for (int share = 0; share < shares; share++) {
-    void *data[MAX_OPERANDS];
-    for (int i = 0; i < MAX_OPERANDS; i++) data[i] = (char *)operands[i] + share * piece * size;
-    prefetch_share(prefetches, share, shares);
-    apply_formula(args->plan, args->working, data, least(piece, count - share * piece));
+// The processor follows only a few prefetches at once, so they are dealt out among the tile's rows,
+// or among pieces of it if all is packed.
+static inline void apply_while_prefetching(const Args *args, const Block *operands, int64_t rows,
+                                           int64_t columns, Prefetches *prefetches) {
+  bool by_rows = false;
+  for (int i = 0; i < MAX_OPERANDS; i++) by_rows |= !is_packed(&operands[i], rows, columns);
+  const int64_t length = by_rows ? columns : SHARE_BYTES / (int64_t)dtype_size(args->working);
+  void *data[MAX_OPERANDS];
+  int64_t step[MAX_OPERANDS];
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    data[i] = operands[i].data;
+    step[i] = (by_rows ? operands[i].row_stride : length) * (int64_t)dtype_size(operands[i].dtype);
+  }
+  int64_t left = rows * columns;
+  for (int shares = (int)((left - 1) / length + 1); shares > 0; shares--, left -= length) {
+    prefetch_share(prefetches, shares);
+    apply_formula(args->plan, args->working, data, least(length, left));
+    for (int i = 0; i < MAX_OPERANDS; i++) data[i] = (char *)data[i] + step[i];
   }
 }
 
 static void map_tiles(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
   const MapPlan *plan = args->plan;
-  Dtype computed = args->formula.compares ? DTYPE_UINT8 : args->working;
+  const Dtype computed = args->formula.compares ? DTYPE_UINT8 : args->working;
+  Dtype dtypes[MAX_OPERANDS] = {plan->result_dtype};
   Slot slots[MAX_OPERANDS];
-  void *data[MAX_OPERANDS];
   for (int i = 1; i < MAX_OPERANDS; i++) {
-    data[i] = &slots[i].buffer;
+    dtypes[i] = map_input_dtype(plan, i - 1);
     slots[i].source = NULL, slots[i].rows = slots[i].columns = 0;
     if (plan->walk.data[i] || i > args->formula.inputs) continue;
-    repeat_number(data[i], args->working, plan->constant[i - 1],
-                  args->tiling.rows * args->tiling.columns);
+    repeat_input(&slots[i].buffer, args, i - 1, args->tiling.rows * args->tiling.columns);
   }
-  bool turns = goes_by_columns(args),
-       overlaps = args->tiling.is_transposed && args->formula.cost > 1 && !args->formula.compares;
-  Dtype dtypes[MAX_OPERANDS] = {plan->result_dtype};
-  for (int i = 1; i < MAX_OPERANDS; i++) dtypes[i] = map_input_dtype(plan, i - 1);
-  for (Tile tile = tile_at(&args->tiling, first); tile.index < end; tile_advance(&tile)) {
-    Prefetches prefetches = tile_prefetches(&tile, dtypes);
-    if (!overlaps) prefetch_share(&prefetches, 0, 1);
-    int64_t rows = turns ? tile.columns : tile.rows, columns = turns ? tile.rows : tile.columns;
+  Tile next = tile_at(&args->tiling, first);
+  for (Tile tile = next; tile.index < end; tile_advance(&tile)) {
+    Prefetches prefetches;
+    tile_advance(&next);
+    prefetch_tile(&prefetches, &next, dtypes);
+    const int64_t rows = tile.rows, columns = tile.columns;
+    Block operands[MAX_OPERANDS];
     for (int i = 1; i < MAX_OPERANDS; i++) {
-      if (!plan->walk.data[i]) continue;
-      Block input = tile_block(&tile, i, dtypes[i]);
-      if (turns) turn(&input);
-      data[i] = fetch(&slots[i], args->working, input, rows, columns);
+      operands[i] = plan->walk.data[i] ? fetch(&slots[i], args->working,
+                                               tile_block(&tile, i, dtypes[i]), rows, columns)
+                                       : packed(args->working, &slots[i].buffer, columns);
     }
     Block result = tile_block(&tile, 0, plan->result_dtype);
-    if (turns) turn(&result);
-    bool is_direct = result.dtype == computed && is_packed(&result, rows, columns);
-    data[0] = is_direct ? result.data : &slots[0].buffer;
-    if (overlaps)
-      apply_while_prefetching(args, data, rows * columns, &prefetches);
-    else
-      apply_formula(plan, args->working, data, rows * columns);
-    if (!is_direct) convert_block(result, packed(computed, data[0], columns), rows, columns);
+    const bool is_direct = is_usable(&result, computed, rows, columns);
+    operands[0] = is_direct ? result : packed(computed, &slots[0].buffer, columns);
+    apply_while_prefetching(args, operands, rows, columns, &prefetches);
+    if (!is_direct)
+      convert_block(result, packed(computed, &slots[0].buffer, columns), rows, columns);
   }
 }
 
@@ -120,8 +124,8 @@ static bool is_plain(const Args *args) {
   const Walk *walk = &plan->walk;
   bool plain = walk->rank == 1 && walk->stride[0][0] == 1 && args->working == plan->dtype;
   for (int i = 1; i <= args->formula.inputs; i++)
-    plain &=
-        !walk->data[i] || (walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype);
+    plain &= !walk->data[i] || walk->stride[i][0] == 0 ||
+             (walk->stride[i][0] == 1 && map_input_dtype(plan, i - 1) == plan->dtype);
   return plain;
 }
 
@@ -137,12 +141,12 @@ static void map_plain(const void *context, int64_t first, int64_t end) {
   int64_t step[MAX_OPERANDS] = {(int64_t)dtype_size(plan->result_dtype)};
   void *data[MAX_OPERANDS] = {(char *)plan->walk.data[0] + start * step[0]};
   for (int i = 1; i < MAX_OPERANDS; i++) {
-    step[i] = plan->walk.data[i] ? size : 0;
+    step[i] = plan->walk.data[i] ? plan->walk.stride[i][0] * size : 0;
     data[i] = step[i] ? (char *)plan->walk.data[i] + start * size : numbers[i - 1];
     prefetches &= data[i] != data[0];
     if (step[i] || i > args->formula.inputs) continue;
     repeats = true;
-    repeat_number(data[i], plan->dtype, plan->constant[i - 1], least(count, stretch));
+    repeat_input(data[i], args, i - 1, least(count, stretch));
   }
   for (int64_t left = count, length; left > 0; left -= length) {
     length = prefetches || repeats ? least(left, stretch) : left;

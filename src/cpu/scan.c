@@ -77,7 +77,7 @@ static void scan_bundle(const ScanPlan *plan, const Bundle *bundle) {
       prefetch_share(&(Prefetches){2,
                                    {runs_of(input, strip.rows, strip.lanes),
                                     runs_of(result, strip.rows, strip.lanes)}},
-                     0, 1);
+                     1);
     strip_load(&strip, input, wide, &buffer);
     scan_strip(plan, &carries, &buffer, strip.rows * strip.lanes, strip.lanes);
     strip_store(&strip, result, wide, &buffer);

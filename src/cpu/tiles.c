@@ -1,8 +1,6 @@
 #include "cpu/tiles.h"
 
-#include "cpu/vectors.h"
-
-enum { TRANSPOSED_WIDTH = 64, TRANSPOSED_SQUARE = 16, SMALL_MATRIX = 256 };
+enum { TRANSPOSED_WIDTH = 128, SQUARE = 8, SMALL_MATRIX = 256 };
 
 static void swap_dimensions(Walk *walk, int a, int b) {
   swap(&walk->size[a], &walk->size[b]);
@@ -42,18 +40,13 @@ void tiling_build(Tiling *tiling, const Walk *given, int64_t capacity) {
   if (rows * columns <= capacity) {
     // One tile has the whole matrix.
   } else if (transposed >= 0) {
-    int64_t width = capacity < 4 * TRANSPOSED_WIDTH * TRANSPOSED_WIDTH ? TRANSPOSED_WIDTH
-                                                                       : 2 * TRANSPOSED_WIDTH,
-            widest =
-                capacity / least(rows, capacity / width) / TRANSPOSED_SQUARE * TRANSPOSED_SQUARE;
-    if (columns > 2 * width || columns * TRANSPOSED_SQUARE > capacity)
-      columns = least(columns, widest);
-    if (rows * columns > capacity)
-      rows = capacity / columns / TRANSPOSED_SQUARE * TRANSPOSED_SQUARE;
+    int64_t widest = capacity / least(rows, capacity / TRANSPOSED_WIDTH) / SQUARE * SQUARE;
+    if (columns > 2 * (int64_t)TRANSPOSED_WIDTH) columns = least(columns, widest);
+    if (rows * columns > capacity) rows = capacity / columns / SQUARE * SQUARE;
   } else {
-    // Several operands' tiles share the first-level cache. Long rows are worked on where they lie.
+    // Several operands' tiles share the first-level cache.
     columns = least(columns, capacity / 2);
-    rows = columns > capacity / 16 ? 1 : least(rows, capacity / 2 / columns);
+    rows = least(rows, capacity / 2 / columns);
   }
   tiling->is_transposed = transposed >= 0;
   tiling->rows = rows;
@@ -95,48 +88,30 @@ void tile_advance(Tile *tile) {
   clip(tile);
 }
 
-Block tile_block(const Tile *tile, int operand, Dtype dtype) {
-  const Walk *walk = &tile->tiling->walk;
-  const int64_t *stride = walk->stride[operand];
-  int64_t offset = 0;
-  for (int d = 0; d < walk->rank; d++) offset += tile->position[d] * stride[d];
-  return (Block){dtype, (char *)walk->data[operand] + offset * dtype_size(dtype),
-                 stride[walk->rank - 2], stride[walk->rank - 1]};
-}
-
-Runs runs_of(Block block, int64_t rows, int64_t columns) {
-  const int64_t piece = 256, size = (int64_t)dtype_size(block.dtype);
-  int64_t count = rows, length = columns;
-  if (count > 1 && block.row_stride < block.column_stride) turn(&block), swap(&count, &length);
-  int64_t step = block.column_stride * size, spacing = block.row_stride * size;
-  if (step <= 0 || step > CACHE_LINE || spacing < 0) return (Runs){0};
-  if (count > 1 && spacing >= length * step + CACHE_LINE)
-    return (Runs){block.data, count, spacing, length * step};
-  return (Runs){block.data, pieces((count - 1) * spacing + length * step, piece), piece, piece};
-}
-
-Prefetches tile_prefetches(const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
-  if (tile->tiling->count == 1) return (Prefetches){0};
-  Prefetches prefetches = {1, {runs_of(tile_block(tile, 0, dtypes[0]), tile->rows, tile->columns)}};
-  if (!tile->tiling->is_transposed) return prefetches;
-  Tile next = *tile;
-  tile_advance(&next);
-  for (int i = 1; i < MAX_OPERANDS; i++)
-    if (tile->tiling->walk.data[i])
-      prefetches.runs[prefetches.operands++] =
-          runs_of(tile_block(&next, i, dtypes[i]), next.rows, next.columns);
-  return prefetches;
-}
-
-void prefetch_share(const Prefetches *prefetches, int share, int shares) {
-  for (const Runs *runs = prefetches->runs; runs < prefetches->runs + prefetches->operands;
-       runs++) {
-    int64_t each = (runs->count + shares - 1) / shares,
-            end = least((share + 1) * each, runs->count);
-    for (int64_t run = share * each; run < end; run++) {
-      const char *start = runs->start + run * runs->spacing;
-      int64_t skew = runs->spacing == runs->bytes ? 0 : (int64_t)((uintptr_t)start % CACHE_LINE);
-      prefetch_all(start, -skew, runs->bytes + skew);
+void prefetch_share(Prefetches *prefetches, int shares_left) {
+  for (int i = 0; i < prefetches->operands; i++) {
+    Runs *runs = &prefetches->runs[i];
+    const int count = (int)((unsigned)(runs->count + shares_left - 1) / (unsigned)shares_left);
+    const int64_t spacing = runs->spacing, bytes = runs->bytes;
+    const char *start = runs->start;
+    runs->start += count * spacing, runs->count -= count;
+    if (spacing == bytes) {
+      prefetch_all(start, 0, count * bytes);
+      continue;
+    }
+    for (int run = 0; run < count; run++, start += spacing) {
+      int64_t skew = (int64_t)((uintptr_t)start % CACHE_LINE);
+      prefetch_all(start, -skew, bytes + skew);
     }
   }
+}
+
+void prefetch_tile(Prefetches *prefetches, const Tile *tile, const Dtype dtypes[MAX_OPERANDS]) {
+  const Tiling *tiling = tile->tiling;
+  prefetches->operands = 0;
+  if (tile->index >= tiling->count) return;
+  for (int i = 0; i < (tiling->is_transposed ? MAX_OPERANDS : 1); i++)
+    if (tiling->walk.data[i])
+      prefetches->runs[prefetches->operands++] =
+          runs_of(tile_block(tile, i, dtypes[i]), tile->rows, tile->columns);
 }

@@ -1,9 +1,9 @@
-// Transposing a block in 16-byte vectors, which every processor has.
+// Transposing a block, a square of vectors at a time.
 #pragma once
 
 #include "cpu/convert.h"
 
-// The side of the squares that it works in.
+// The side of its smallest squares, whose 16-byte vectors every processor has.
 static inline int64_t transposed_side(Dtype dtype) {
   return 16 >> __builtin_ctzll(dtype_size(dtype));
 }
