@@ -2,17 +2,38 @@
 
 #include "cpu/convert.h"
 #include "cpu/rows.h"
+#include "cpu/vectors.h"
 
 enum { CHUNK = 256 };
 
-// Whether the input has an element of 0 in this part of the row.
-static bool has_zero(Dtype dtype, const void *first, int64_t stride, int count) {
-  int zeros = 0;
-#define COUNT_ZEROS(name, CONSTANT, Stored, Value) \
-  if (dtype == DTYPE_##CONSTANT)                   \
-    for (int i = 0; i < count; i++) zeros += ((const Stored *)first)[i * stride] == 0;
-  INTEGER_DTYPES(COUNT_ZEROS)
-  return zeros > 0;
+#define FIND_ZERO(name, CONSTANT, Stored, Value)                     \
+  if (dtype == DTYPE_##CONSTANT) {                                   \
+    const Stored *x = first;                                         \
+    Stored any = 0;                                                  \
+    if (stride == 1)                                                 \
+      for (int64_t i = 0; i < count; i++) any |= x[i] == 0;          \
+    else                                                             \
+      for (int64_t i = 0; i < count; i++) any |= x[i * stride] == 0; \
+    *found = any;                                                    \
+  }
+VECTORIZED(find_zero, (Dtype dtype, const void *first, int64_t stride, int64_t count, bool *found),
+           (dtype, first, stride, count, found)) {
+  INTEGER_DTYPES(FIND_ZERO)
+}
+
+static bool has_zero(const MapPlan *plan, int input) {
+  const int operand = input + 1;
+  const char *data = plan->walk.data[operand];
+  if (!data) return plan->constant[input].integer == 0;
+  const Dtype dtype = map_input_dtype(plan, input);
+  const Walk own = walk_of_operand(&plan->walk, operand);
+  bool found = false;
+  Row row = {0};
+  do
+    find_zero(dtype, data + row.offset[operand] * dtype_size(dtype),
+              own.stride[operand][own.rank - 1], own.size[own.rank - 1], &found);
+  while (!found && next_row(&row, &own));
+  return found;
 }
 
 static bool chunk_is_sound(const MapPlan *plan, const Row *row, int64_t start, int count) {
@@ -25,8 +46,6 @@ static bool chunk_is_sound(const MapPlan *plan, const Row *row, int64_t start, i
     first[i] =
         data ? data + (row->offset[i + 1] + start * stride[i]) * dtype_size(plan->dtype) : NULL;
   }
-  int divisor = plan->op == MAP_pow ? 0 : plan->op == MAP_addcdiv ? 2 : 1;
-  if (first[divisor] && !has_zero(plan->dtype, first[divisor], stride[divisor], count)) return true;
   for (int i = 0; i < MAP_INPUTS; i++)
     convert_elements(DTYPE_INT64, x[i], 1, first[i] ? plan->dtype : DTYPE_INT64,
                      first[i] ? first[i] : &plan->constant[i].integer, stride[i], count);
@@ -50,6 +69,8 @@ static bool bounds_are_sound(const MapPlan *plan, Fault *fault) {
 
 bool operands_are_sound(const MapPlan *plan, Fault *fault) {
   if (plan->op == MAP_clamp) return bounds_are_sound(plan, fault);
+  const int divisor = plan->op == MAP_pow ? 0 : plan->op == MAP_addcdiv ? 2 : 1;
+  if (!has_zero(plan, divisor)) return true;
   int64_t length = plan->walk.size[plan->walk.rank - 1];
   Row row = {0};
   do {

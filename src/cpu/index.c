@@ -9,7 +9,7 @@
 #include "cpu/rows.h"
 #include "cpu/vectors.h"
 
-enum { SHORT_ROW = 24, SLICE_OF_ROW = 128, ENOUGH_SLICES = 64 };
+enum { SHORT_ROW = 24, SLICE_OF_ROW = 128, ENOUGH_SLICES = 64, STRIP_WIDTH = 128 };
 
 static inline int64_t index_at(const IndexPlan *plan, int64_t offset) {
   const void *indices = plan->walk.data[AT_INDEX];
@@ -35,10 +35,7 @@ VECTORIZED(find_outside,
 }
 
 static bool indices_in_range(const IndexPlan *plan, Fault *fault) {
-  Walk distinct = plan->walk;
-  for (int d = 0; d < distinct.rank; d++)
-    if (distinct.stride[AT_INDEX][d] == 0) distinct.size[d] = 1;
-  while (distinct.rank > 1 && distinct.size[distinct.rank - 1] == 1) distinct.rank--;
+  const Walk distinct = walk_of_operand(&plan->walk, AT_INDEX);
   int last = distinct.rank - 1;
   Row row = {0};
   do {
@@ -186,14 +183,7 @@ typedef struct {
   int64_t slice, slices;
 } Args;
 
-static void run_slices(const void *context, int64_t first, int64_t end) {
-  const Args *args = context;
-  const IndexPlan *plan = args->plan;
-  Walk part = plan->walk;
-  int d = args->dimension;
-  part.size[d] = least(end * args->slice, part.size[d]) - first * args->slice;
-  Row row = {0};
-  for (int i = 0; i < MAX_OPERANDS; i++) row.offset[i] = first * args->slice * part.stride[i][d];
+static void run_part(const IndexPlan *plan, Walk part, Row row) {
   int64_t count = part.size[part.rank - 1];
   if (plan->op != INDEX_ADD) {
     int64_t height = part.rank > 1 ? part.size[--part.rank - 1] : 1;
@@ -204,6 +194,34 @@ static void run_slices(const void *context, int64_t first, int64_t end) {
   RowWork *add = plan->origin ? by_dtype[plan->dtype].add_sorted : by_dtype[plan->dtype].add;
   do add(plan, &row, count);
   while (next_row(&row, &part));
+}
+
+// Whether the next row needs the same cache lines of some operand, and would find them gone after a
+// long one. A row of positions that jumps about in one stretch of memory is better left whole.
+static bool goes_in_strips(const IndexPlan *plan) {
+  const Walk *walk = &plan->walk;
+  const int last = walk->rank - 1, indexed = plan->op == INDEX_GATHER ? AT_SOURCE : AT_TARGET;
+  bool goes = false;
+  for (int i = 0; i < AT_POSITION && last > 0; i++)
+    if (i == indexed || walk->stride[AT_POSITION][last] == 0)
+      goes |= walk->stride[i][last - 1] > 0 && walk->stride[i][last - 1] < walk->stride[i][last];
+  return goes;
+}
+
+static void run_slices(const void *context, int64_t first, int64_t end) {
+  const Args *args = context;
+  const IndexPlan *plan = args->plan;
+  Walk part = plan->walk;
+  const int d = args->dimension, last = part.rank - 1;
+  part.size[d] = least(end * args->slice, part.size[d]) - first * args->slice;
+  const int64_t length = part.size[last], width = goes_in_strips(plan) ? STRIP_WIDTH : length;
+  for (int64_t start = 0; start < length; start += width) {
+    Row row = {0};
+    for (int i = 0; i < MAX_OPERANDS; i++)
+      row.offset[i] = first * args->slice * part.stride[i][d] + start * part.stride[i][last];
+    part.size[last] = least(width, length - start);
+    run_part(plan, part, row);
+  }
 }
 
 // Positions that may write to one element stay with one thread, in order.

@@ -24,6 +24,31 @@ static inline Row row_at(const Walk *walk, int64_t index) {
   return row;
 }
 
+// A walk that meets each of the operand's elements once, in the order of memory. Only that
+// operand's strides mean anything.
+static inline Walk walk_of_operand(const Walk *walk, int operand) {
+  Walk own = {.count = 1, .size = {1}};
+  int64_t *size = own.size, *stride = own.stride[operand];
+  int count = 0;
+  for (int d = 0; d < walk->rank; d++) {
+    if (walk->stride[operand][d] == 0) continue;
+    int at = count++;
+    for (; at > 0 && stride[at - 1] < walk->stride[operand][d]; at--)
+      size[at] = size[at - 1], stride[at] = stride[at - 1];
+    size[at] = walk->size[d], stride[at] = walk->stride[operand][d];
+    own.count *= size[at];
+  }
+  own.rank = 1;
+  for (int d = 1; d < count; d++) {
+    if (stride[own.rank - 1] == size[d] * stride[d])
+      size[own.rank - 1] *= size[d];
+    else
+      size[own.rank++] = size[d];
+    stride[own.rank - 1] = stride[d];
+  }
+  return own;
+}
+
 static inline bool next_row(Row *row, const Walk *walk) {
   for (int d = walk->rank - 2; d >= 0; d--) {
     bool wraps = ++row->position[d] == walk->size[d];
