@@ -1,4 +1,4 @@
-// maskedSelect, maskedCopy and nonzero on the CPU.
+// maskedSelect, maskedCopy, nonzero and the runs of `unique` on the CPU.
 #include "core/plans/mask.h"
 
 #include <string.h>
@@ -8,13 +8,33 @@
 #include "cpu/parallel.h"
 #include "cpu/vectors.h"
 
+#define EACH_SIZE(X) X(uint8_t) X(uint16_t) X(uint32_t) X(uint64_t)
+
+// The span's part of the mask. The ends of runs are marked in `room`.
+INLINED const uint8_t *marks_of(const MaskPlan *plan, int64_t start, int64_t length,
+                                uint8_t *room) {
+  if (plan->mask) return plan->mask + start;
+  const KeyFormat format = plan->sorted.format;
+  const int64_t followed = least(length, plan->count - start - 1);
+#define MARK_ENDS(Bits)                                                       \
+  if (plan->sorted.element_size == sizeof(Bits)) {                            \
+    const Bits *x = (const Bits *)plan->sorted.elements + start;              \
+    SIMD for (int64_t i = 0; i < followed; i++) room[i] =                     \
+        CANONICAL(Bits, &format, x[i]) != CANONICAL(Bits, &format, x[i + 1]); \
+  }
+  room[length - 1] = 1;
+  EACH_SIZE(MARK_ENDS)
+  return room;
+}
+
 VECTORIZED(count_spans, (const void *context, int64_t first, int64_t end), (context, first, end)) {
   const MaskPlan *plan = context;
+  uint8_t room[MASK_SPAN];
   for (int64_t span = first; span < end; span++) {
-    const uint8_t *mask = plan->mask + span * MASK_SPAN;
+    const int64_t start = span * MASK_SPAN, length = least(MASK_SPAN, plan->count - start);
+    const uint8_t *mask = marks_of(plan, start, length, room);
     uint16_t marks = 0;
-    for (int64_t i = 0, length = least(MASK_SPAN, plan->count - span * MASK_SPAN); i < length; i++)
-      marks += mask[i] != 0;
+    for (int64_t i = 0; i < length; i++) marks += mask[i] != 0;
     plan->totals[span] = marks;
   }
 }
@@ -29,9 +49,10 @@ INLINED void move_marks(const MaskPlan *plan, int64_t start, const uint16_t *pla
     for (int i = 0; i < count; i++) memcpy(elements + places[i] * size, packed + i * size, size);
 }
 
-// It divides only where a mark is in another row than the one before.
-static void locate_marks(const MaskPlan *plan, int64_t start, const uint16_t *places, int64_t nth,
-                         int count) {
+// It divides only where a mark is in another row than the one before. Vectors would only slow
+// its short loops.
+static __attribute__((noinline)) void locate_marks(const MaskPlan *plan, int64_t start,
+                                                   const uint16_t *places, int64_t nth, int count) {
   int rank = plan->rank, last = rank - 1;
   int64_t *out = (int64_t *)plan->packed + nth * rank, row_end = 0, row[MAX_RANK] = {0};
   for (int i = 0; i < count; i++, out += rank) {
@@ -47,17 +68,40 @@ static void locate_marks(const MaskPlan *plan, int64_t start, const uint16_t *pl
   }
 }
 
-static void move_spans(const void *context, int64_t first, int64_t end) {
+INLINED void describe_runs(const MaskPlan *plan, int64_t start, const uint16_t *ends, int64_t nth,
+                           int count) {
+  const Sorted sorted = plan->sorted;
+  int64_t *lengths = plan->lengths + nth, end = start + ends[0];
+  lengths[0] = end + 1 - start_of_run(&sorted, 0, end, key_at(&sorted, end));
+  SIMD for (int i = 1; i < count; i++) lengths[i] = ends[i] - ends[i - 1];
+#define TAKE_ELEMENTS(Bits)                                                              \
+  if (sorted.element_size == sizeof(Bits)) {                                             \
+    const Bits *x = (const Bits *)sorted.elements + start;                               \
+    Bits *to = (Bits *)plan->packed + nth;                                               \
+    for (int i = 0; i < count; i++) to[i] = x[ends[i]];                                  \
+    SIMD for (int i = 0; i < count; i++) to[i] = CANONICAL(Bits, &sorted.format, to[i]); \
+  }
+  EACH_SIZE(TAKE_ELEMENTS)
+}
+
+VECTORIZED(move_spans, (const void *context, int64_t first, int64_t end), (context, first, end)) {
   const MaskPlan *plan = context;
   uint16_t places[MASK_SPAN] = {0};
+  uint8_t room[MASK_SPAN];
   for (int64_t span = first; span < end; span++) {
-    int64_t start = span * MASK_SPAN, nth = span > 0 ? plan->totals[span - 1] : 0;
+    const int64_t start = span * MASK_SPAN, length = least(MASK_SPAN, plan->count - start),
+                  nth = span > 0 ? plan->totals[span - 1] : 0;
     if (plan->totals[span] == nth) continue;
+    const uint8_t *mask = marks_of(plan, start, length, room);
     int count = 0;
     // With no branch to mispredict.
-    for (int64_t i = 0, length = least(MASK_SPAN, plan->count - start); i < length; i++) {
+    for (int64_t i = 0; i < length; i++) {
       places[count] = (uint16_t)i;
-      count += plan->mask[start + i] != 0;
+      count += mask[i] != 0;
+    }
+    if (plan->op == MASK_RUNS) {
+      describe_runs(plan, start, places, nth, count);
+      continue;
     }
     switch (plan->op == MASK_LOCATE ? 0 : dtype_size(plan->dtype)) {
     case 0: locate_marks(plan, start, places, nth, count); break;
@@ -69,37 +113,12 @@ static void move_spans(const void *context, int64_t first, int64_t end) {
   }
 }
 
-static void visit_runs(const void *context, int64_t first, int64_t end) {
-  const MaskPlan *plan = context;
-  const Sorted *sorted = &plan->sorted;
-  for (int64_t span = first; span < end; span++) {
-    int64_t nth = plan->op == MASK_RUNS && span > 0 ? plan->totals[span - 1] : 0,
-            at = span * MASK_SPAN;
-    uint64_t key = key_at(sorted, at);
-    int64_t start = start_of_run(sorted, 0, at, key);
-    for (at++; at <= least((span + 1) * MASK_SPAN, plan->count); at++) {
-      uint64_t next = at < plan->count ? key_at(sorted, at) : ~key;
-      if (next == key) continue;
-      if (plan->op == MASK_RUNS) {
-        uint64_t element;
-        element_of_key(&sorted->format, key, &element);
-        element = CANONICAL(uint64_t, &sorted->format, element);
-        memcpy((char *)plan->packed + nth * sorted->element_size, &element, sorted->element_size);
-        plan->lengths[nth] = at - start;
-      }
-      nth++, start = at, key = next;
-    }
-    if (plan->op == MASK_COUNT) plan->totals[span] = nth;
-  }
-}
-
 static Status mask(const Launch *launch, const void *untyped) {
   const MaskPlan *plan = untyped;
   int64_t spans = (plan->count - 1) / MASK_SPAN + 1;
-  if (!plan->mask)
-    parallel_for(spans, 32 * (double)plan->count, visit_runs, plan);
-  else if (plan->op == MASK_COUNT)
-    parallel_for(spans, (double)plan->count, count_spans, plan);
+  if (plan->op == MASK_COUNT)
+    parallel_for(spans, (double)plan->count * (plan->mask ? 1 : plan->sorted.element_size),
+                 count_spans, plan);
   else if (plan->op == MASK_SPREAD && !marks_fit(plan, plan->totals[spans - 1]))
     *launch->fault = (Fault){plan->totals[spans - 1], plan->packed_count, FAULT_MARKS};
   else
