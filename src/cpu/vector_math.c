@@ -4,13 +4,13 @@
 #include "cpu/vector_math.h"
 
 #include <dlfcn.h>
-#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "core/base/text.h"
 #include "cpu/convert.h"
+#include "cpu/powers.h"
 #include "cpu/vectors.h"
 
 typedef void (*Routine)(void);
@@ -100,31 +100,26 @@ static void call(void *to, MathFunction function, Dtype dtype, const void *x, co
   memcpy((char *)to + whole, last[0], rest);
 }
 
-// 2^(y·log2 x) in doubles is nearer than libmvec's powf, and twice as quick.
 VECTORIZED(raise_floats, (float *to, const float *x, const float *y, int64_t count),
            (to, x, y, count)) {
   enum { PIECE = 256 };
-#define IS_ORDINARY(i) ((x[i] > 0) & (x[i] <= FLT_MAX) & (fabsf(y[i]) <= FLT_MAX))
   for (; count > 0; count -= PIECE, to += PIECE, x += PIECE, y += PIECE) {
     const int64_t length = least(count, PIECE);
-    _Alignas(64) double wide[PIECE];
+    _Alignas(64) double exponents[PIECE];
     _Alignas(64) float others[PIECE];
     int ordinary = 0;
-    for (int64_t i = 0; i < length; i++) {
-      ordinary += IS_ORDINARY(i);
-      wide[i] = IS_ORDINARY(i) ? x[i] : 1;
-    }
+    for (int64_t i = 0; i < length; i++) ordinary += is_ordinary_power(x[i], y[i]);
     prefetch_all(x, PREFETCH_BYTES, PIECE * sizeof *x);
-    call(wide, MATH_log2, DTYPE_FLOAT64, wide, NULL, length);
-    SIMD for (int64_t i = 0; i < length; i++) wide[i] *= y[i];
+    // Two short loops keep the processor busier than one long one.
+    SIMD for (int64_t i = 0; i < length; i++) exponents[i] = exponent_of_power(x[i], y[i]);
     prefetch_all(y, PREFETCH_BYTES, PIECE * sizeof *y);
-    call(wide, MATH_exp2, DTYPE_FLOAT64, wide, NULL, length);
     if (ordinary == length) {
-      SIMD for (int64_t i = 0; i < length; i++) to[i] = (float)wide[i];
+      SIMD for (int64_t i = 0; i < length; i++) to[i] = exp2_for_power(exponents[i]);
       continue;
     }
     call(others, MATH_pow, DTYPE_FLOAT32, x, y, length);
-    SIMD for (int64_t i = 0; i < length; i++) to[i] = IS_ORDINARY(i) ? (float)wide[i] : others[i];
+    SIMD for (int64_t i = 0; i < length; i++) to[i] =
+        is_ordinary_power(x[i], y[i]) ? exp2_for_power(exponents[i]) : others[i];
   }
 }
 
@@ -132,7 +127,7 @@ void vector_math_into(void *to, MathFunction function, Dtype dtype, const void *
                       int64_t count) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, find_routines);
-  if (function == MATH_pow && dtype == DTYPE_FLOAT32 && vector_routines[MATH_log2][DTYPE_FLOAT64])
+  if (function == MATH_pow && dtype == DTYPE_FLOAT32)
     raise_floats(to, x, y, count);
   else
     call(to, function, dtype, x, y, count);
