@@ -10,10 +10,13 @@
 #include "cpu/vectors.h"
 
 enum { SHORTEST_ALONE = 64, STRIP = BUFFER_BYTES / sizeof(double), KEPT = 4 * STRIP };
+enum { MOST_SCRATCH = 16 << 20 }; // bytes
 
 typedef struct {
   const SoftmaxPlan *plan;
   Bundling bundling;
+  int64_t bundles_each; // in a share
+  double *scratch;      // a bundle's worth for each share, or NULL
 } Args;
 
 // Runs the statement on each element x[i] of a packed strip, which is in lane `line`.
@@ -84,15 +87,16 @@ static void add_terms(const SoftmaxPlan *plan, double *x, const Strip *strip, La
   add_packed(sums, x, strip);
 }
 
-static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle) {
+static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle, double *scratch) {
   int64_t length = plan->lines.length;
   Lanes largest, sums, ones;
   find_largest(plan, bundle, &largest);
   lanes_start(&sums, PASS_SUM, true, bundle->lanes);
   lanes_start(&ones, PASS_SUM, true, bundle->lanes);
-  // Exponentials that fit here are not worked out twice.
-  _Alignas(64) double kept[KEPT];
-  bool keeps = !plan->logarithm && length * bundle->lanes <= KEPT;
+  // Exponentials that fit here, or in the scratch, are not worked out twice.
+  _Alignas(64) double nearby[KEPT];
+  double *kept = scratch ? scratch : nearby;
+  bool keeps = scratch || (!plan->logarithm && length * bundle->lanes <= KEPT);
   for (Strip strip = {0}; strip_advance(&strip, bundle, length, STRIP);) {
     double *x = kept + (keeps ? strip.start * bundle->lanes : 0);
     strip_load(&strip, bundle_block(bundle, LINE_INPUT, plan->dtype, strip.start), DTYPE_FLOAT64,
@@ -117,22 +121,51 @@ static void softmax_bundle(const SoftmaxPlan *plan, const Bundle *bundle) {
   }
 }
 
-static void softmax_bundles(const void *context, int64_t first, int64_t end) {
+static int64_t bundle_size(const Bundling *bundling) {
+  return bundling->lines->length * bundling->lanes;
+}
+
+static void softmax_shares(const void *context, int64_t first, int64_t end) {
   const Args *args = context;
-  for (int64_t index = first; index < end; index++) {
-    Bundle bundle = bundle_at(&args->bundling, index);
-    softmax_bundle(args->plan, &bundle);
+  const Bundling *bundling = &args->bundling;
+  double *scratch = args->scratch ? args->scratch + first * bundle_size(bundling) : NULL;
+  for (int64_t index = first * args->bundles_each;
+       index < least(end * args->bundles_each, bundling->count); index++) {
+    Bundle bundle = bundle_at(bundling, index);
+    softmax_bundle(args->plan, &bundle, scratch);
   }
 }
 
-static Status softmax(const Launch *launch, const void *untyped) {
-  (void)launch;
+static double cost_of(const Lines *lines) {
+  return 32 * (double)lines->starts.count * (double)lines->length;
+}
+
+static int64_t count_shares(const Bundling *bundling) {
+  return least(bundling->count, useful_threads(cost_of(bundling->lines)));
+}
+
+static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
+  (void)device;
   const SoftmaxPlan *plan = untyped;
-  const Lines *lines = &plan->lines;
-  Args args = {plan, bundling_of(lines, SHORTEST_ALONE, false)};
-  parallel_for(args.bundling.count, 32 * (double)lines->starts.count * (double)lines->length,
-               softmax_bundles, &args);
+  const Bundling bundling = bundling_of(&plan->lines, SHORTEST_ALONE, false);
+  if (plan->logarithm || preparation->without_scratch || bundle_size(&bundling) <= KEPT)
+    return STATUS_OK;
+  size_t bytes = count_shares(&bundling) * bundle_size(&bundling) * sizeof(double);
+  preparation->scratch_bytes = bytes <= MOST_SCRATCH ? bytes : 0;
   return STATUS_OK;
 }
 
-const Operation cpu_softmax = {softmax};
+static Status softmax(const Launch *launch, const void *untyped) {
+  const SoftmaxPlan *plan = untyped;
+  Args args = {plan, bundling_of(&plan->lines, SHORTEST_ALONE, false), 1};
+  int64_t shares = args.bundling.count;
+  if (launch->preparation->scratch_bytes > 0) {
+    shares = count_shares(&args.bundling);
+    args.bundles_each = (args.bundling.count - 1) / shares + 1;
+    args.scratch = launch->scratch;
+  }
+  parallel_for(shares, cost_of(&plan->lines), softmax_shares, &args);
+  return STATUS_OK;
+}
+
+const Operation cpu_softmax = {softmax, prepare, .scratch_is_optional = true};
