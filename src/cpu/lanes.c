@@ -124,28 +124,7 @@ void lanes_collapse(Lanes *lanes, int count) {
   }
 #define FOLD(...) FOLD_ALONE(__VA_ARGS__) FOLD_ABREAST(__VA_ARGS__)
 
-// A line alone is read only as far as the piece that has what is sought.
 #define IS_SOUGHT(x) (((x) == (Element)pivot) | ((x) != (x)))
-#define FIND_ALONE                                                                                \
-  for (int line = 0; line < count && strip->alone; line++) {                                      \
-    enum { PIECE = 512 / sizeof(Element) };                                                       \
-    const Element *run = xs + line * x_block->column_stride;                                      \
-    const Widest pivot = pivots[line];                                                            \
-    for (int start = 0; start < rows && INTEGER(line) == INT64_MAX; start += PIECE) {             \
-      const Element *piece = run + start;                                                         \
-      int found = start + PIECE >= rows, first = PIECE;                                           \
-      if (!found) {                                                                               \
-        for (int i = 0; i < PIECE; i++) found |= IS_SOUGHT(piece[i]);                             \
-      }                                                                                           \
-      if (!found) continue;                                                                       \
-      const int length = (int)least(PIECE, rows - start);                                         \
-      for (int i = 0; i < length; i++) {                                                          \
-        const int place = IS_SOUGHT(piece[i]) ? i : PIECE;                                        \
-        first = place < first ? place : first;                                                    \
-      }                                                                                           \
-      if (first < PIECE) INTEGER(line) = origin + start + first;                                  \
-    }                                                                                             \
-  }
 // clang-format on
 
 #define REAL(lane) lanes->first[lane].real
@@ -183,7 +162,6 @@ void lanes_collapse(Lanes *lanes, int count) {
     case PASS_LARGEST: FOLD(Element, FIRST, lowest, LARGER, x, v) break;                      \
     case PASS_SMALLEST: FOLD(Element, FIRST, highest, SMALLER, x, v) break;                   \
     case PASS_POSITION:                                                                       \
-      FIND_ALONE                                                                              \
       FOLD_ABREAST(int32_t, INTEGER, INT32_MAX, SMALLER, IS_SOUGHT(x) ? row : INT32_MAX,      \
                    v == INT32_MAX ? INT64_MAX : origin + v)                                   \
       break;                                                                                  \

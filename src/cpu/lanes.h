@@ -20,7 +20,7 @@ typedef enum {
   PASS_PRODUCT,    // of floats: 0 if it fell below the normal range on the way
   PASS_LARGEST,    // NaN if there is one
   PASS_SMALLEST,
-  PASS_POSITION, // of the first that is `pivot`, or NaN
+  PASS_POSITION, // of the first that is `pivot`, or NaN; not for lines alone
 } Pass;
 
 typedef struct {

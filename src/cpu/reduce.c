@@ -1,11 +1,12 @@
 // Reductions, as one or two passes in plain doubles. Where those leave the range of a double, the
 // line is folded again with the care of core/plans/folds.h.
+#include "cpu/extremes.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/passes.h"
 #include "cpu/vectors.h"
 
-enum { SHORTEST_ALONE = 64, SHORTEST_PACKED_ALONE = 128, CHUNK = 256 };
+enum { SHORTEST_ALONE = 64, SHORTEST_PACKED_ALONE = 128, CHUNK = 256, FEWEST_ABREAST = 16 };
 
 // Visits in order the elements of one result, or their pairs' differences, until `visit` says no.
 static void each_element(const Subject *subject, int result, bool (*visit)(double x, void *state),
@@ -202,6 +203,14 @@ static bool reads_in_place(const ReducePlan *plan) {
          recipe->fold < FOLD_POWERS && !(pairs && recipe->fold == FOLD_SQUARES);
 }
 
+// Whether extremes are sought a line at a time. A few lines would not fill a vector side by side.
+static bool searches_along(const ReducePlan *plan, const Bundling *bundling) {
+  const Lines *lines = &plan->lines;
+  bool are_few = lines->starts.count < FEWEST_ABREAST && lines->step[LINE_INPUT] == 1;
+  return plan->recipe.fold == FOLD_EXTREME && (!plan->whole || lines->starts.count == 1) &&
+         (bundling->alone || are_few);
+}
+
 static Status reduce(const Launch *launch, const void *untyped) {
   (void)launch;
   const ReducePlan *plan = untyped;
@@ -210,6 +219,10 @@ static Status reduce(const Launch *launch, const void *untyped) {
   Bundling bundling =
       bundling_of(lines, in_place ? SHORTEST_ALONE : SHORTEST_PACKED_ALONE, in_place);
   int64_t elements = lines->starts.count * lines->length;
+  if (searches_along(plan, &bundling)) {
+    find_extremes_along(plan);
+    return STATUS_OK;
+  }
   if (plan->whole) {
     reduce_subject(&(Subject){plan, &bundling, 0, bundling.count, 1, elements});
     return STATUS_OK;
