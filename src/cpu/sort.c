@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cpu/convert.h"
+#include "cpu/key_sort.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
 #include "cpu/vectors.h"
@@ -88,8 +89,6 @@ INLINED void sort_by_digit(Source from, Entry *to, int64_t length, int shift, in
   }
 }
 
-static int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
-
 static void sort_entries(Entry *entries, Entry *spare, int64_t length);
 
 // What does not fit the cache is first split by its top digit, into parts that may.
@@ -165,7 +164,7 @@ static int64_t count_shares(const SortPlan *plan) {
 static Status prepare(const Device *device, const void *untyped, Preparation *preparation) {
   (void)device;
   const SortPlan *plan = untyped;
-  size_t entries = entries_for_row(plan) * count_shares(plan);
+  size_t entries = sorts_keys_alone(plan) ? 0 : entries_for_row(plan) * count_shares(plan);
   preparation->scratch_bytes =
       entries > SIZE_MAX / 2 / sizeof(Entry) ? SIZE_MAX / 2 : entries * sizeof(Entry);
   return STATUS_OK;
@@ -205,39 +204,10 @@ static void sort_shares(const void *context, int64_t first, int64_t end) {
     sort_row(args->plan, r, args->scratch + first * entries_for_row(args->plan));
 }
 
-// Keys of up to 32 bits alone take a quarter of the room, and go through all their digits in turn.
-static void sort_narrow_keys(const SortPlan *given, uint32_t *keys) {
-  enum { MOST_PASSES = 3 };
-  const SortPlan plan = *given;
-  uint32_t *spare = keys + plan.length, starts[MOST_PASSES][DIGITS] = {0};
-  for (int64_t i = 0; i < plan.length; i++) {
-    uint32_t key = keys[i] = (uint32_t)entry_at(&plan, plan.source, i).key;
-    for (int pass = 0; pass < MOST_PASSES; pass++)
-      starts[pass][(key >> pass * MOST_DIGIT_BITS) % DIGITS]++;
-  }
-  for (int shift = 0; shift < plan.format.bits; shift += MOST_DIGIT_BITS) {
-    uint32_t *next = starts[shift / MOST_DIGIT_BITS], *from = keys;
-    for (uint32_t digit = 0, total = 0; digit < DIGITS; digit++) {
-      total += next[digit];
-      next[digit] = total - next[digit];
-    }
-    keys = spare, spare = from;
-    for (int64_t i = 0; i < plan.length; i++) keys[next[(from[i] >> shift) % DIGITS]++] = from[i];
-  }
-#define RESTORE(Bits)                                                              \
-  for (int64_t i = 0; i < plan.length && plan.element_size == sizeof(Bits); i++) { \
-    uint64_t element;                                                              \
-    element_of_key(&plan.format, keys[i], &element);                               \
-    ((Bits *)plan.values)[i] = (Bits)element;                                      \
-  }
-  RESTORE(uint8_t) RESTORE(uint16_t) RESTORE(uint32_t)
-}
-
 static Status sort(const Launch *launch, const void *untyped) {
   const SortPlan *plan = untyped;
-  if (plan->keys_only && plan->element_size < 8 && plan->length > DIGITS &&
-      plan->length <= UINT32_MAX) {
-    sort_narrow_keys(plan, launch->scratch);
+  if (sorts_keys_alone(plan)) {
+    sort_keys_alone(plan);
     return STATUS_OK;
   }
   int64_t shares = count_shares(plan);
