@@ -40,6 +40,8 @@ enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32, LONG_ROW = 64 };
           FILL(target, value, columns);                                                        \
       } else if (to_step == 1 && step == -1) {                                                 \
         SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-i];                     \
+      } else if (to_step == 1 && step == -2) {                                                 \
+        SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[-2 * i];                 \
       } else if (to_step == 1 && step == 2) {                                                  \
         SIMD for (int64_t i = 0; i < columns; i++) target[i] = source[2 * i];                  \
       } else {                                                                                 \

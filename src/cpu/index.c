@@ -98,6 +98,12 @@ INLINED void move_rows(const IndexPlan *plan, const Row *row, int64_t rows, int6
   const char *source =
       plan->op == INDEX_FILL ? (const void *)&plan->value : plan->walk.data[AT_SOURCE];
   Run run = run_of(plan, row, last, count);
+  if (run.index_stride == 0 && run.to_stride == 1 && run.from_stride == 1) {
+    const int64_t bytes = count * (int64_t)size;
+    run = down; // whose elements are whole rows
+    EACH_ELEMENT(memcpy(target + to * size, source + from * size, bytes))
+    return;
+  }
   for (; rows > 0; rows--, run.to += down.to_stride, run.from += down.from_stride,
                    run.index += down.index_stride) {
     if (run.index_stride != 0 || run.to_stride <= 0) {
@@ -107,9 +113,7 @@ INLINED void move_rows(const IndexPlan *plan, const Row *row, int64_t rows, int6
     int64_t index = index_at(plan, run.index);
     char *to = target + (run.to + index * run.to_step) * size;
     const char *from = source + (run.from + index * run.from_step) * size;
-    if (run.to_stride == 1 && run.from_stride == 1)
-      memcpy(to, from, count * size);
-    else if (count > SHORT_ROW)
+    if (count > SHORT_ROW)
       convert_elements(plan->dtype, to, run.to_stride, plan->dtype, from, run.from_stride, count);
     else
       for (int64_t i = 0; i < count; i++)
