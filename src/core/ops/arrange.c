@@ -82,7 +82,7 @@ static Status fill_margin(const Tensor *done, int d, int64_t start, int64_t widt
 }
 
 Status tensor_pad(Tensor *owned, const Tensor *source, const Padding *padding) {
-  enum { WORTH_MORE_LAUNCHES = 1 << 21, SHORTEST_ROW = 64 };
+  enum { WORTH_MORE_LAUNCHES = 1 << 21, WORTH_MORE_CALLS = 1 << 14, SHORTEST_ROW = 64 };
   Shape shape;
   TRY(check_padding(source, padding, &shape));
   TRY(tensor_create(owned, tensor_place(source), source->dtype, &shape));
@@ -90,8 +90,9 @@ Status tensor_pad(Tensor *owned, const Tensor *source, const Padding *padding) {
   Tensor done = *owned;
   done.shape = source->shape;
   for (int d = 0; d < shape.rank; d++) done.offset += padding->before[d] * done.stride[d];
+  int64_t fewest = tensor_place(source)->backend->is_host ? WORTH_MORE_CALLS : WORTH_MORE_LAUNCHES;
   bool spares_interior =
-      tensor_count(source) >= WORTH_MORE_LAUNCHES && shape.size[shape.rank - 1] >= SHORTEST_ROW;
+      tensor_count(source) >= fewest && shape.size[shape.rank - 1] >= SHORTEST_ROW;
   if (padding->mode == PAD_CONSTANT && (!spares_interior || padding->single)) {
     TRY(fill_constant(owned, padding));
     return copy_disjoint(&done, source);
