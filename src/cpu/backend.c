@@ -35,9 +35,19 @@ static size_t available_bytes(size_t total) {
   return available;
 }
 
+// Every collection asks, and reading the file would be a quarter of its time.
+static size_t recently_available_bytes(size_t total) {
+  const double lifetime = 0.01;
+  static _Thread_local double expiry;
+  static _Thread_local size_t available;
+  double now = monotonic_seconds();
+  if (now >= expiry) available = available_bytes(total), expiry = now + lifetime;
+  return available;
+}
+
 static Status measure_capacity(Device *device, Capacity *capacity) {
   size_t total = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-  *capacity = (Capacity){device->used, available_bytes(total), total};
+  *capacity = (Capacity){device->used, recently_available_bytes(total), total};
   return STATUS_OK;
 }
 
