@@ -19,7 +19,7 @@
   FOR_EACH(X, neg,       "T",    -a,                         -WRAP(a)) \
   FOR_EACH(X, sign,      "T",    isnan(a) ? a : SIGN(a),     SIGN(a)) \
   FOR_ALL(X, relu,       "T",    a < 0 ? 0 : a) \
-  FOR_ALL(X, clamp,      "TNN",  b != b || a < b ? b : c != c || a > c ? c : a) \
+  FOR_ALL(X, clamp,      "TNN",  CLAMPED(a, b, c)) \
   FOR_ALL(X, maskedFill, "TMN",  b != 0 ? c : a) \
   FOR_ALL(X, where,      "MVV",  a != 0 ? b : c) \
   FOR_EACH(X, abs,       "T",    fabs(a),                    a < 0 ? -WRAP(a) : WRAP(a)) \
@@ -95,6 +95,8 @@
 // Integers wrap. Device code has no -fwrapv, so whatever may overflow is unsigned.
 #define WRAP(a) ((uint64_t)(a))
 #define SIGN(a) (((a) > 0) - ((a) < 0))
+#define CLAMPED(a, low, high) \
+  ((low) != (low) || (a) < (low) ? (low) : (high) != (high) || (a) > (high) ? (high) : (a))
 // From the nearer end, so that both ends are exact; or in a form that needs no finite difference.
 #define LERP(a, b, w)                                                      \
   (isinf((b) - (a)) || isinf(a) ? (w) == 0   ? (a)                         \
