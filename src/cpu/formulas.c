@@ -47,6 +47,20 @@ DEFINE_SURVEY(float64, double)
 DEFINE_RAISE(float32, float)
 DEFINE_RAISE(float64, double)
 
+// Bounds are the same for every element. Told that they are not NaN, the compiler drops half of the
+// comparisons.
+#define DEFINE_CLAMP(name, Real)                                                          \
+  VECTORIZED(clamp_##name, (void *const *data, int64_t count), (data, count)) {           \
+    const Real *x = data[1], low = *(const Real *)data[2], high = *(const Real *)data[3]; \
+    Real *to = data[0];                                                                   \
+    if (low == low && high == high)                                                       \
+      SIMD for (int64_t i = 0; i < count; i++) to[i] = CLAMPED(x[i], low, high);          \
+    else                                                                                  \
+      for (int64_t i = 0; i < count; i++) to[i] = CLAMPED(x[i], low, high);               \
+  }
+DEFINE_CLAMP(float32, float)
+DEFINE_CLAMP(float64, double)
+
 #include "cpu/staging.h"
 
 // The formulas that are one call of a function of their own name. They need no stages.
@@ -193,6 +207,8 @@ void apply_formula(const MapPlan *plan, Dtype dtype, void *const data[MAX_OPERAN
     vector_math_into(data[0], function, dtype, data[1], data[2], count);
   else if (plan->op == MAP_pow && dtype_is_float(dtype))
     apply_powers(plan, dtype, data, count);
+  else if (plan->op == MAP_clamp && dtype_is_float(dtype))
+    (dtype == DTYPE_FLOAT32 ? clamp_float32 : clamp_float64)(data, count);
   else
     apply_as_written(plan, dtype, data, count);
 }
