@@ -26,35 +26,41 @@ static inline double multiply(Scaled *product, double x) {
   return scaled_value(*product);
 }
 
-// Replaces each element x with `step`, which updates the `carry` of its line.
-#define SCAN(Carry, carries, Element, elements, step)                         \
+// Gives for each element x its `step`, which updates the `carry` of its line.
+#define SCAN(Carry, carries, Element, step)                                   \
+  const Element *in = from;                                                   \
+  Element *out = to;                                                          \
   if (lines == 1) {                                                           \
     Carry carry = (carries)[0];                                               \
-    for (Element *x = (elements); x < (elements) + count; x++) *x = (step);   \
+    for (int i = 0; i < count; i++) {                                         \
+      const Element x = in[i];                                                \
+      out[i] = (step);                                                        \
+    }                                                                         \
     (carries)[0] = carry;                                                     \
   } else {                                                                    \
-    for (Element *row = (elements); row < (elements) + count; row += lines) { \
+    for (int row = 0; row < count; row += lines, in += lines, out += lines) { \
       SIMD for (int lane = 0; lane < lines; lane++) {                         \
-        Element *x = row + lane;                                              \
+        const Element x = in[lane];                                           \
         Carry carry = (carries)[lane];                                        \
-        *x = (step);                                                          \
+        out[lane] = (step);                                                   \
         (carries)[lane] = carry;                                              \
       }                                                                       \
     }                                                                         \
   }
 
 VECTORIZED(scan_strip,
-           (const ScanPlan *plan, Carries *carries, Buffer *buffer, int count, int lines),
-           (plan, carries, buffer, count, lines)) {
+           (const ScanPlan *plan, Carries *carries, void *to, const void *from, int count,
+            int lines),
+           (plan, carries, to, from, count, lines)) {
   bool is_real = dtype_is_float(plan->dtype), sums = plan->fold == FOLD_SUM;
   if (is_real && sums) {
-    SCAN(double, carries->sum, double, buffer->float64, carry += *x)
+    SCAN(double, carries->sum, double, carry += x)
   } else if (is_real) {
-    SCAN(Scaled, carries->product, double, buffer->float64, multiply(&carry, *x))
+    SCAN(Scaled, carries->product, double, multiply(&carry, x))
   } else if (sums) {
-    SCAN(int64_t, carries->integer, int64_t, buffer->int64, carry += *x)
+    SCAN(int64_t, carries->integer, int64_t, carry += x)
   } else {
-    SCAN(int64_t, carries->integer, int64_t, buffer->int64, carry *= *x)
+    SCAN(int64_t, carries->integer, int64_t, carry *= x)
   }
 }
 
@@ -78,9 +84,12 @@ static void scan_bundle(const ScanPlan *plan, const Bundle *bundle) {
                                    {runs_of(input, strip.rows, strip.lanes),
                                     runs_of(result, strip.rows, strip.lanes)}},
                      1);
-    strip_load(&strip, input, wide, &buffer);
-    scan_strip(plan, &carries, &buffer, strip.rows * strip.lanes, strip.lanes);
-    strip_store(&strip, result, wide, &buffer);
+    bool loads = input.dtype != wide || !is_packed(&input, strip.rows, strip.lanes),
+         stores = result.dtype != wide || !is_packed(&result, strip.rows, strip.lanes);
+    if (loads) strip_load(&strip, input, wide, &buffer);
+    scan_strip(plan, &carries, stores ? &buffer : result.data, loads ? &buffer : input.data,
+               strip.rows * strip.lanes, strip.lanes);
+    if (stores) strip_store(&strip, result, wide, &buffer);
   }
 }
 
