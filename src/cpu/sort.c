@@ -7,6 +7,7 @@
 #include "cpu/key_sort.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
+#include "cpu/selection.h"
 #include "cpu/vectors.h"
 
 enum {
@@ -147,9 +148,11 @@ static const Entry *radix_sort(const SortPlan *given, const void *row, Entry *en
   return entries;
 }
 
+static bool selects(const SortPlan *plan) { return plan->kept == 1 && !inserts(plan); }
+
 // Insertion has one spare entry, for what falls off the end.
 static size_t entries_for_row(const SortPlan *plan) {
-  return inserts(plan) ? MOST_INSERTED + 1 : 2 * plan->length;
+  return inserts(plan) ? MOST_INSERTED + 1 : selects(plan) ? plan->length : 2 * plan->length;
 }
 
 static double cost_of(const SortPlan *plan) {
@@ -173,6 +176,12 @@ static Status prepare(const Device *device, const void *untyped, Preparation *pr
 static void sort_row(const SortPlan *plan, int64_t r, Entry *scratch) {
   size_t size = plan->element_size;
   const char *row = (const char *)plan->source + r * plan->length * size;
+  if (selects(plan)) {
+    int64_t position = select_position(plan, row, (void *)scratch);
+    plan->indices[r] = position + 1;
+    if (plan->values) memcpy((char *)plan->values + r * size, row + position * size, size);
+    return;
+  }
   const Entry *sorted = (inserts(plan) ? insertion_sort : radix_sort)(plan, row, scratch);
   int64_t *indices = plan->indices + r * plan->kept;
   for (int64_t i = 0; i < plan->kept; i++)
