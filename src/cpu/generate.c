@@ -27,6 +27,7 @@
 #include "cpu/convert.h"
 #include "cpu/operations.h"
 #include "cpu/parallel.h"
+#include "cpu/vector_math.h"
 #include "cpu/vectors.h"
 
 enum { CHUNK = BUFFER_BYTES / sizeof(double) };
@@ -64,6 +65,12 @@ VECTORIZED(sample, (const GeneratePlan *given, int64_t start, int64_t count, Buf
   plan.generator = plan_generator(given);
   plan.at_replay = NULL;
   SampleKind kind = sample_kind(given);
+  if (plan.distribution == GENERATE_LOGSPACE && plan.dtype != DTYPE_FLOAT64) {
+    plan.distribution = GENERATE_LINSPACE; // for the exponents
+    FILL_TERMS(float64, sequence_term);
+    vector_math(MATH_exp10, DTYPE_FLOAT64, samples, NULL, (int)count);
+    return;
+  }
   if (!is_random(plan.distribution)) {
     if (kind == SAMPLE_INTEGERS)
       FILL_TERMS(int64, integer_term);

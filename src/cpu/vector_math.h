@@ -7,7 +7,7 @@
 // X(name, the number of its arguments)
 // clang-format off
 #define MATH_FUNCTIONS(X) \
-  X(exp, 1) X(exp2, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(erf, 1) X(pow, 2) \
+  X(exp, 1) X(exp2, 1) X(exp10, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(erf, 1) X(pow, 2) \
   X(sin, 1) X(cos, 1) X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(atan2, 2) \
   X(sinh, 1) X(cosh, 1) X(tanh, 1)
 // clang-format on
