@@ -127,7 +127,7 @@ static bool has_long_rows(const Block *block, int64_t rows, int64_t columns) {
   return block->column_stride == 1 && (columns >= LONG_ROW || is_packed(block, rows, columns));
 }
 
-// Both have long rows.
+// Both have packed rows.
 static void convert_rows(const Block *to, const Block *from, int64_t rows, int64_t columns) {
   if (is_packed(to, rows, columns) && is_packed(from, rows, columns)) columns *= rows, rows = 1;
   for (int64_t row = 0; row < rows; row++)
@@ -135,10 +135,10 @@ static void convert_rows(const Block *to, const Block *from, int64_t rows, int64
                    columns);
 }
 
-// Packs whichever side lacks long rows. The block fits a buffer.
-static void convert_through_buffers(Block to, Block from, int64_t rows, int64_t columns) {
+// A side that `packs` or `unpacks` fits a buffer.
+static void convert_through_buffers(Block to, Block from, int64_t rows, int64_t columns, bool packs,
+                                    bool unpacks) {
   Buffer buffers[2];
-  bool packs = !has_long_rows(&from, rows, columns), unpacks = !has_long_rows(&to, rows, columns);
   Block before = packed(from.dtype, &buffers[0], columns),
         after = packed(to.dtype, &buffers[1], columns);
   if (packs) move_block(before, from, rows, columns);
@@ -173,13 +173,14 @@ void convert_between(const Block *target, const Block *source, int64_t rows, int
     convert_rows(&to, &from, rows, columns);
     return;
   }
-  const int64_t capacity =
-      BUFFER_BYTES / (int64_t)larger(dtype_size(from.dtype), dtype_size(to.dtype));
+  const int64_t capacity = BUFFER_BYTES / (int64_t)larger(packs ? dtype_size(from.dtype) : 1,
+                                                          unpacks ? dtype_size(to.dtype) : 1);
   int64_t width = least(columns, capacity / least(rows, MANY_ROWS)), height = capacity / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
       convert_through_buffers(block_from(to, row, column), block_from(from, row, column),
-                              least(height, rows - row), least(width, columns - column));
+                              least(height, rows - row), least(width, columns - column), packs,
+                              unpacks);
     }
   }
 }

@@ -5,7 +5,8 @@
 #include "cpu/tiles.h"
 #include "cpu/vectors.h"
 
-enum { PIECE = 1 << 16 }; // of a walk that is one row
+enum { PIECE = 1 << 16 };         // of a walk that is one row
+enum { MOST_WRITTEN = 32 << 10 }; // bytes, by a tile
 
 typedef struct {
   const CopyPlan *plan;
@@ -57,7 +58,7 @@ static Status copy(const Launch *launch, const void *untyped) {
   }
   Args args;
   args.plan = plan;
-  tiling_build(&args.tiling, walk, BUFFER_BYTES / (to_size > from_size ? to_size : from_size));
+  tiling_build(&args.tiling, walk, least(BUFFER_BYTES / from_size, MOST_WRITTEN / to_size));
   parallel_for(args.tiling.count, cost, copy_tiles, &args);
   return STATUS_OK;
 }
