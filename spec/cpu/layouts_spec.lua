@@ -71,6 +71,7 @@ describe("the CPU, in any layout,", function()
         sums[i], largest[i], places[i], total = { sum }, { row[best] }, { best }, total + sum
       end
       support.same({ total, squares }, { x:sum(), x:dot(x:clone()) })
+      if x:dtype():find "float" then support.same(squares, x:dist(gpu.zerosLike(x)) ^ 2, 1e-12) end
       assert.same({ zeros == 0, total > 0 }, { x:all(), x:any() })
       support.same({ largest, places }, { x:max(2) })
       if x:elementSize() == 2 then return end

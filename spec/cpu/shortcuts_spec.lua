@@ -222,8 +222,8 @@ describe("the CPU", function()
     end
   end)
 
-  it("keeps the exponentials of a long softmax, even in place", function()
-    for dtype, tolerance in pairs { float32 = 2 ^ -22, float64 = 2 ^ -46 } do
+  it("rounds a long softmax once, even in place", function()
+    for dtype, tolerance in pairs { float32 = 2 ^ -24 * 1.001, float64 = 2 ^ -46 } do
       local x = gpu.randn(700, 30, { dtype = dtype })
       x[5]:fill(-1 / 0)
       local powers = x:double():exp()

@@ -131,11 +131,12 @@ void lanes_collapse(Lanes *lanes, int count) {
 #define SECOND(lane) lanes->second[lane].real
 #define INTEGER(lane) lanes->first[lane].integer
 
-#define REAL_CASES                                                      \
-  case PASS_SQUARES: FOLD(double, REAL, 0, ADD, (double)x *x, v) break; \
-  case PASS_PRODUCT: FOLD(double, REAL, 1, MULTIPLY_REALS, x, v) break; \
-  case PASS_DEVIATIONS:                                                 \
-    FOLD(double, REAL, 0, ADD, x - pivot, v)                            \
+#define REAL_CASES                                                                            \
+  case PASS_SQUARES: FOLD(double, REAL, 0, ADD, (double)x *x, v) break;                       \
+  case PASS_DISTANCE: FOLD(double, REAL, 0, ADD, ((double)x - y) * ((double)x - y), v) break; \
+  case PASS_PRODUCT: FOLD(double, REAL, 1, MULTIPLY_REALS, x, v) break;                       \
+  case PASS_DEVIATIONS:                                                                       \
+    FOLD(double, REAL, 0, ADD, x - pivot, v)                                                  \
     FOLD(double, SECOND, 0, ADD, (x - pivot) * (x - pivot), v) break;
 #define INTEGER_CASES \
   default: FOLD(int64_t, INTEGER, 1, MULTIPLY, x, v) break;

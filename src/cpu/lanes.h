@@ -16,6 +16,7 @@ typedef enum {
   PASS_NONZERO,    // how many are not 0
   PASS_UNEQUAL,    // how many pairs differ
   PASS_SQUARES,    // of floats
+  PASS_DISTANCE,   // the squares of the differences of floats
   PASS_DEVIATIONS, // of floats from `pivot`; and their squares
   PASS_PRODUCT,    // of floats: 0 if it fell below the normal range on the way
   PASS_LARGEST,    // NaN if there is one

@@ -51,7 +51,7 @@ static bool add_square(double x, void *squares) {
 }
 
 static void find_lengths(const Subject *subject, Lanes *lanes) {
-  run_pass(subject, PASS_SQUARES, reduces_pairs(subject->plan) ? TERMS_MAGNITUDES : TERMS_ELEMENTS,
+  run_pass(subject, reduces_pairs(subject->plan) ? PASS_DISTANCE : PASS_SQUARES, TERMS_ELEMENTS,
            lanes);
   for (int i = 0; i < subject->results; i++) {
     double plain = lanes->first[i].real;
@@ -200,7 +200,7 @@ static bool reads_in_place(const ReducePlan *plan) {
   bool pairs = reduces_pairs(plan);
   return dtype_size(plan->dtype) != 2 && plan->lines.step[LINE_INPUT] == 1 &&
          (!pairs || plan->lines.step[LINE_EXTRA] == 1) && recipe->term != TERM_MAGNITUDE &&
-         recipe->fold < FOLD_POWERS && !(pairs && recipe->fold == FOLD_SQUARES);
+         recipe->fold < FOLD_POWERS;
 }
 
 // Whether extremes are sought a line at a time. A few lines would not fill a vector side by side.
