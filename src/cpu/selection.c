@@ -57,11 +57,12 @@ VECTORIZED(find_place, (const SortPlan *plan, const void *row, uint64_t *keys, i
   const int64_t length = plan->length;
 #define KEYS_IF(Bits)                     \
   if (plan->element_size == sizeof(Bits)) \
-    SIMD for (int64_t i = 0; i < length; i++) keys[i] = sort_key(&format, ((const Bits *)row)[i]);
-  KEYS_IF(uint8_t)
-  KEYS_IF(uint16_t)
-  KEYS_IF(uint32_t) KEYS_IF(
-      uint64_t) if (format.nan_wins && (*position = find_key(keys, length, 0, 0)) < length) return;
+  SIMD for (int64_t i = 0; i < length; i++) keys[i] = sort_key(&format, ((const Bits *)row)[i])
+  KEYS_IF(uint8_t);
+  KEYS_IF(uint16_t);
+  KEYS_IF(uint32_t);
+  KEYS_IF(uint64_t);
+  if (format.nan_wins && (*position = find_key(keys, length, 0, 0)) < length) return;
   const uint64_t *left = keys;
   int64_t count = length, place = plan->first;
   for (uint64_t differing; (differing = differing_bits(left, count)); left = keys + length)
