@@ -4,13 +4,15 @@
 
 #include "core/runtime/stream.h"
 
-enum { SMALLEST_POWER = 9, STEPS = 4, LARGEST = 16 << 20, SMALLEST_ON_HOST = 64 };
+enum { SMALLEST_POWER = 9, STEPS = 4, LARGEST = 16 << 20 };
+enum { SMALLEST_ON_HOST = 64, LARGEST_ON_HOST = 64 << 20 };
 
 static bool is_keepable(const Place *place, size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__ // which must see each block's true size and life
   if (place->backend->is_host) return false;
 #endif
-  return bytes <= LARGEST && (bytes >= SMALLEST_ON_HOST || !place->backend->is_host);
+  return place->backend->is_host ? bytes >= SMALLEST_ON_HOST && bytes <= LARGEST_ON_HOST
+                                 : bytes <= LARGEST;
 }
 
 static int class_of(size_t bytes) {

@@ -5,7 +5,7 @@
 
 #include "core/runtime/place.h"
 
-enum { BLOCK_CLASSES = 61 }; // 512 B, and four sizes in each doubling up to 16 MiB
+enum { BLOCK_CLASSES = 69 }; // 512 B, and four sizes in each doubling up to 64 MiB
 
 typedef struct FreeList {
   void **blocks;
