@@ -52,7 +52,7 @@ static int prefer_longer(const Tensor *input, int along, Dimensions *left) {
 }
 
 // A GPU can merge the states of several lines, which pays if they are rows and far larger than
-// those.
+// their states.
 static bool merges_lines(const Tensor *input, int along) {
   enum { FEWEST_BYTES = 256, LONGEST_STEP = 4 };
   return !tensor_place(input)->backend->is_host && tensor_count(input) > 0 &&

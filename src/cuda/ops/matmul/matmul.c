@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "core/base/counts.h"
 #include "cuda/operations.h"
 #include "cuda/ops/matmul/blas.h"
 #include "cuda/ops/matmul/choice.h"
@@ -106,8 +107,6 @@ static Status choose(const Device *device, const MatmulPlan *plan, bool has_scra
 static bool has_partials(const MatmulPlan *plan, const MatmulChoice *choice) {
   return choice->tiling.split_length < plan->k && !choice->tiling.clustered;
 }
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
 

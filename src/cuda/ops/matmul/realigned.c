@@ -1,5 +1,6 @@
 #include "cuda/ops/matmul/realigned.h"
 
+#include "core/base/counts.h"
 #include "cuda/ops/matmul/blas.h"
 #include "cuda/runtime.h"
 #include "kernels/matmul/launchers.h"
@@ -13,7 +14,6 @@ typedef struct {
   size_t sums_at, workspace_at;
 } Panel;
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t rounded(int64_t size, int64_t multiple) {
   return (size + multiple - 1) / multiple * multiple;
 }
