@@ -203,8 +203,9 @@ support.each_gpu("any layout", function()
 
   it("is reduced over several dimensions as on the CPU", function()
     local random = support.random(5)
+    local shapes = { { 7, 3, 131 }, { 300, 12, 200 }, { 2, 3, 70001 }, { 5, 4, 3, 2, 130 } }
     for _, dtype in ipairs { "float32", "float64", "bfloat16" } do
-      for _, sizes in ipairs { { 7, 3, 131 }, { 300, 12, 200 }, { 2, 3, 70001 }, { 5, 4, 3, 2, 130 } } do
+      for _, sizes in ipairs(shapes) do
         for _ = 1, 3 do
           local host, device = twins(random, sizes, dtype, 0, 3)
           local over = #sizes == 3 and { 1, 3 } or { 1, 3, 5 }

@@ -151,6 +151,21 @@ support.each_device("reductions", function()
     same(1, tensor({ 1e8, 1, -1e8 }):sum())
   end)
 
+  it("sums over several dimensions are rounded once, whichever goes first", function()
+    for _, dtype in ipairs { "float32", "bfloat16" } do
+      for _, d in ipairs { 1, 3 } do
+        local x = gpu.zeros(100, 4, 10, { dtype = dtype })
+        x:select(d, 1):fill(3e38)
+        x:select(d, 2):fill(-3e38)
+        assert.same({ 0, 0, 0, 0 }, x:sum({ 1, 3 }):view(-1):totable())
+        x:sign():mul(2 ^ 24)
+        x[1][1][1], x[2][1][2] = 1, 0 -- in place of 2^24 and -2^24
+        assert.equal(1, x:sum({ 1, 3 })[1][1][1])
+        assert.equal(dtype, x:mean({ 1, 3 }):dtype())
+      end
+    end
+  end)
+
   it("integer totals are int64, and do not wrap", function()
     local sums = tensor({ { 200, 200 }, { 255, 255 } }, "uint8"):sum(2)
     assert.equal("int64", sums:dtype())

@@ -10,13 +10,15 @@ enum { SHORT_ROW = 8, FEWEST_TRANSPOSED = 3, MANY_ROWS = 32, LONG_ROW = 64 };
 
 // The string instructions need not fetch what they overwrite, but are slow to start.
 #ifdef __x86_64__
-#define FILL(target, value, count)                                                          \
-  if ((count) * sizeof(value) > BUFFER_BYTES) {                                             \
-    void *next = (target);                                                                  \
-    int64_t left = (count);                                                                 \
-    __asm__ volatile("rep stos %2, (%0)" : "+D"(next), "+c"(left) : "a"(value) : "memory"); \
-  } else                                                                                    \
-    SIMD for (int64_t i = 0; i < (count); i++)(target)[i] = (value)
+#define FILL(target, value, count)                                                            \
+  do {                                                                                        \
+    void *next = (target);                                                                    \
+    int64_t left = (count);                                                                   \
+    if (left * sizeof(value) > BUFFER_BYTES)                                                  \
+      __asm__ volatile("rep stos %2, (%0)" : "+D"(next), "+c"(left) : "a"(value) : "memory"); \
+    else                                                                                      \
+      SIMD for (int64_t i = 0; i < left; i++)(target)[i] = (value);                           \
+  } while (0)
 #else
 #define FILL(target, value, count) SIMD for (int64_t i = 0; i < (count); i++)(target)[i] = (value)
 #endif

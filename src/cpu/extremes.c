@@ -8,7 +8,7 @@
 #include "cpu/rows.h"
 #include "cpu/vectors.h"
 
-enum { PIECE_BYTES = 2048, MOST_PARTS = 64, SMALLEST_PART = 1 << 16 };
+enum { PIECE_BYTES = 2048, MOST_PARTS = 64, SHORTEST_SHARED = 1 << 16 };
 
 // Elements are compared by their ranks: integers, of which the best element has the highest.
 typedef struct {
@@ -110,7 +110,7 @@ static Best search_in_parts(const ReducePlan *plan, const char *line) {
 
 // The threads share each of a few long lines, and otherwise take whole ones.
 static bool shares_each_line(const ReducePlan *plan) {
-  return plan->lines.length >= SMALLEST_PART &&
+  return plan->lines.length >= SHORTEST_SHARED &&
          plan->lines.starts.count < useful_threads(cost_of_line(plan));
 }
 

@@ -13,7 +13,12 @@
 #define ZIP_4(i, n) ZIP_2(i, n), ZIP_2((i) + 1, n)
 #define ZIP_8(i, n) ZIP_4(i, n), ZIP_4((i) + 2, n)
 #define ZIP_16(i, n) ZIP_8(i, n), ZIP_8((i) + 4, n)
+// With a check at every access, the unrolled squares take minutes to compile.
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 // The last square overlaps its neighbour.
 static inline int64_t square_start(int64_t wanted, int64_t size, int64_t side) {

@@ -168,7 +168,7 @@ static Status scatter_in_copy(const Tensor *target, const Tensor *source, const 
   OWNED Tensor copy = {0}, terms = {0};
   TRY(tensor_convert(&copy, target, tensor_place(target), dtype));
   tensor_assign(&terms, source);
-  if (dtype != source->dtype) TRY(tensor_convert(&terms, source, tensor_place(source), dtype));
+  if (dtype != source->dtype) TRY(tensor_convert(&terms, source, tensor_place(target), dtype));
   TRY(submit_index(call, shape, (Operands){&copy, &terms, index, .by_lines = true}));
   return tensor_copy(target, &copy);
 }

@@ -131,7 +131,9 @@ Status tensor_reduce_along(Tensor *result, Tensor *positions, const Reduction *r
     return INVALID("the values and the indices need a tensor each");
 
   OWNED Tensor out = {0}, found = {0};
-  if (reduction->op == REDUCE_SUM || reduction->op == REDUCE_PRODUCT)
+  if (reduction->result_dtype)
+    TRY(result_open(&out, result, place, *reduction->result_dtype, &shape));
+  else if (reduction->op == REDUCE_SUM || reduction->op == REDUCE_PRODUCT)
     TRY(result_open_totals(&out, result, input, &shape));
   else
     TRY(result_open(&out, result, place,

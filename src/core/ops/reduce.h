@@ -21,8 +21,9 @@ typedef enum {
 typedef struct {
   ReduceOp op;
   const Tensor *input;
-  bool biased;     // a variance divides by n, not n - 1
-  double power;    // of a norm
+  bool biased;               // a variance divides by n, not n - 1
+  double power;              // of a norm
+  const Dtype *result_dtype; // for floats, if not the input's
   Dimensions also; // that `tensor_reduce_along` reduces: only on a GPU, and not for an extreme
 } Reduction;
 

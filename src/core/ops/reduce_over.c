@@ -26,18 +26,14 @@ static int merge_finest(Tensor *view, Dimensions *dimensions) {
   return finest;
 }
 
-// Whether reducing the results of reducing some of the dimensions loses next to nothing.
-static bool works_in_stages(const Reduction *reduction) {
-  switch (reduction->op) {
-  case REDUCE_SUM:
-  case REDUCE_LOG_SUM_EXP:
-  case REDUCE_MEAN: return dtype_size(reduction->input->dtype) != 2;
-  case REDUCE_MIN:
-  case REDUCE_MAX:
-  case REDUCE_ALL:
-  case REDUCE_ANY: return true;
-  default: return false;
-  }
+static bool adds_up(ReduceOp op) {
+  return op == REDUCE_SUM || op == REDUCE_MEAN || op == REDUCE_LOG_SUM_EXP;
+}
+
+// Whether some of the dimensions can be reduced first, and then the results of that.
+static bool works_in_stages(ReduceOp op) {
+  return adds_up(op) || op == REDUCE_MIN || op == REDUCE_MAX || op == REDUCE_ALL ||
+         op == REDUCE_ANY;
 }
 
 // Many short lines are slow, and leave much for the next stage, so a longer dimension goes first.
@@ -47,7 +43,7 @@ static int prefer_longer(const Tensor *input, int along, Dimensions *left) {
   int longest = along;
   for (int d = 0; d < input->shape.rank && size[along] < SHORT_LINE; d++)
     if (has(*left, d) && size[d] > size[longest]) longest = d;
-  *left ^= 1U << along ^ 1U << longest;
+  *left = (*left | 1U << along) & ~(1U << longest);
   return longest;
 }
 
@@ -84,7 +80,7 @@ Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions
   Tensor merged = *reduction->input;
   Dimensions left = dimensions;
   int along = merge_finest(&merged, &left);
-  bool staged = works_in_stages(reduction);
+  bool staged = works_in_stages(reduction->op);
   if (staged) along = prefer_longer(&merged, along, &left);
   Reduction stage = *reduction;
   stage.input = &merged;
@@ -92,7 +88,13 @@ Status tensor_reduce_over(Tensor *result, const Reduction *reduction, Dimensions
   if (left == stage.also) return reduce_along(result, &stage, along);
 
   OWNED Tensor between = {0};
-  TRY(staged ? reduce_along(&between, &stage, along)
+  Reduction first = stage;
+  const Dtype widest = DTYPE_FLOAT64;
+  if (adds_up(reduction->op) && dtype_is_float(merged.dtype)) { // so that it is rounded once
+    first.result_dtype = &widest;
+    if (!stage.result_dtype) stage.result_dtype = &merged.dtype;
+  }
+  TRY(staged ? reduce_along(&between, &first, along)
              : bring_together(&between, reduction->input, dimensions));
   stage.input = &between;
   return tensor_reduce_over(result, &stage, staged ? left : dimensions);
